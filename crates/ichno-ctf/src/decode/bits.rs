@@ -1,0 +1,96 @@
+//! Numbers at any bit offset (CTF 2, "Fixed-length bit array field decoding procedure").
+
+use num_bigint::{BigInt, BigUint};
+
+use crate::model::{ByteOrder, FixedLength};
+
+/// How to read a number of at most 64 bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Narrow {
+    pub length: u8,
+    big_endian: bool,
+    reversed: bool,
+    pub signed: bool,
+}
+
+impl Narrow {
+    #[inline]
+    pub fn new(bits: &FixedLength, signed: bool) -> Option<Self> {
+        let big_endian = bits.byte_order == ByteOrder::Big;
+        let length = bits.length as u8;
+        (bits.length <= 64).then_some(Self { length, big_endian, reversed: bits.reversed, signed })
+    }
+
+    /// The value, sign-extended if it is signed. Bytes past the end read as zero.
+    #[inline(always)]
+    pub fn read(self, bytes: &[u8], position: u64) -> u64 {
+        let (index, shift) = ((position / 8) as usize, (position % 8) as u32);
+        let spare = 64 - u32::from(self.length);
+        let top = match bytes.get(index..index + 8).and_then(|word| word.first_chunk()) {
+            Some(word) if shift <= spare && !self.reversed => match self.big_endian {
+                true => u64::from_be_bytes(*word) << shift,
+                false => u64::from_le_bytes(*word) << (spare - shift),
+            },
+            _ => self.read_awkward(bytes, index, shift),
+        };
+        if self.signed { ((top as i64) >> spare) as u64 } else { top >> spare }
+    }
+
+    /// The value in a word's top bits, where it spans nine bytes, is reversed or ends the data.
+    #[cold]
+    fn read_awkward(self, bytes: &[u8], index: usize, shift: u32) -> u64 {
+        let mut word = [0; 16];
+        word.iter_mut().zip(bytes.get(index..).unwrap_or_default()).for_each(|(to, b)| *to = *b);
+        let spare = 64 - u32::from(self.length);
+        let top = match self.big_endian {
+            true => (u128::from_be_bytes(word) << shift >> 64) as u64,
+            false => ((u128::from_le_bytes(word) >> shift) as u64) << spare,
+        };
+        if self.reversed { top.reverse_bits() << spare } else { top }
+    }
+
+    #[inline(always)]
+    pub fn widen(self, value: u64) -> i128 {
+        if self.signed { (value as i64).into() } else { value.into() }
+    }
+}
+
+/// A bit array of any length.
+pub(super) fn read_wide(bytes: &[u8], position: u64, bits: &FixedLength) -> BigUint {
+    let big_endian = bits.byte_order == ByteOrder::Big;
+    let length = u64::from(bits.length);
+    let mut value = BigUint::ZERO;
+    for index in 0..length {
+        let at = position + index;
+        let shift = if big_endian { 7 - at % 8 } else { at % 8 };
+        if bytes[(at / 8) as usize] >> shift & 1 == 1 {
+            value.set_bit(
+                if big_endian != bits.reversed { length - 1 - index } else { index },
+                true,
+            );
+        }
+    }
+    value
+}
+
+/// Reads `length` bits as two's complement where `signed`.
+pub(super) fn to_integer(value: BigUint, length: u64, signed: bool) -> BigInt {
+    match signed && value.bit(length - 1) {
+        true => BigInt::from(value) - (BigInt::from(1) << length),
+        false => value.into(),
+    }
+}
+
+/// A LEB128 integer, unless it is so long that it may not fit.
+#[inline]
+pub(super) fn read_leb128(bytes: &[u8], signed: bool) -> Option<i128> {
+    let spare = 127_usize.checked_sub(7 * bytes.len())? + 1;
+    let value = bytes.iter().rev().fold(0, |value, byte| value << 7 | i128::from(byte & 0x7F));
+    Some(if signed { value << spare >> spare } else { value })
+}
+
+pub(super) fn read_wide_leb128(bytes: &[u8], signed: bool) -> BigInt {
+    let digits: Vec<u8> = bytes.iter().map(|byte| byte & 0x7F).collect();
+    let value = BigUint::from_radix_le(&digits, 128).unwrap_or_default();
+    to_integer(value, 7 * bytes.len() as u64, signed)
+}

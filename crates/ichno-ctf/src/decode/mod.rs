@@ -1,0 +1,19 @@
+//! From packet bytes to values.
+//!
+//! A [`Plan`] is a trace class compiled into procedures, which a [`Decoder`] runs over a
+//! [`Window`]. Each event record class has two: one only finds the record's end, and one stores
+//! a 64-bit cell per field, which [`Field`] reads.
+
+mod bits;
+mod compile;
+mod decoder;
+mod field;
+mod header;
+mod op;
+mod plan;
+mod text;
+
+pub use decoder::{Decoder, Fault, Window};
+pub use field::{Elements, Field, View};
+pub use header::{PacketHead, Reading};
+pub use plan::{Plan, Record, StreamPlan};

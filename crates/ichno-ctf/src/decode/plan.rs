@@ -1,0 +1,335 @@
+//! A trace class, compiled.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use super::compile::Linkage;
+use super::decoder::{Decoder, Fault, Window};
+use super::field::Field;
+use super::header::{PacketHead, UsualHeader};
+use super::op::{Op, Procedure, pair};
+use crate::PACKET_MAGIC;
+use crate::model::*;
+
+/// Event ids below this are looked up by index.
+const DENSE_IDS: u64 = 1 << 16;
+
+#[derive(Debug)]
+pub struct Plan {
+    class: TraceClass,
+    linkage: Linkage,
+    packet_header: Procedure,
+    stream_ids: HashMap<u64, usize>,
+    streams: Vec<StreamPlan>,
+    events: Vec<EventPlan>,
+}
+
+#[derive(Debug)]
+pub struct StreamPlan {
+    packet_context: Procedure,
+    event_header: Procedure,
+    usual_header: Option<UsualHeader>,
+    dense_ids: Vec<Option<u32>>,
+    ids: HashMap<u64, u32>,
+    /// The alignment mask and length of a common context that is always the same size.
+    fixed_context: Option<(u64, u64)>,
+    store_packet_context: Option<Store>,
+    store_common_context: Option<Store>,
+}
+
+/// Compiled at first use: a kernel trace declares a thousand events and uses a few.
+#[derive(Debug, Default)]
+struct EventPlan {
+    skip: OnceLock<Procedure>,
+    store: OnceLock<[Option<Store>; 2]>,
+}
+
+#[derive(Debug)]
+struct Store {
+    members: usize,
+    procedure: Procedure,
+}
+
+/// Where an event record lies in its window.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    /// Index into the trace class's events.
+    pub class: u32,
+    pub start: u32,
+    /// The end of the header.
+    pub body: u32,
+}
+
+impl Plan {
+    /// `class` must come from [`parse`](crate::read::parse), which checks its locations.
+    pub fn new(class: TraceClass) -> Self {
+        let linkage = Linkage::new(&class);
+        let mut streams: Vec<_> =
+            class.streams.iter().map(|s| StreamPlan::new(s, &linkage)).collect();
+        for (event, index) in class.events.iter().zip(0..) {
+            streams[event.stream].ids.insert(event.id, index);
+        }
+        for stream in &mut streams {
+            let bound = DENSE_IDS.min(256 * stream.ids.len() as u64);
+            let count = stream.ids.keys().filter(|&&id| id < bound).max().map_or(0, |id| id + 1);
+            stream.dense_ids = (0..count).map(|id| stream.ids.get(&id).copied()).collect();
+        }
+        Self {
+            packet_header: linkage.skip(&[(Scope::PacketHeader, &class.packet_header)]),
+            stream_ids: class
+                .streams
+                .iter()
+                .enumerate()
+                .map(|(n, stream)| (stream.id, n))
+                .collect(),
+            streams,
+            events: class.events.iter().map(|_| EventPlan::default()).collect(),
+            linkage,
+            class,
+        }
+    }
+
+    pub fn class(&self) -> &TraceClass {
+        &self.class
+    }
+
+    pub fn stream(&self, index: usize) -> &StreamPlan {
+        &self.streams[index]
+    }
+
+    /// Whether some field's length or selector is the field at `path`.
+    pub fn is_key(&self, scope: Scope, path: &[Name]) -> bool {
+        self.linkage.is_key(scope, path)
+    }
+
+    /// The bytes that every packet begins with, if any.
+    pub fn magic(&self) -> Option<[u8; 4]> {
+        let first = &self.class.packet_header.as_ref()?.members().first()?.class;
+        let FieldClass::Integer(IntegerClass { bits: Some(bits), roles, .. }) = first else {
+            return None;
+        };
+        let magic = if bits.reversed { PACKET_MAGIC.reverse_bits() } else { PACKET_MAGIC };
+        (roles.contains(&Role::Magic) && bits.length == 32).then_some(match bits.byte_order {
+            ByteOrder::Little => magic.to_le_bytes(),
+            ByteOrder::Big => magic.to_be_bytes(),
+        })
+    }
+
+    /// Reads the header and context of the packet that `window` begins with.
+    pub fn packet_head(
+        &self,
+        decoder: &mut Decoder,
+        window: &Window<'_>,
+    ) -> Result<PacketHead, Fault> {
+        self.prepare(decoder);
+        (decoder.readings, decoder.uuid) = Default::default();
+        let context_start = decoder.run::<false>(&self.packet_header, window, 0, 0);
+        let value = |role: Role| decoder.readings[role as usize].map(|reading| reading.value);
+        // The caller warns of a byte-swapped one, which Babeltrace reads.
+        let known = [PACKET_MAGIC, PACKET_MAGIC.swap_bytes()].map(u64::from);
+        if let Some(magic) = value(Role::Magic).filter(|magic| !known.contains(magic)) {
+            return Err(Fault::Magic(magic));
+        }
+        let context_start = context_start?;
+        let stream = match value(Role::DataStreamClassId) {
+            None if self.streams.len() == 1 => 0,
+            id => {
+                let id = id.unwrap_or(0);
+                *self.stream_ids.get(&id).ok_or(Fault::UnknownStream(id))?
+            }
+        };
+        let context = &self.streams[stream].packet_context;
+        let length = decoder.run::<false>(context, window, context_start, 0)?;
+        let uuids = decoder.uuid.zip(self.class.uuid);
+        Ok(PacketHead {
+            stream,
+            length,
+            foreign_uuid: uuids.is_some_and(|(found, own)| found != *own.as_bytes()),
+            context_start,
+            readings: decoder.readings,
+            slots: decoder.slots[..self.linkage.packet_slots].into(),
+        })
+    }
+
+    #[inline]
+    fn prepare(&self, decoder: &mut Decoder) {
+        if decoder.slots.len() < self.linkage.slot_count {
+            decoder.slots.resize(self.linkage.slot_count, 0);
+        }
+        (decoder.last_order, decoder.empty_fields) = (None, 0);
+    }
+
+    /// Readies `decoder` for the events of a packet.
+    #[inline]
+    pub fn enter_packet(&self, decoder: &mut Decoder, head: &PacketHead) {
+        self.prepare(decoder);
+        if !head.slots.is_empty() {
+            decoder.slots[..head.slots.len()].copy_from_slice(&head.slots);
+        }
+    }
+
+    /// Checks the event record at `start` and finds its end. The decoder's clock moves to the
+    /// event's time, even if the record then proves faulty.
+    #[inline(always)]
+    pub fn skip_event(
+        &self,
+        decoder: &mut Decoder,
+        stream: &StreamPlan,
+        window: &Window<'_>,
+        start: u64,
+    ) -> Result<(Record, u64), Fault> {
+        decoder.empty_fields = 0;
+        let usual = stream.usual_header.as_ref().and_then(|form| form.read(decoder, window, start));
+        let (id, body) = match usual {
+            Some(found) => found,
+            None => stream.general_header(decoder, window, start)?,
+        };
+        let class = match stream.dense_ids.get(id as usize) {
+            Some(class) => *class,
+            None => stream.ids.get(&id).copied(),
+        };
+        let class = class.ok_or(Fault::UnknownEvent(id))?;
+        let skip = self.events[class as usize].skip.get_or_init(|| self.compile_skip(class));
+        let end = decoder.run::<false>(skip, window, body, 0)?;
+        if end == start {
+            return Err(Fault::EmptyEvent);
+        }
+        Ok((Record { class, start: start as u32, body: body as u32 }, end))
+    }
+
+    fn compile_skip(&self, class: u32) -> Procedure {
+        let event = &self.class.events[class as usize];
+        self.linkage.skip(&[
+            (Scope::CommonContext, &self.class.streams[event.stream].common_context),
+            (Scope::SpecificContext, &event.specific_context),
+            (Scope::Payload, &event.payload),
+        ])
+    }
+
+    /// The context of the packet that `window` begins with.
+    pub fn packet_context<'a>(
+        &'a self,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+    ) -> Option<Field<'a>> {
+        self.enter_packet(decoder, head);
+        decoder.cells.clear();
+        let store = self.streams[head.stream].store_packet_context.as_ref()?;
+        let cell = store.run(decoder, window, &mut head.context_start.clone());
+        let class = self.class.streams[head.stream].packet_context.as_ref()?;
+        Some(Field::new(class, cell, &decoder.cells, window.bytes))
+    }
+
+    /// The bytes of a record's common context, where they alone decide its values.
+    #[inline]
+    pub fn context_bytes<'a>(
+        &self,
+        head: &PacketHead,
+        window: &Window<'a>,
+        record: Record,
+    ) -> Option<&'a [u8]> {
+        let stream = &self.streams[head.stream];
+        let Some((mask, length)) = stream.fixed_context else {
+            return stream.store_common_context.is_none().then_some(&[]);
+        };
+        let start = (window.align(record.body.into(), mask) / 8) as usize;
+        window.bytes.get(start..start + (length / 8) as usize)
+    }
+
+    /// The common context, specific context and payload of a record that
+    /// [`skip_event`](Self::skip_event) accepted. Without `with_context`, the common context is
+    /// left out where that saves work.
+    #[inline]
+    pub fn event_fields<'a>(
+        &'a self,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+        record: Record,
+        with_context: bool,
+    ) -> [Option<Field<'a>>; 3] {
+        self.enter_packet(decoder, head);
+        decoder.cells.clear();
+        let (stream, event) =
+            (&self.streams[head.stream], &self.class.events[record.class as usize]);
+        if self.linkage.header_is_used {
+            stream.general_header(decoder, window, record.start.into()).expect(CHECKED);
+        }
+        let [specific, payload] = self.events[record.class as usize].store.get_or_init(|| {
+            [
+                Store::new(&self.linkage, Scope::SpecificContext, &event.specific_context),
+                Store::new(&self.linkage, Scope::Payload, &event.payload),
+            ]
+        });
+        let mut position = u64::from(record.body);
+        let mut common = stream.store_common_context.as_ref();
+        if let (Some((mask, length)), false) = (stream.fixed_context, with_context) {
+            (position, common) = (window.align(position, mask) + length, None);
+        }
+        let common = common.map(|store| store.run(decoder, window, &mut position));
+        let specific = specific.as_ref().map(|store| store.run(decoder, window, &mut position));
+        let payload = payload.as_ref().map(|store| store.run(decoder, window, &mut position));
+        let (cells, bytes) = (&decoder.cells[..], window.bytes);
+        let field = |class: &'a Option<FieldClass>, cell: Option<u64>| {
+            Some(Field::new(class.as_ref()?, cell?, cells, bytes))
+        };
+        [
+            field(&self.class.streams[head.stream].common_context, common),
+            field(&event.specific_context, specific),
+            field(&event.payload, payload),
+        ]
+    }
+}
+
+const CHECKED: &str = "these bytes were checked by the procedure that skips them";
+
+impl Store {
+    fn new(linkage: &Linkage, scope: Scope, root: &Option<FieldClass>) -> Option<Self> {
+        let root = root.as_ref()?;
+        Some(Self { members: root.members().len(), procedure: linkage.store(scope, root) })
+    }
+
+    /// Returns the root's cell.
+    #[inline(always)]
+    fn run(&self, decoder: &mut Decoder, window: &Window<'_>, position: &mut u64) -> u64 {
+        let first = decoder.reserve::<true>(self.members);
+        *position = decoder.run::<true>(&self.procedure, window, *position, first).expect(CHECKED);
+        pair(first as u64, 0)
+    }
+}
+
+impl StreamPlan {
+    fn new(class: &DataStreamClass, linkage: &Linkage) -> Self {
+        let event_header = linkage.skip(&[(Scope::EventHeader, &class.event_header)]);
+        let fixed_context = match &*linkage.skip(&[(Scope::CommonContext, &class.common_context)]) {
+            [Op::Run(run)] if run.keys.is_empty() && run.mask >= 7 && run.length % 8 == 0 => {
+                Some((run.mask, run.length))
+            }
+            _ => None,
+        };
+        Self {
+            packet_context: linkage.skip(&[(Scope::PacketContext, &class.packet_context)]),
+            usual_header: UsualHeader::recognize(&event_header).filter(|_| !linkage.header_is_used),
+            event_header,
+            dense_ids: Vec::new(),
+            ids: HashMap::new(),
+            fixed_context,
+            store_packet_context: Store::new(linkage, Scope::PacketContext, &class.packet_context),
+            store_common_context: Store::new(linkage, Scope::CommonContext, &class.common_context),
+        }
+    }
+
+    #[inline(never)]
+    fn general_header(
+        &self,
+        decoder: &mut Decoder,
+        window: &Window<'_>,
+        start: u64,
+    ) -> Result<(u64, u64), Fault> {
+        decoder.event_id = None;
+        let body = decoder.run::<false>(&self.event_header, window, start, 0)?;
+        let only = || self.ids.keys().next().filter(|_| self.ids.len() == 1).copied();
+        Ok((decoder.event_id.or_else(only).unwrap_or(0), body))
+    }
+}

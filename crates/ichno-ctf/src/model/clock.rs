@@ -1,0 +1,108 @@
+//! Clocks, and their exact conversion to nanoseconds.
+
+use super::Identity;
+
+const GIGA: u64 = 1_000_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClockClass {
+    pub id: String,
+    pub identity: Identity,
+    pub description: Option<String>,
+    /// Cycles per second; never 0.
+    pub frequency: u64,
+    pub offset_seconds: i128,
+    pub offset_cycles: i128,
+    /// Whether the origin is the Unix epoch.
+    pub unix_epoch: bool,
+}
+
+impl ClockClass {
+    /// A 1 GHz clock with no offset, which is also what TSDL assumes.
+    pub fn new(id: &str) -> Self {
+        Self {
+            id: id.to_owned(),
+            identity: Identity::default(),
+            description: None,
+            frequency: GIGA,
+            offset_seconds: 0,
+            offset_cycles: 0,
+            unix_epoch: false,
+        }
+    }
+
+    /// Nanoseconds from the origin to the clock's zero, rounded down.
+    pub fn offset_ns(&self) -> i128 {
+        let giga = i128::from(GIGA);
+        self.offset_seconds * giga + (self.offset_cycles * giga).div_euclid(self.frequency.into())
+    }
+}
+
+/// Turns cycles into nanoseconds. Offset and value are rounded down separately, as in Babeltrace.
+#[derive(Clone, Copy, Debug)]
+pub struct ClockScale {
+    frequency: u64,
+    offset_ns: i128,
+}
+
+impl ClockScale {
+    pub fn new(frequency: u64, offset_ns: i128) -> Self {
+        Self { frequency, offset_ns }
+    }
+
+    /// `None` where the time does not fit 64 bits.
+    #[inline]
+    pub fn to_ns(self, cycles: u64) -> Option<i64> {
+        let elapsed = if self.frequency == GIGA {
+            i128::from(cycles)
+        } else if let Some(rest) = (cycles % self.frequency).checked_mul(GIGA) {
+            // Two 64-bit divisions cost a fraction of a 128-bit one.
+            i128::from(cycles / self.frequency) * i128::from(GIGA)
+                + i128::from(rest / self.frequency)
+        } else {
+            i128::from(cycles) * i128::from(GIGA) / i128::from(self.frequency)
+        };
+        i64::try_from(self.offset_ns + elapsed).ok()
+    }
+}
+
+/// CTF 2, "Clock value update procedure": `low` replaces the clock's low `length` bits, and a
+/// smaller value means that they wrapped once.
+#[inline]
+pub fn extend_clock(clock: u64, low: u64, length: u32) -> u64 {
+    if length >= 64 {
+        return low;
+    }
+    clock.wrapping_add(low.wrapping_sub(clock) & ((1 << length) - 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn microsecond_clock_is_exact_where_a_double_is_not() {
+        let scale = ClockScale::new(1_000_000, 0);
+        assert_eq!(scale.to_ns(1_700_000_000_098_211), Some(1_700_000_000_098_211_000));
+    }
+
+    #[test]
+    fn offset_and_value_round_down_separately() {
+        let clock = ClockClass { frequency: 3, offset_cycles: -1, ..ClockClass::new("c") };
+        assert_eq!(ClockScale::new(3, clock.offset_ns()).to_ns(1), Some(-1));
+    }
+
+    #[test]
+    fn very_fast_clocks_and_overflow() {
+        assert_eq!(ClockScale::new(u64::MAX, 0).to_ns(u64::MAX - 1), Some(999_999_999));
+        assert_eq!(ClockScale::new(1, 0).to_ns(u64::MAX), None);
+    }
+
+    #[test]
+    fn short_timestamps_wrap() {
+        assert_eq!(extend_clock(0x1_0000_0010, 0x10, 32), 0x1_0000_0010);
+        assert_eq!(extend_clock(0x1_0000_0010, 0x0F, 32), 0x2_0000_000F);
+        assert_eq!(extend_clock((1 << 27) - 1, 0, 27), 1 << 27);
+        assert_eq!(extend_clock(9, 3, 64), 3);
+    }
+}

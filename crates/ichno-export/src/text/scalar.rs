@@ -1,0 +1,120 @@
+//! Strings, labels and the less usual numbers.
+
+use ichno_ctf::decode::{Field, View};
+use ichno_ctf::model::{FieldClass, IntegerClass, Name};
+use num_bigint::BigInt;
+
+use super::float;
+use super::style::{BOLD, RESET, Style, UNKNOWN};
+use crate::buffer::Buffer;
+
+/// For each byte: 0 if it stands for itself, or else what follows its backslash.
+const ESCAPES: [u8; 256] = {
+    let mut escapes = [0; 256];
+    let mut byte = 0;
+    while byte < 128 {
+        escapes[byte as usize] = match byte {
+            7..=13 => b"abtnvfr"[byte as usize - 7],
+            0x1B => b'e',
+            ..0x20 | 0x7F => b'x',
+            b'\\' | b'\'' | b'"' | b'?' => byte,
+            _ => 0,
+        };
+        byte += 1;
+    }
+    escapes
+};
+
+/// Writes `text` up to its first null byte, with C's escapes.
+#[inline]
+pub(super) fn escape(out: &mut Buffer, mut text: &[u8]) {
+    while let Some(plain) = text.iter().position(|&byte| ESCAPES[usize::from(byte)] != 0) {
+        out.push(&text[..plain]);
+        match (text[plain], ESCAPES[usize::from(text[plain])]) {
+            (0, _) => return,
+            (byte, b'x') => out.push(format!("\\x{byte:02x}")),
+            (_, letter) => out.push([b'\\', letter]),
+        }
+        text = &text[plain + 1..];
+    }
+    out.push(text);
+}
+
+fn label(out: &mut Buffer, style: &Style, label: &Name) {
+    out.put(b"\x1b[1m", style.code(BOLD).len());
+    out.push("\"");
+    escape(out, label.as_bytes());
+    out.put(b"\"\x1b[0m", 1 + style.code(RESET).len());
+}
+
+fn label_set<'a>(out: &mut Buffer, style: &Style, labels: impl Iterator<Item = &'a Name>) {
+    for (index, name) in labels.enumerate() {
+        out.push(if index == 0 { "{ " } else { ", " });
+        label(out, style, name);
+    }
+    out.push(" }");
+}
+
+/// The labels of an enumeration's value.
+#[inline]
+pub(super) fn labels<'a>(
+    out: &mut Buffer,
+    style: &Style,
+    mut labels: impl Iterator<Item = &'a Name>,
+) {
+    match (labels.next(), labels.next()) {
+        (Some(first), Some(second)) => {
+            label_set(out, style, [first, second].into_iter().chain(labels))
+        }
+        (Some(only), None) => label(out, style, only),
+        (None, _) => [style.code(UNKNOWN), "<unknown>", style.code(RESET)]
+            .into_iter()
+            .for_each(|t| out.push(t)),
+    }
+}
+
+/// A bit map's active flags, if any.
+pub(super) fn flags(out: &mut Buffer, style: &Style, field: Field<'_>) {
+    let flags = field.labels();
+    if !flags.is_empty() {
+        out.push(" ");
+        label_set(out, style, flags.into_iter());
+    }
+}
+
+/// Any field that has no other fields inside, without quotes or colour.
+pub(super) fn general(out: &mut Buffer, field: Field<'_>) {
+    match field.view() {
+        View::Integer(number) => out.push(integer(number.into(), field)),
+        View::WideInteger(number) => out.push(integer(number, field)),
+        View::Boolean(boolean) => out.push(if boolean { "true" } else { "false" }),
+        View::Float(number) => float::write(out, number),
+        View::WideFloat(number) => float::write_wide(out, &number),
+        View::Text(text) => escape(out, &text),
+        View::Blob(bytes) => {
+            let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+            bytes.iter().for_each(|byte| out.push([b' ', digit(byte >> 4), digit(byte & 15)]));
+        }
+        View::Structure | View::Array(_) | View::Optional(_) | View::Variant(..) => {
+            unreachable!("compound fields have templates")
+        }
+    }
+}
+
+fn integer(number: BigInt, field: Field<'_>) -> String {
+    let base = match field.class {
+        FieldClass::Integer(IntegerClass { display_base: 10, .. }) => return number.to_string(),
+        FieldClass::Integer(integer) => integer.display_base,
+        _ => 16,
+    };
+    let variable = || (number.bits() + u64::from(number < BigInt::ZERO)).max(64);
+    let length = field.class.fixed_length().map_or_else(variable, |bits| bits.length.into());
+    // A negative number shows its two's complement in whole digits, except at 64 bits.
+    let width = if length == 64 { 64 } else { length.next_multiple_of(base.ilog2().into()) };
+    let bits = number & ((BigInt::from(1) << width) - 1);
+    match base {
+        2 => format!("0b{bits:0width$b}", width = width as usize),
+        8 => format!("0{bits:o}"),
+        _ => format!("0x{bits:X}"),
+    }
+}

@@ -1,0 +1,146 @@
+//! What travels beside the events: losses, damage and warnings.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::Event;
+use crate::stream::Stream;
+
+/// Why nothing can be read, or why a selection makes no sense.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+impl Error {
+    pub(crate) fn io(path: &Path, error: &std::io::Error) -> Self {
+        Self(format!("cannot read {}: {error}", path.display()))
+    }
+}
+
+/// One element of a trace.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Item {
+    /// A recorded event.
+    Event(Event),
+    /// Events or packets that the tracer itself reported missing.
+    Loss(Loss),
+    /// Part of a file is not as its tracer should have written it. Reading goes on after it.
+    Damage(Damage),
+    /// Something to know that leaves every event sound, such as a stray file.
+    Warning(Warning),
+}
+
+/// What kind of thing a [`Loss`] counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LossKind {
+    /// Events that found no room in the tracer's buffer.
+    DiscardedEvents,
+    /// Whole packets, missing between two that are present.
+    LostPackets,
+    /// Packets before the stream's first: overwritten, or in a chunk that was not opened.
+    EarlierPackets,
+    /// Events discarded at some time up to the end of the first packet present.
+    EarlierEvents,
+}
+
+/// Something that one stream's tracer reported missing.
+#[derive(Clone, Debug)]
+pub struct Loss {
+    pub(crate) kind: LossKind,
+    pub(crate) count: u64,
+    pub(crate) window: (Option<i64>, Option<i64>),
+    pub(crate) clipped: bool,
+    pub(crate) stream: Arc<Stream>,
+}
+
+impl Loss {
+    /// What was lost.
+    pub fn kind(&self) -> LossKind {
+        self.kind
+    }
+
+    /// How many were lost. Where [`is_clipped`](Self::is_clipped), this is an upper bound.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The earliest time at which the loss can have begun, if the trace tells.
+    pub fn begin_ns(&self) -> Option<i64> {
+        self.window.0
+    }
+
+    /// The latest time at which the loss can have ended, if the trace tells.
+    pub fn end_ns(&self) -> Option<i64> {
+        self.window.1
+    }
+
+    /// Whether the selected time range cut the window short, so that some of the count may lie
+    /// outside that range.
+    pub fn is_clipped(&self) -> bool {
+        self.clipped
+    }
+
+    /// The first file of the stream.
+    pub fn stream_path(&self) -> &Path {
+        self.stream.path()
+    }
+
+    #[doc(hidden)]
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (unit, fate) = match self.kind {
+            LossKind::DiscardedEvents => ("event", "discarded"),
+            LossKind::LostPackets => ("packet", "lost"),
+            LossKind::EarlierPackets => ("packet", "missing before its first packet"),
+            LossKind::EarlierEvents => ("event", "discarded in or before its first packet"),
+        };
+        let (path, count) = (self.stream_path().display(), self.count);
+        let (bound, plural) =
+            (if self.clipped { "up to " } else { "" }, if count == 1 { "" } else { "s" });
+        write!(f, "{path}: {bound}{count} {unit}{plural} {fate}")
+    }
+}
+
+/// A fault in a file. It displays as what happened, where, and what was still read.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Damage {
+    path: PathBuf,
+    offset: Option<u64>,
+    message: String,
+}
+
+impl Damage {
+    pub(crate) fn new(path: &Path, offset: Option<u64>, message: String) -> Self {
+        Self { path: path.to_owned(), offset, message }
+    }
+
+    /// `cause` at `offset` of a stream file; `outcome` says what became of the data around it.
+    pub(crate) fn at(path: &Path, offset: u64, cause: impl fmt::Display, outcome: &str) -> Self {
+        let message = format!("{}, offset {offset}: {cause}\n  {outcome}", path.display());
+        Self::new(path, Some(offset), message)
+    }
+
+    /// The damaged file or folder.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The fault's offset in bytes, where it is in a stream file.
+    pub fn offset(&self) -> Option<u64> {
+        self.offset
+    }
+}
+
+/// A remark for the user, which its `Display` gives.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Warning(pub(crate) String);

@@ -1,0 +1,270 @@
+//! Opening, selecting and iterating.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::vec;
+
+use wildmatch::WildMatch;
+
+use crate::catalog::Catalog;
+use crate::lane::{Lane, Piece, Rest};
+use crate::merge::{Batch, Merger};
+use crate::source::Source;
+use crate::stream::Stream;
+use crate::{Error, Event, Item, Warning};
+
+/// The streams share this many bytes of blocks, within the bounds for one block.
+const ALL_BLOCKS: u64 = 16 << 20;
+const BLOCK: (u64, u64) = (1 << 10, 64 << 10);
+
+/// Open traces and a selection of their events. Cloning is cheap, and each iteration starts anew.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    catalog: Arc<Catalog>,
+    pub(crate) shift_ns: i128,
+    range: (i64, i64),
+    /// For each stream, the times at which all streams of its trace are active.
+    intersection: Option<Arc<[(i64, i64)]>>,
+    wanted: Option<Arc<[bool]>>,
+    warnings: Vec<Warning>,
+}
+
+pub fn catalog(reader: &Reader) -> &Catalog {
+    &reader.catalog
+}
+
+impl Reader {
+    /// Opens every trace in and under `folders`. This reads metadata and one packet header a file.
+    ///
+    /// # Errors
+    /// If a folder cannot be read or holds no trace, or if no trace has usable metadata. Where
+    /// only some metadata is unusable, that arrives as [`Item::Damage`].
+    pub fn open<P: AsRef<Path>>(folders: impl IntoIterator<Item = P>) -> Result<Self, Error> {
+        let roots: Vec<_> = folders.into_iter().map(|folder| folder.as_ref().to_owned()).collect();
+        Ok(Self {
+            catalog: Arc::new(Catalog::open(&roots)?),
+            shift_ns: 0,
+            range: (i64::MIN, i64::MAX),
+            intersection: None,
+            wanted: None,
+            warnings: Vec::new(),
+        })
+    }
+
+    /// Selects events at or after `time_ns`. Reading then seeks there, skipping whole packets.
+    ///
+    /// # Errors
+    /// If a stream has no clock.
+    pub fn begin(mut self, time_ns: i64) -> Result<Self, Error> {
+        self.require_clocks()?;
+        self.range.0 = time_ns;
+        Ok(self)
+    }
+
+    /// Selects events at or before `time_ns`.
+    ///
+    /// # Errors
+    /// If a stream has no clock.
+    pub fn end(mut self, time_ns: i64) -> Result<Self, Error> {
+        self.require_clocks()?;
+        self.range.1 = time_ns;
+        Ok(self)
+    }
+
+    /// Selects events whose name matches one of `globs`, in which `*` is any text and `?` any
+    /// character. Losses stay, since nobody knows which events they held.
+    ///
+    /// # Errors
+    /// If a name without wildcards is not in the metadata; the message has the nearest names.
+    pub fn named<S: AsRef<str>>(
+        mut self,
+        globs: impl IntoIterator<Item = S>,
+    ) -> Result<Self, Error> {
+        let names: Vec<_> = self
+            .catalog
+            .classes()
+            .map(|(_, class)| class.name.as_deref().unwrap_or_default())
+            .collect();
+        let mut wanted = vec![false; names.len()];
+        for glob in globs {
+            let (glob, mut found) = (glob.as_ref(), false);
+            let pattern = WildMatch::new(glob);
+            for (wanted, _) in wanted.iter_mut().zip(&names).filter(|(_, n)| pattern.matches(n)) {
+                (*wanted, found) = (true, true);
+            }
+            if !found && glob.contains(['*', '?']) {
+                self.warnings.push(Warning(format!("no event matches `{glob}`")));
+            } else if !found {
+                return Err(Error(format!("no event is named `{glob}`{}", nearest(glob, &names))));
+            }
+        }
+        self.wanted = Some(wanted.into());
+        Ok(self)
+    }
+
+    /// Adds `offset_ns` to every time. Call it before anything that selects by time.
+    #[doc(hidden)]
+    pub fn shifted(self, offset_ns: i128) -> Self {
+        Self { shift_ns: offset_ns, ..self }
+    }
+
+    /// Selects, in each trace, the times at which all of its streams are active.
+    #[doc(hidden)]
+    pub fn intersected(mut self) -> Result<Self, Error> {
+        self.require_clocks()?;
+        let mut ranges = std::collections::HashMap::new();
+        let key = |stream: &Stream| Arc::as_ptr(&stream.trace);
+        for stream in &self.catalog.streams {
+            let Some((begin, end)) = self.extent(stream) else { continue };
+            let range = ranges.entry(key(stream)).or_insert((begin, end));
+            *range = (range.0.max(begin), range.1.min(end));
+            if range.0 > range.1 {
+                let path = stream.trace.path.display();
+                return Err(Error(format!("the streams of {path} are never all active at once")));
+            }
+        }
+        let range = |stream: &Arc<Stream>| ranges.get(&key(stream)).copied().unwrap_or(self.range);
+        self.intersection = Some(self.catalog.streams.iter().map(range).collect());
+        Ok(self)
+    }
+
+    /// The selected items of all streams, by time. Events of equal time go by stream.
+    pub fn items(&self) -> Items {
+        Items::new(self.merger())
+    }
+
+    /// Splits the selection into parts that can be read independently, on any thread. Together
+    /// they hold each item once. Each is about `bytes` of one stream, in whole packets; a stream
+    /// whose packets do not give the clock's full value stays in one part.
+    pub fn partitions(&self, bytes: u64) -> impl Iterator<Item = Partition> + Send + use<> {
+        let notes = self.opening_notes();
+        let opening = (!notes.is_empty()).then_some(Partition { rest: None, notes });
+        let parts = self.sources(BLOCK.1).flat_map(move |source| {
+            let mut rest = Rest::new(source);
+            std::iter::from_fn(move || rest.split(bytes))
+        });
+        opening
+            .into_iter()
+            .chain(parts.map(|rest| Partition { rest: Some(rest), notes: Vec::new() }))
+    }
+
+    pub(crate) fn merger(&self) -> Merger {
+        let block_bytes =
+            (ALL_BLOCKS / self.catalog.streams.len().max(1) as u64).clamp(BLOCK.0, BLOCK.1);
+        let lanes = self.sources(block_bytes).map(|source| Lane::new(Rest::new(source)));
+        Merger::new(lanes, self.opening_notes())
+    }
+
+    fn opening_notes(&self) -> Vec<Item> {
+        let warnings = self.warnings.iter().cloned().map(Item::Warning);
+        self.catalog.notes.iter().cloned().chain(warnings).collect()
+    }
+
+    fn sources(&self, block_bytes: u64) -> vec::IntoIter<Arc<Source>> {
+        let source = |stream: &Arc<Stream>| {
+            let mut source = Source::new(stream.clone(), self.shift_ns, block_bytes);
+            let active =
+                self.intersection.as_ref().map_or(self.range, |ranges| ranges[stream.rank]);
+            (source.begin, source.end) = (self.range.0.max(active.0), self.range.1.min(active.1));
+            source.wanted = self.wanted.clone();
+            Arc::new(source)
+        };
+        self.catalog.streams.iter().map(source).collect::<Vec<_>>().into_iter()
+    }
+
+    /// The times that the packets and events of `stream` cover, whatever is selected.
+    pub(crate) fn extent(&self, stream: &Arc<Stream>) -> Option<(i64, i64)> {
+        let mut source = Source::new(stream.clone(), self.shift_ns, BLOCK.1);
+        let mut first = Lane::new(Rest::new(Arc::new(source.clone())));
+        while first.extent.is_none() && first.next().is_some() {}
+        let mut extent = first.extent?;
+        // Selecting nothing skips to the last packets.
+        source.begin = i64::MAX;
+        let mut lanes = vec![Lane::new(Rest::new(Arc::new(source)))];
+        while let Some(mut lane) = lanes.pop() {
+            while let Some(piece) = lane.next() {
+                if let Piece::Fork(_, fork) = piece {
+                    lanes.push(*fork);
+                }
+            }
+            extent.1 = lane.extent.map_or(extent.1, |(_, end)| end.max(extent.1));
+        }
+        Some(extent)
+    }
+
+    pub(crate) fn require_clocks(&self) -> Result<(), Error> {
+        match self.catalog.streams.iter().find(|s| s.trace.scale(s.class, 0).is_none()) {
+            Some(stream) => Err(Error(format!(
+                "cannot select by time: {} has no clock",
+                stream.path().display()
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A second line that offers the names most like `wrong`.
+fn nearest(wrong: &str, names: &[&str]) -> String {
+    let likeness = |name: &str| match name.contains(wrong) {
+        true => 1.0,
+        false => strsim::normalized_damerau_levenshtein(wrong, name),
+    };
+    let mut scored: Vec<_> = names.iter().map(|name| (likeness(name), *name)).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    scored.dedup();
+    let best: Vec<_> =
+        scored.iter().take(3).map(|(_, name)| format!("`{}`", name.escape_debug())).collect();
+    if best.is_empty() {
+        String::new()
+    } else {
+        format!("\n  the nearest names are {}", best.join(", "))
+    }
+}
+
+/// Part of a selection; see [`Reader::partitions`].
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub(crate) rest: Option<Rest>,
+    pub(crate) notes: Vec<Item>,
+}
+
+impl Partition {
+    /// This part's items, by time.
+    pub fn items(&self) -> Items {
+        Items::new(Merger::new(self.rest.clone().map(Lane::new), self.notes.clone()))
+    }
+}
+
+/// An iterator over [`Item`]s, which stay valid after it moves on.
+#[derive(Debug)]
+pub struct Items {
+    merger: Merger,
+    batch: Batch,
+    next_event: usize,
+}
+
+impl Items {
+    fn new(merger: Merger) -> Self {
+        Self { merger, batch: Batch::default(), next_event: 0 }
+    }
+}
+
+impl Iterator for Items {
+    type Item = Item;
+
+    fn next(&mut self) -> Option<Item> {
+        loop {
+            if let Some((_, note)) = self.batch.notes.pop_if(|(after, _)| *after == self.next_event)
+            {
+                return Some(note);
+            }
+            if let Some(&(chunk, entry)) = self.batch.events.get(self.next_event) {
+                self.next_event += 1;
+                let chunk = self.batch.chunks[chunk as usize].clone();
+                return Some(Item::Event(Event::new(chunk, entry)));
+            }
+            (self.batch, self.next_event) = (self.merger.next_batch()?, 0);
+            self.batch.notes.reverse();
+        }
+    }
+}

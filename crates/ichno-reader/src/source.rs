@@ -1,0 +1,73 @@
+//! One stream, with the part of it that the user selected.
+
+use std::sync::Arc;
+
+use ichno_ctf::model::{ClockScale, Role};
+
+use crate::packet::{Counters, Packet};
+use crate::scan::Chunk;
+use crate::stream::Stream;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub stream: Arc<Stream>,
+    /// Both ends are included.
+    pub begin: i64,
+    pub end: i64,
+    /// Which of all open traces' event classes are wanted.
+    pub wanted: Option<Arc<[bool]>>,
+    pub block_bytes: u64,
+    /// Each packet gives the clock's full value, so it can be read without the ones before.
+    pub is_absolute: bool,
+    shift_ns: i128,
+}
+
+impl Source {
+    /// All of `stream`, its times moved by `shift_ns`.
+    pub fn new(stream: Arc<Stream>, shift_ns: i128, block_bytes: u64) -> Self {
+        let context = stream.trace.class().streams[stream.class].packet_context.as_ref();
+        let begin = context.and_then(|context| context.find_role(Role::Timestamp)?.bits);
+        let is_absolute = begin.is_some_and(|bits| bits.length >= 64);
+        Self {
+            stream,
+            begin: i64::MIN,
+            end: i64::MAX,
+            wanted: None,
+            block_bytes,
+            is_absolute,
+            shift_ns,
+        }
+    }
+
+    pub fn scale(&self, class: usize) -> Option<ClockScale> {
+        self.stream.trace.scale(class, self.shift_ns)
+    }
+
+    pub fn time(&self, class: usize, cycles: u64) -> Option<i64> {
+        self.scale(class)?.to_ns(cycles)
+    }
+
+    pub fn is_before(&self, class: usize, cycles: u64) -> bool {
+        self.begin > i64::MIN && self.time(class, cycles).is_some_and(|time| time < self.begin)
+    }
+
+    /// Whether nothing after `packet` can be selected.
+    pub fn is_past(&self, packet: &Packet, previous: Option<Counters>) -> bool {
+        // Two packets must agree, so that one corrupt time does not hide the rest of the stream.
+        let begins = [packet.begin, previous.and_then(|previous| previous.begin)];
+        self.end < i64::MAX
+            && begins.into_iter().all(|begin| {
+                begin.and_then(|cycles| self.time(packet.head.stream, cycles)) > Some(self.end)
+            })
+    }
+
+    pub fn select(&self, chunk: &mut Chunk) {
+        if (self.begin, self.end) != (i64::MIN, i64::MAX) {
+            chunk.entries.retain(|entry| (self.begin..=self.end).contains(&entry.time));
+        }
+        if let Some(wanted) = &self.wanted {
+            let wanted = &wanted[self.stream.trace.first_class..];
+            chunk.entries.retain(|entry| wanted[entry.record.class as usize]);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Standard output, standard error and the exit status.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use ichno_reader::{Item, LossKind};
+
+/// Damage that is shown before the rest is only counted.
+const DAMAGE_SHOWN: u64 = 20;
+
+pub type Outcome = Result<(), Failure>;
+
+pub enum Failure {
+    Usage(String),
+    Error(String),
+    /// Already reported.
+    Damaged,
+    /// Whoever read the output has seen enough.
+    OutputClosed,
+}
+
+impl From<ichno_reader::Error> for Failure {
+    fn from(error: ichno_reader::Error) -> Self {
+        Self::Error(error.to_string())
+    }
+}
+
+/// An error in writing the output.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::OutputClosed,
+            _ => Self::Error(format!("cannot write the output: {error}")),
+        }
+    }
+}
+
+pub fn exit(outcome: Outcome) -> ExitCode {
+    if let Err(Failure::Usage(message) | Failure::Error(message)) = &outcome {
+        say(format_args!("error: {message}"));
+    }
+    match outcome {
+        Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
+        Err(Failure::Error(_) | Failure::Damaged) => ExitCode::FAILURE,
+        Err(Failure::Usage(_)) => ExitCode::from(2),
+    }
+}
+
+/// Writes a line to standard error, in one piece and even if nobody listens.
+pub fn say(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Standard output without its line buffer, for writers that bring their own.
+pub fn stdout() -> io::Result<File> {
+    // With the default 64 KiB, a pipe's two ends take turns. Anything else refuses, harmlessly.
+    let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Tells the user of damage, warnings and losses as they come.
+#[derive(Default)]
+pub struct Notes {
+    pub damage: u64,
+}
+
+impl Notes {
+    pub fn report(&mut self, item: &Item) {
+        match item {
+            Item::Damage(damage) => {
+                self.damage += 1;
+                if self.damage <= DAMAGE_SHOWN {
+                    say(format_args!("error: {damage}"));
+                }
+            }
+            Item::Warning(warning) => say(format_args!("warning: {warning}")),
+            // Every rotated chunk and snapshot starts late; `info` counts that.
+            Item::Loss(loss) if loss.kind() != LossKind::EarlierPackets => {
+                say(format_args!("warning: {loss}"));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(self) -> Outcome {
+        if self.damage > DAMAGE_SHOWN {
+            say(format_args!("error: and {} more damaged places", self.damage - DAMAGE_SHOWN));
+        }
+        if self.damage > 0 { Err(Failure::Damaged) } else { Ok(()) }
+    }
+}

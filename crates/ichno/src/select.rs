@@ -1,0 +1,82 @@
+//! The arguments that every reading command shares.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use ichno_reader::Reader;
+use ichno_reader::internal::{TimeSyntax, parse_time};
+use jiff::tz::TimeZone;
+
+use crate::report::Failure;
+
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Selection {
+    /// Folders that hold traces, at any depth
+    #[arg(value_name = "TRACE", required = true, help_heading = None)]
+    pub traces: Vec<PathBuf>,
+    /// Only events whose name matches; `*` is any text, `?` any character (repeatable)
+    #[arg(short, long = "event", value_name = "GLOB")]
+    pub events: Vec<String>,
+    /// Start at TIME: as printed, in RFC 3339, or in seconds
+    #[arg(short, long, value_name = "TIME", allow_negative_numbers = true)]
+    pub begin: Option<String>,
+    /// Stop after TIME
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pub end: Option<String>,
+    /// The same as --begin and --end
+    #[arg(short, long, value_name = "BEGIN,END", conflicts_with_all = ["begin", "end"])]
+    #[arg(allow_hyphen_values = true)]
+    pub timerange: Option<String>,
+    /// Only the times at which all streams of a trace are active
+    #[arg(long)]
+    pub stream_intersection: bool,
+    /// Print and read times in UTC, not the local time zone
+    #[arg(long, help_heading = "Time")]
+    pub clock_gmt: bool,
+    /// Add SECONDS to every time
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, help_heading = "Time")]
+    pub clock_offset: Option<i64>,
+    /// Add NS nanoseconds to every time
+    #[arg(long, value_name = "NS", allow_negative_numbers = true, help_heading = "Time")]
+    pub clock_offset_ns: Option<i64>,
+}
+
+impl Selection {
+    pub fn zone(&self) -> TimeZone {
+        if self.clock_gmt { TimeZone::UTC } else { TimeZone::system() }
+    }
+
+    /// `cycles` says that times are printed, and so may be typed, as clock cycles.
+    pub fn open(&self, cycles: bool) -> Result<Reader, Failure> {
+        let [seconds, ns] =
+            [self.clock_offset, self.clock_offset_ns].map(Option::unwrap_or_default);
+        let shift = i128::from(seconds) * 1_000_000_000 + i128::from(ns);
+        let typed = self.typed_range()?;
+        let mut reader = Reader::open(&self.traces)?.shifted(shift);
+        if !self.events.is_empty() {
+            reader = reader.named(&self.events)?;
+        }
+        let [begin, end] = typed.map(|text| {
+            let time = parse_time(text?, &TimeSyntax { zone: self.zone(), cycles }, &reader);
+            Some(time.map_err(|error| Failure::Usage(error.to_string())))
+        });
+        let (begin, end) = (begin.transpose()?, end.transpose()?);
+        if begin.zip(end).is_some_and(|(begin, end)| begin > end) {
+            return Err(Failure::Usage("the time range ends before it begins".to_owned()));
+        }
+        reader = begin.into_iter().try_fold(reader, Reader::begin)?;
+        reader = end.into_iter().try_fold(reader, Reader::end)?;
+        Ok(if self.stream_intersection { reader.intersected()? } else { reader })
+    }
+
+    fn typed_range(&self) -> Result<[Option<&str>; 2], Failure> {
+        let Some(range) = &self.timerange else {
+            return Ok([self.begin.as_deref(), self.end.as_deref()]);
+        };
+        let (begin, end) = (range.split_once(','))
+            .ok_or_else(|| Failure::Usage(format!("`{range}` is no range: write BEGIN,END")))?;
+        // The brackets may be around the range, or around each time.
+        Ok([begin, end].map(|time| Some(time.trim_matches(['[', ']', ' ']))))
+    }
+}
