@@ -11,24 +11,19 @@ const ZEROS: u64 = u64::from_le_bytes(*b"00000000");
 /// Text that is written often, padded to whole chunks.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Literal {
-    first: [u8; CHUNK],
-    rest: Box<[[u8; CHUNK]]>,
-    length: usize,
+    /// Only a long text has these, before its last part.
+    whole: Box<[[u8; CHUNK]]>,
+    last: [u8; CHUNK],
+    length: u8,
 }
 
 impl Literal {
     pub fn new(text: impl AsRef<[u8]>) -> Self {
         let text = text.as_ref();
-        let mut chunks = text.chunks(CHUNK).map(|part| {
-            let mut chunk = [0; CHUNK];
-            chunk[..part.len()].copy_from_slice(part);
-            chunk
-        });
-        Self {
-            first: chunks.next().unwrap_or_default(),
-            rest: chunks.collect(),
-            length: text.len(),
-        }
+        let (whole, rest) = text.split_at(text.len().saturating_sub(1) / CHUNK * CHUNK);
+        let mut last = [0; CHUNK];
+        last[..rest.len()].copy_from_slice(rest);
+        Self { whole: whole.as_chunks().0.into(), last, length: rest.len() as u8 }
     }
 }
 
@@ -38,6 +33,14 @@ pub(crate) struct Buffer {
     bytes: Vec<u8>,
     length: usize,
 }
+
+/// Room for at most 255 bytes. Its position is a `u8`, so no write needs a bounds check.
+pub(crate) struct Cursor<'a> {
+    bytes: &'a mut [u8; ROOM],
+    at: u8,
+}
+
+const ROOM: usize = 256 + CHUNK;
 
 impl Buffer {
     pub fn as_bytes(&self) -> &[u8] {
@@ -53,42 +56,52 @@ impl Buffer {
         self.length = 0;
     }
 
-    #[inline(always)]
-    fn room(&mut self, count: usize) -> &mut [u8] {
-        let start = self.length;
-        if self.bytes.get(start..start + count).is_none() {
-            self.grow(count);
-        }
-        &mut self.bytes[start..start + count]
-    }
-
     #[cold]
-    fn grow(&mut self, count: usize) {
-        self.bytes.resize((self.length + count) * 5 / 4 + 64, 0);
+    fn grow(&mut self, count: usize) -> &mut [u8] {
+        self.bytes.resize((self.length + count) * 5 / 4 + ROOM, 0);
+        &mut self.bytes[self.length..]
     }
 
-    /// Appends the first `keep` of `bytes`.
+    /// Appends what `write` writes, which must be less than 256 bytes.
     #[inline(always)]
-    pub fn put<const N: usize>(&mut self, bytes: &[u8; N], keep: usize) {
-        let end = self.length + keep;
-        self.room(N).copy_from_slice(bytes);
-        self.length = end;
+    pub fn short(&mut self, write: impl FnOnce(&mut Cursor<'_>)) {
+        let start = self.length;
+        let room = match self.bytes.get_mut(start..).and_then(|rest| rest.first_chunk_mut()) {
+            Some(room) => room,
+            None => &mut self.grow(ROOM).as_chunks_mut().0[0],
+        };
+        let mut cursor = Cursor { bytes: room, at: 0 };
+        write(&mut cursor);
+        self.length = start + usize::from(cursor.at);
+    }
+
+    /// Appends `literal`, and then what `write` writes, which must be less than 224 bytes.
+    #[inline(always)]
+    pub fn after(&mut self, literal: &Literal, write: impl FnOnce(&mut Cursor<'_>)) {
+        if !literal.whole.is_empty() {
+            self.push(literal.whole.as_flattened());
+        }
+        self.short(
+            #[inline(always)]
+            |cursor| {
+                cursor.put(&literal.last, literal.length.into());
+                write(cursor);
+            },
+        );
+    }
+
+    #[inline(always)]
+    pub fn literal(&mut self, literal: &Literal) {
+        self.after(literal, |_| {});
     }
 
     #[inline(always)]
     pub fn push(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
         let end = self.length + bytes.len();
-        self.room(bytes.len()).copy_from_slice(bytes);
-        self.length = end;
-    }
-
-    #[inline(always)]
-    pub fn literal(&mut self, literal: &Literal) {
-        let end = self.length + literal.length;
-        self.put(&literal.first, CHUNK);
-        for chunk in &literal.rest {
-            self.put(chunk, CHUNK);
+        match self.bytes.get_mut(self.length..end) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => self.grow(bytes.len())[..bytes.len()].copy_from_slice(bytes),
         }
         self.length = end;
     }
@@ -96,27 +109,62 @@ impl Buffer {
     /// Appends text that is already in the buffer.
     #[inline(always)]
     pub fn repeat(&mut self, earlier: Range<usize>) {
-        let (start, count) = (self.length, earlier.len());
-        self.room(count);
+        let (start, end) = (self.length, self.length + earlier.len());
+        if self.bytes.len() < end {
+            self.grow(earlier.len());
+        }
         self.bytes.copy_within(earlier, start);
-        self.length = start + count;
+        self.length = end;
+    }
+}
+
+impl Cursor<'_> {
+    /// Appends the first `keep` of `bytes`.
+    #[inline(always)]
+    pub fn put<const N: usize>(&mut self, bytes: &[u8; N], keep: usize) {
+        const { assert!(N <= CHUNK) };
+        self.bytes[usize::from(self.at)..][..N].copy_from_slice(bytes);
+        self.at += keep as u8;
+    }
+
+    #[inline(always)]
+    pub fn push<const N: usize>(&mut self, bytes: &[u8; N]) {
+        self.put(bytes, N);
+    }
+
+    /// Appends a literal of at most one chunk.
+    #[inline(always)]
+    pub fn literal(&mut self, literal: &Literal) {
+        debug_assert!(literal.whole.is_empty());
+        self.put(&literal.last, literal.length.into());
     }
 
     #[inline(always)]
     pub fn unsigned(&mut self, value: u64) {
-        if value < 100_000_000 {
-            let digits = eight_digits(value as u32);
-            // The last digit is kept even if it is 0.
-            let zeros = (digits | 1 << 56).trailing_zeros() / 8;
-            self.put(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize);
+        const EIGHT: u64 = 100_000_000;
+        if value < 10 {
+            return self.push(&[b'0' + value as u8]);
+        } else if value < EIGHT {
+            return self.leading_digits(value as u32);
+        } else if value < EIGHT * EIGHT {
+            self.leading_digits((value / EIGHT) as u32);
         } else {
-            self.long_unsigned(value);
+            self.leading_digits((value / EIGHT / EIGHT) as u32);
+            self.all_digits((value / EIGHT % EIGHT) as u32);
         }
+        self.all_digits((value % EIGHT) as u32);
     }
 
-    fn long_unsigned(&mut self, value: u64) {
-        self.unsigned(value / 100_000_000);
-        self.put(&(eight_digits((value % 100_000_000) as u32) | ZEROS).to_le_bytes(), 8);
+    #[inline(always)]
+    fn leading_digits(&mut self, nonzero: u32) {
+        let digits = eight_digits(nonzero);
+        let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+        self.put(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize);
+    }
+
+    #[inline(always)]
+    fn all_digits(&mut self, value: u32) {
+        self.push(&(eight_digits(value) | ZEROS).to_le_bytes());
     }
 
     #[inline(always)]
@@ -128,9 +176,8 @@ impl Buffer {
     /// Exactly nine digits.
     #[inline(always)]
     pub fn nanoseconds(&mut self, value: u32) {
-        let mut digits = [b'0' + (value / 100_000_000) as u8; 9];
-        digits[1..].copy_from_slice(&(eight_digits(value % 100_000_000) | ZEROS).to_le_bytes());
-        self.put(&digits, 9);
+        self.push(&[b'0' + (value / 100_000_000) as u8]);
+        self.all_digits(value % 100_000_000);
     }
 
     /// Upper case, without a prefix or leading zeros.
@@ -138,11 +185,8 @@ impl Buffer {
     pub fn hexadecimal(&mut self, value: u64) {
         let zeros = (value | 1).leading_zeros() / 4;
         let value = value << (4 * zeros);
-        let digits = [eight_hex_digits((value >> 32) as u32), eight_hex_digits(value as u32)];
-        self.put(
-            &(u128::from(digits[0]) << 64 | u128::from(digits[1])).to_be_bytes(),
-            16 - zeros as usize,
-        );
+        let [high, low] = [(value >> 32) as u32, value as u32].map(eight_hex_digits);
+        self.put(&(u128::from(high) << 64 | u128::from(low)).to_be_bytes(), 16 - zeros as usize);
     }
 }
 
@@ -193,13 +237,15 @@ mod tests {
             let value = bits >> shift;
             let (signed, nanoseconds) = (bits as i64 >> shift, (value % 1_000_000_000) as u32);
             let mut buffer = Buffer::default();
-            buffer.unsigned(value);
-            buffer.push(" ");
-            buffer.signed(signed);
-            buffer.push(" ");
-            buffer.hexadecimal(value);
-            buffer.push(" ");
-            buffer.nanoseconds(nanoseconds);
+            buffer.short(|out| {
+                out.unsigned(value);
+                out.push(b" ");
+                out.signed(signed);
+                out.push(b" ");
+                out.hexadecimal(value);
+                out.push(b" ");
+                out.nanoseconds(nanoseconds);
+            });
             let expected = format!("{value} {signed} {value:X} {nanoseconds:09}");
             prop_assert_eq!(buffer.as_bytes(), expected.as_bytes());
         }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::buffer::{Buffer, Literal};
+use crate::buffer::{Buffer, Cursor, Literal};
 
 pub(crate) const GIGA: u64 = 1_000_000_000;
 
@@ -15,13 +15,13 @@ pub enum TimeFormat {
     Date(TimeZone),
     /// `1714571140.098211969`
     Seconds,
-    /// `2024-05-01T13:45:40.098211969Z`
+    /// `2024-05-01T13:45:40.098211969`, in UTC
     Rfc3339,
 }
 
 pub fn format_time(time_ns: i64, format: &TimeFormat) -> String {
     let mut buffer = Buffer::default();
-    Clock::new(format.clone(), "").write(&mut buffer, time_ns);
+    Clock::new(format.clone(), "").write(&mut buffer, time_ns, |_| {});
     String::from_utf8_lossy(buffer.as_bytes()).into_owned()
 }
 
@@ -40,15 +40,21 @@ impl Clock {
         Self { format, opening: opening.to_owned(), second: None, prefix: Literal::default() }
     }
 
+    /// Writes `time`, and then what `after` writes.
     #[inline(always)]
-    pub fn write(&mut self, out: &mut Buffer, time: i64) {
+    pub fn write(&mut self, out: &mut Buffer, time: i64, after: impl FnOnce(&mut Cursor<'_>)) {
         let fraction = match self.second.map(|second| time.wrapping_sub(second) as u64) {
             Some(fraction) if fraction < GIGA => fraction as u32,
             _ => self.enter_second(time),
         };
-        out.literal(&self.prefix);
-        out.nanoseconds(fraction);
-        out.put(b"Z", usize::from(matches!(self.format, TimeFormat::Rfc3339)));
+        out.after(
+            &self.prefix,
+            #[inline(always)]
+            |out| {
+                out.nanoseconds(fraction);
+                after(out);
+            },
+        );
     }
 
     /// Sets the prefix, and returns the digits that follow it.

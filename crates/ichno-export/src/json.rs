@@ -41,9 +41,8 @@ fn event(
         out.push("{\"time_ns\":null,\"time\":null,\"name\":");
     } else {
         out.push("{\"time_ns\":");
-        out.signed(entry.time);
-        clock.write(out, entry.time);
-        out.push("\",\"name\":");
+        out.short(|out| out.signed(entry.time));
+        clock.write(out, entry.time, |out| out.push(b"Z\",\"name\":"));
     }
     string(out, chunk.class(entry).name.as_deref().unwrap_or_default());
 
@@ -89,7 +88,7 @@ fn list<T>(
 ) {
     out.push([open]);
     for (index, item) in items.enumerate() {
-        out.put(b",", usize::from(index > 0));
+        out.short(|out| out.put(b",", usize::from(index > 0)));
         write(out, item);
     }
     out.push([close]);
@@ -122,7 +121,7 @@ fn value(out: &mut Buffer, field: Field<'_>) {
         View::WideFloat(number) => out.push(number.to_decimal()),
         View::Text(text) => string(out, &String::from_utf8_lossy(&text)),
         View::Blob(bytes) => {
-            list(out, *b"[]", bytes.iter(), |out, &byte| out.unsigned(byte.into()))
+            list(out, *b"[]", bytes.iter(), |out, &byte| out.short(|out| out.unsigned(byte.into())))
         }
         View::Structure => {
             object(out, field.members().map(|(member, field)| ("", &*member.name, field)))

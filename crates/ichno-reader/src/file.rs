@@ -8,12 +8,16 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::buffer::spare_capacity;
 
+use crate::pool::{self, Pool};
+
+thread_local!(static BYTES: Pool<u8> = Pool::default());
+
 /// Files that the whole process keeps open; the rest are opened for each read.
 const KEPT_OPEN: usize = 256;
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// Zeros after a block's data, so that the decoder can load whole words near its end.
-const SLACK: usize = 16;
+const SLACK: usize = 24;
 
 #[derive(Debug)]
 pub(crate) struct DataFile {
@@ -49,7 +53,7 @@ impl DataFile {
 
     fn read_from(&self, file: &File, offset: u64, length: u64) -> io::Result<Arc<Block>> {
         let length = length.min(self.size.saturating_sub(offset)) as usize;
-        let mut bytes = Vec::with_capacity(length + SLACK);
+        let mut bytes = pool::take(&BYTES, length + SLACK);
         while bytes.len() < length {
             let at = offset + bytes.len() as u64;
             let read = || rustix::io::pread(file, spare_capacity(&mut bytes), at);
@@ -66,6 +70,12 @@ impl DataFile {
 impl Drop for DataFile {
     fn drop(&mut self) {
         OPEN.fetch_sub(self.kept.get().is_some().into(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        pool::give(&BYTES, &mut self.bytes);
     }
 }
 

@@ -8,16 +8,18 @@
 //!
 //! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/trace");
 //! let reader = Reader::open([folder])?.named(["bench:request"])?;
-//! let mut failures = 0;
+//! let mut health_checks = 0;
 //! for item in reader.items() {
 //!     match item {
-//!         Item::Event(event) if event.get("status") != Some(Value::Integer(200)) => failures += 1,
+//!         Item::Event(event) if event.get("path") == Some(Value::Text("/health".into())) => {
+//!             health_checks += 1;
+//!         }
 //!         Item::Loss(loss) => eprintln!("{loss}"),
 //!         Item::Damage(damage) => eprintln!("{damage}"),
 //!         _ => {}
 //!     }
 //! }
-//! assert_eq!(failures, 1);
+//! assert_eq!(health_checks, 3);
 //! # Ok::<(), ichno_reader::Error>(())
 //! ```
 //!
@@ -40,6 +42,7 @@ mod merge;
 mod note;
 mod packet;
 mod parallel;
+mod pool;
 mod reader;
 mod scan;
 mod sequence;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use ichno_ctf::decode::{Decoder, Fault, Field, Record, Window};
+use ichno_ctf::decode::{Decoder, Fault, Field, Record, StreamPlan, Window};
 use ichno_ctf::limits::RECORD_BYTES;
 use ichno_ctf::model::{ClockScale, EventRecordClass};
 
 use crate::Damage;
 use crate::file::Block;
 use crate::packet::Packet;
+use crate::pool::{self, Pool};
 use crate::source::Source;
 use crate::stream::Stream;
 
@@ -34,6 +35,14 @@ pub struct Chunk {
     limit: u64,
 }
 
+thread_local!(static ENTRIES: Pool<Entry> = Pool::default());
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        pool::give(&ENTRIES, &mut self.entries);
+    }
+}
+
 impl Chunk {
     #[inline]
     pub fn window(&self) -> Window<'_> {
@@ -48,7 +57,7 @@ impl Chunk {
     /// The common context, specific context and payload.
     pub fn fields<'a>(&'a self, decoder: &'a mut Decoder, entry: &Entry) -> [Option<Field<'a>>; 3] {
         let Packet { trace, head, .. } = &*self.packet;
-        trace.plan.event_fields(decoder, head, &self.window(), entry.record, true)
+        trace.plan.event_fields(decoder, head, &self.window(), entry.record)
     }
 }
 
@@ -126,7 +135,10 @@ impl Scan {
         let (stream, entries) = (source.stream.clone(), Vec::new());
         let mut chunk = Chunk { stream, packet, entries, block: block.clone(), start, limit };
         // Tiny events must not make the list much larger than the bytes.
-        let mut entries = Vec::with_capacity((limit / 8).min(source.block_bytes) as usize / 16 + 8);
+        let mut entries = pool::take(
+            &ENTRIES,
+            ((limit / 8).next_power_of_two().min(source.block_bytes) / 24 + 8) as usize,
+        );
 
         self.needed = 0;
         match self.find_events(decoder, &chunk.window(), 8 * start, &mut entries) {
@@ -178,9 +190,38 @@ impl Scan {
                 }
             };
             entries.push(Entry { time, cycles, record });
-            (position, self.position, self.previous) = (end, origin + end, cycles);
+            position = self.skip_usual(decoder, stream, window, end, entries);
+            (self.position, self.previous) = (origin + position, decoder.clock);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn skip_usual(
+        &self,
+        decoder: &mut Decoder,
+        stream: &StreamPlan,
+        window: &Window<'_>,
+        position: u64,
+        entries: &mut Vec<Entry>,
+    ) -> u64 {
+        let mut push = |time, cycles, record| {
+            let has_room = entries.len() < entries.capacity();
+            has_room.then(|| entries.push(Entry { time, cycles, record })).is_some()
+        };
+        let Some(scale) = self.scale else { return position };
+        // The event before had a time that fits, so later ones can only be too large.
+        match scale.plain_offset() {
+            Some(offset) => {
+                let latest = self.latest.min(i64::MAX.abs_diff(offset));
+                stream.skip_usual(decoder, window, position, latest, |record, cycles| {
+                    push(offset.wrapping_add_unsigned(cycles), cycles, record)
+                })
+            }
+            None => stream.skip_usual(decoder, window, position, self.latest, |record, cycles| {
+                scale.to_ns(cycles).is_some_and(|time| push(time, cycles, record))
+            }),
+        }
     }
 
     /// Deals with an event whose time is before the previous event's, or after its packet's end.

@@ -57,6 +57,10 @@ impl Selection {
         if !self.events.is_empty() {
             reader = reader.named(&self.events)?;
         }
+        if typed != [None, None] {
+            // A trace without a clock is an error, not wrong usage.
+            reader = reader.begin(i64::MIN)?;
+        }
         let [begin, end] = typed.map(|text| {
             let time = parse_time(text?, &TimeSyntax { zone: self.zone(), cycles }, &reader);
             Some(time.map_err(|error| Failure::Usage(error.to_string())))

@@ -14,13 +14,13 @@ const UNSET: i128 = i128::MIN;
 #[derive(Clone, Copy, Debug)]
 pub struct Window<'a> {
     pub(super) bytes: &'a [u8],
-    origin: u64,
+    pub(super) origin: u64,
     limit: u64,
 }
 
 impl<'a> Window<'a> {
     /// `bytes` lie `origin` bits into their packet, and only their first `limit` bits count.
-    /// Reading is faster with 16 bytes to spare after those.
+    /// Reading is faster with 24 bytes to spare after those.
     pub fn new(bytes: &'a [u8], origin: u64, limit: u64) -> Self {
         Self { bytes, origin, limit: limit.min(8 * bytes.len() as u64).min(u32::MAX.into()) }
     }
@@ -83,6 +83,8 @@ pub struct Decoder {
     pub clock_length: u32,
     pub(super) slots: Vec<i128>,
     pub(super) cells: Vec<u64>,
+    /// The cells that belong to the current record; the rest are stale.
+    pub(super) cells_used: usize,
     pub(super) event_id: Option<u64>,
     pub(super) readings: [Option<Reading>; Role::ALL.len()],
     pub(super) uuid: Option<[u8; 16]>,
@@ -138,8 +140,17 @@ impl Decoder {
             self.apply(effect, bits.widen(value), bits.length.into());
         }
         if STORE {
-            for &(Number { offset, bits }, cell) in &run.numbers {
-                self.store::<STORE>(base, cell, bits.read(window.bytes, start + offset));
+            let cells = &mut self.cells[base..];
+            let stored = run.words.as_ref().and_then(|words| {
+                words.iter().try_for_each(|(word, cell)| {
+                    cells[*cell as usize] = word.read(window.bytes, (start / 8) as usize)?;
+                    Some(())
+                })
+            });
+            if stored.is_none() {
+                for &(Number { offset, bits }, cell) in &run.numbers {
+                    cells[cell as usize] = bits.read(window.bytes, start + offset);
+                }
             }
             for span in &run.spans {
                 self.store::<STORE>(base, span.cell, pair(start + span.offset, span.count));
@@ -293,9 +304,13 @@ impl Decoder {
     /// Adds `count` cells, and returns the first one's index.
     #[inline(always)]
     pub(super) fn reserve<const STORE: bool>(&mut self, count: usize) -> usize {
-        let first = if STORE { self.cells.len() } else { 0 };
-        if STORE {
-            self.cells.resize(first + count, 0);
+        if !STORE {
+            return 0;
+        }
+        let first = self.cells_used;
+        self.cells_used += count;
+        if self.cells.len() < self.cells_used {
+            self.cells.resize(self.cells_used, 0);
         }
         first
     }

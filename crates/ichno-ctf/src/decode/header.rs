@@ -40,12 +40,12 @@ impl PacketHead {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct UsualHeader {
     /// Each run's alignment mask and length.
-    first: (u64, u64),
-    second: (u64, u64),
-    id: Number,
+    pub first: (u64, u64),
+    pub second: (u64, u64),
+    pub id: Number,
     /// Its offset counts back from the header's end.
-    timestamp: Number,
-    ids: (u64, u64),
+    pub timestamp: Number,
+    pub ids: (u64, u64),
 }
 
 impl UsualHeader {

@@ -11,9 +11,10 @@ mod field;
 mod header;
 mod op;
 mod plan;
+mod quick;
 mod text;
 
 pub use decoder::{Decoder, Fault, Window};
 pub use field::{Elements, Field, View};
 pub use header::{PacketHead, Reading};
-pub use plan::{Plan, Record, StreamPlan};
+pub use plan::{PayloadPlan, Plan, Record, StreamPlan};

@@ -8,6 +8,7 @@ use super::decoder::{Decoder, Fault, Window};
 use super::field::Field;
 use super::header::{PacketHead, UsualHeader};
 use super::op::{Op, Procedure, pair};
+use super::quick::{self, QuickHeader, Shape};
 use crate::PACKET_MAGIC;
 use crate::model::*;
 
@@ -29,7 +30,10 @@ pub struct StreamPlan {
     packet_context: Procedure,
     event_header: Procedure,
     usual_header: Option<UsualHeader>,
+    quick_header: Option<QuickHeader>,
     dense_ids: Vec<Option<u32>>,
+    /// By id, from the first event of each on.
+    shapes: Vec<OnceLock<Option<Shape>>>,
     ids: HashMap<u64, u32>,
     /// The alignment mask and length of a common context that is always the same size.
     fixed_context: Option<(u64, u64)>,
@@ -73,6 +77,7 @@ impl Plan {
             let bound = DENSE_IDS.min(256 * stream.ids.len() as u64);
             let count = stream.ids.keys().filter(|&&id| id < bound).max().map_or(0, |id| id + 1);
             stream.dense_ids = (0..count).map(|id| stream.ids.get(&id).copied()).collect();
+            stream.shapes = (0..count).map(|_| OnceLock::new()).collect();
         }
         Self {
             packet_header: linkage.skip(&[(Scope::PacketHeader, &class.packet_header)]),
@@ -190,6 +195,9 @@ impl Plan {
         };
         let class = class.ok_or(Fault::UnknownEvent(id))?;
         let skip = self.events[class as usize].skip.get_or_init(|| self.compile_skip(class));
+        if let (Some(_), Some(shape)) = (usual, stream.shapes.get(id as usize)) {
+            shape.get_or_init(|| Shape::new(class, skip));
+        }
         let end = decoder.run::<false>(skip, window, body, 0)?;
         if end == start {
             return Err(Fault::EmptyEvent);
@@ -214,59 +222,62 @@ impl Plan {
         window: &Window<'a>,
     ) -> Option<Field<'a>> {
         self.enter_packet(decoder, head);
-        decoder.cells.clear();
+        decoder.cells_used = 0;
         let store = self.streams[head.stream].store_packet_context.as_ref()?;
         let cell = store.run(decoder, window, &mut head.context_start.clone());
         let class = self.class.streams[head.stream].packet_context.as_ref()?;
         Some(Field::new(class, cell, &decoder.cells, window.bytes))
     }
 
-    /// The bytes of a record's common context, where they alone decide its values.
-    #[inline]
-    pub fn context_bytes<'a>(
-        &self,
-        head: &PacketHead,
-        window: &Window<'a>,
-        record: Record,
-    ) -> Option<&'a [u8]> {
-        let stream = &self.streams[head.stream];
-        let Some((mask, length)) = stream.fixed_context else {
-            return stream.store_common_context.is_none().then_some(&[]);
-        };
-        let start = (window.align(record.body.into(), mask) / 8) as usize;
-        window.bytes.get(start..start + (length / 8) as usize)
+    /// The shortcut for the event class at `index`, if it has one.
+    pub fn payload_plan(&self, index: usize) -> Option<PayloadPlan<'_>> {
+        let event = &self.class.events[index];
+        let stream = &self.streams[event.stream];
+        let class = event.payload.as_ref().filter(|_| event.specific_context.is_none())?;
+        let mut is_alone = true;
+        class.walk(&mut |field| {
+            is_alone &=
+                field.location().is_none_or(|at| at.origin == Origin::Scope(Scope::Payload));
+        });
+        Some(PayloadPlan {
+            context: stream
+                .fixed_context
+                .or(stream.store_common_context.is_none().then_some((0, 0)))?,
+            slot_count: self.linkage.slot_count,
+            store: self.stores(index)[1].as_ref().filter(|_| is_alone)?,
+            class,
+        })
+    }
+
+    fn stores(&self, index: usize) -> &[Option<Store>; 2] {
+        let event = &self.class.events[index];
+        self.events[index].store.get_or_init(|| {
+            [
+                Store::new(&self.linkage, Scope::SpecificContext, &event.specific_context),
+                Store::new(&self.linkage, Scope::Payload, &event.payload),
+            ]
+        })
     }
 
     /// The common context, specific context and payload of a record that
-    /// [`skip_event`](Self::skip_event) accepted. Without `with_context`, the common context is
-    /// left out where that saves work.
-    #[inline]
+    /// [`skip_event`](Self::skip_event) accepted.
     pub fn event_fields<'a>(
         &'a self,
         decoder: &'a mut Decoder,
         head: &PacketHead,
         window: &Window<'a>,
         record: Record,
-        with_context: bool,
     ) -> [Option<Field<'a>>; 3] {
         self.enter_packet(decoder, head);
-        decoder.cells.clear();
+        decoder.cells_used = 0;
         let (stream, event) =
             (&self.streams[head.stream], &self.class.events[record.class as usize]);
         if self.linkage.header_is_used {
             stream.general_header(decoder, window, record.start.into()).expect(CHECKED);
         }
-        let [specific, payload] = self.events[record.class as usize].store.get_or_init(|| {
-            [
-                Store::new(&self.linkage, Scope::SpecificContext, &event.specific_context),
-                Store::new(&self.linkage, Scope::Payload, &event.payload),
-            ]
-        });
+        let [specific, payload] = self.stores(record.class as usize);
         let mut position = u64::from(record.body);
-        let mut common = stream.store_common_context.as_ref();
-        if let (Some((mask, length)), false) = (stream.fixed_context, with_context) {
-            (position, common) = (window.align(position, mask) + length, None);
-        }
+        let common = stream.store_common_context.as_ref();
         let common = common.map(|store| store.run(decoder, window, &mut position));
         let specific = specific.as_ref().map(|store| store.run(decoder, window, &mut position));
         let payload = payload.as_ref().map(|store| store.run(decoder, window, &mut position));
@@ -299,7 +310,58 @@ impl Store {
     }
 }
 
+/// Decodes a payload that follows the header at a fixed distance and depends on nothing before it.
+#[derive(Clone, Copy, Debug)]
+pub struct PayloadPlan<'a> {
+    context: (u64, u64),
+    slot_count: usize,
+    store: &'a Store,
+    class: &'a FieldClass,
+}
+
+impl<'a> PayloadPlan<'a> {
+    /// The common context's bytes, which alone decide its values, and the payload.
+    #[inline(always)]
+    pub fn decode(
+        &self,
+        decoder: &'a mut Decoder,
+        window: &Window<'a>,
+        record: Record,
+    ) -> (&'a [u8], Field<'a>) {
+        if decoder.slots.len() < self.slot_count {
+            decoder.slots.resize(self.slot_count, 0);
+        }
+        decoder.cells_used = 0;
+        let start = window.align(record.body.into(), self.context.0);
+        let mut position = start + self.context.1;
+        let context = &window.bytes[(start / 8) as usize..(position / 8) as usize];
+        let cell = self.store.run(decoder, window, &mut position);
+        (context, Field::new(self.class, cell, &decoder.cells, window.bytes))
+    }
+}
+
 impl StreamPlan {
+    /// Skips events from `position` for as long as they are of the usual kind, sound, and in order
+    /// up to the clock value `latest`, and `accept` takes them. Returns where it stopped, which is
+    /// for [`Plan::skip_event`] to go on from.
+    #[inline(always)]
+    pub fn skip_usual(
+        &self,
+        decoder: &mut Decoder,
+        window: &Window<'_>,
+        mut position: u64,
+        latest: u64,
+        accept: impl FnMut(Record, u64) -> bool,
+    ) -> u64 {
+        if let Some(header) = &self.quick_header {
+            let shapes = &self.shapes[..];
+            let shape = |id: usize| shapes.get(id)?.get()?.as_ref();
+            let from = (position, decoder.clock);
+            (position, decoder.clock) = quick::skip(header, shape, window, from, latest, accept);
+        }
+        position
+    }
+
     fn new(class: &DataStreamClass, linkage: &Linkage) -> Self {
         let event_header = linkage.skip(&[(Scope::EventHeader, &class.event_header)]);
         let fixed_context = match &*linkage.skip(&[(Scope::CommonContext, &class.common_context)]) {
@@ -308,9 +370,13 @@ impl StreamPlan {
             }
             _ => None,
         };
+        let usual_header =
+            UsualHeader::recognize(&event_header).filter(|_| !linkage.header_is_used);
         Self {
             packet_context: linkage.skip(&[(Scope::PacketContext, &class.packet_context)]),
-            usual_header: UsualHeader::recognize(&event_header).filter(|_| !linkage.header_is_used),
+            quick_header: usual_header.as_ref().and_then(QuickHeader::new),
+            usual_header,
+            shapes: Vec::new(),
             event_header,
             dense_ids: Vec::new(),
             ids: HashMap::new(),

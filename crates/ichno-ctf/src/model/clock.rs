@@ -50,6 +50,11 @@ impl ClockScale {
         Self { frequency, offset_ns }
     }
 
+    /// The number that cycles up to `i64::MAX - offset` need only be added to, at 1 GHz.
+    pub fn plain_offset(self) -> Option<i64> {
+        i64::try_from(self.offset_ns).ok().filter(|_| self.frequency == GIGA)
+    }
+
     /// `None` where the time does not fit 64 bits.
     #[inline]
     pub fn to_ns(self, cycles: u64) -> Option<i64> {

@@ -2,7 +2,7 @@
 
 use ichno_ctf::WideFloat;
 
-use crate::buffer::{Buffer, eight_digits};
+use crate::buffer::{Cursor, eight_digits};
 
 /// Every power of ten that a double holds exactly.
 const POWERS: [f64; 23] = {
@@ -16,29 +16,29 @@ const POWERS: [f64; 23] = {
 };
 
 #[inline]
-pub(super) fn write(out: &mut Buffer, value: f64) {
+pub(super) fn write(out: &mut Cursor<'_>, value: f64) {
     out.put(b"-", usize::from(value.is_sign_negative()));
     let value = value.abs();
     match quick_digits(value) {
         Some((digits, power)) => lay_out(out, digits, power),
-        None if value == 0.0 => out.push("0"),
+        None if value == 0.0 => out.push(b"0"),
         None => write_exactly(out, value),
     }
 }
 
 #[cold]
-fn write_exactly(out: &mut Buffer, value: f64) {
+fn write_exactly(out: &mut Cursor<'_>, value: f64) {
     let text = format!("{value:.5e}");
     let parsed = text.split_once('e').and_then(|(digits, power)| {
         Some((digits.replace('.', "").parse().ok()?, power.parse().ok()?))
     });
     match parsed {
         Some((digits, power)) => lay_out(out, digits, power),
-        None => out.push(if value.is_nan() { "nan" } else { "inf" }),
+        None => out.push(if value.is_nan() { b"nan" } else { b"inf" }),
     }
 }
 
-pub(super) fn write_wide(out: &mut Buffer, value: &WideFloat) {
+pub(super) fn write_wide(out: &mut Cursor<'_>, value: &WideFloat) {
     out.put(b"-", usize::from(value.negative));
     let (digits, power) = value.digits(6);
     lay_out(out, digits.parse().unwrap_or_default(), power);
@@ -61,7 +61,7 @@ fn quick_digits(value: f64) -> Option<(u32, i64)> {
 }
 
 #[inline(always)]
-fn lay_out(out: &mut Buffer, digits: u32, power: i64) {
+fn lay_out(out: &mut Cursor<'_>, digits: u32, power: i64) {
     let values = eight_digits(digits) >> 16;
     let significant = 8 - values.leading_zeros() as usize / 8;
     let text = values | u64::from_le_bytes(*b"000000\0\0");
@@ -88,6 +88,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::buffer::Buffer;
 
     fn check(value: f64) {
         let mut expected = [0_u8; 32];
@@ -95,7 +96,7 @@ mod tests {
         let length =
             unsafe { libc::snprintf(expected.as_mut_ptr().cast(), 32, c"%g".as_ptr(), value) };
         let mut out = Buffer::default();
-        write(&mut out, value);
+        out.short(|out| write(out, value));
         assert_eq!(str::from_utf8(out.as_bytes()), str::from_utf8(&expected[..length as usize]));
     }
 

@@ -1,5 +1,6 @@
 //! The parts of a line that depend only on the event's class.
 
+use ichno_ctf::decode::PayloadPlan;
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope, TraceClass};
 use ichno_reader::internal::Trace;
 
@@ -25,7 +26,8 @@ const LOG_LEVELS: [&str; 15] = [
     "DEBUG",
 ];
 
-pub(super) struct Layout {
+pub(super) struct Layout<'a> {
+    pub payload_plan: Option<PayloadPlan<'a>>,
     /// From the end of the time to the end of the event's name.
     pub header: Literal,
     pub packet_context: Option<Template>,
@@ -34,8 +36,9 @@ pub(super) struct Layout {
     pub payload: Option<Template>,
 }
 
-impl Layout {
-    pub fn new(style: &Style, trace: &Trace, event: &EventRecordClass) -> Self {
+impl<'a> Layout<'a> {
+    pub fn new(style: &Style, trace: &'a Trace, class: usize) -> Self {
+        let event = &trace.class().events[class];
         let stream = &trace.class().streams[event.stream];
         let mut separator = "";
         let mut template = |scope: Scope, root: &Option<FieldClass>| {
@@ -46,6 +49,7 @@ impl Layout {
             Some(template)
         };
         Self {
+            payload_plan: trace.plan.payload_plan(class),
             header: Literal::new(header(style, trace.class(), event, stream.clock.is_some())),
             packet_context: template(Scope::PacketContext, &stream.packet_context),
             common_context: template(Scope::CommonContext, &stream.common_context),

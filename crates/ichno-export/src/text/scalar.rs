@@ -41,10 +41,11 @@ pub(super) fn escape(out: &mut Buffer, mut text: &[u8]) {
 }
 
 fn label(out: &mut Buffer, style: &Style, label: &Name) {
-    out.put(b"\x1b[1m", style.code(BOLD).len());
+    out.push(style.code(BOLD));
     out.push("\"");
     escape(out, label.as_bytes());
-    out.put(b"\"\x1b[0m", 1 + style.code(RESET).len());
+    out.push("\"");
+    out.push(style.code(RESET));
 }
 
 fn label_set<'a>(out: &mut Buffer, style: &Style, labels: impl Iterator<Item = &'a Name>) {
@@ -88,8 +89,8 @@ pub(super) fn general(out: &mut Buffer, field: Field<'_>) {
         View::Integer(number) => out.push(integer(number.into(), field)),
         View::WideInteger(number) => out.push(integer(number, field)),
         View::Boolean(boolean) => out.push(if boolean { "true" } else { "false" }),
-        View::Float(number) => float::write(out, number),
-        View::WideFloat(number) => float::write_wide(out, &number),
+        View::Float(number) => out.short(|out| float::write(out, number)),
+        View::WideFloat(number) => out.short(|out| float::write_wide(out, &number)),
         View::Text(text) => escape(out, &text),
         View::Blob(bytes) => {
             let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];

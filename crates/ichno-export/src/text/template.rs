@@ -7,7 +7,7 @@ use ichno_ctf::model::*;
 
 use super::style::{BOLD, FIELD_NAME, RESET, Style};
 use super::{float, scalar};
-use crate::buffer::{Buffer, Literal};
+use crate::buffer::{Buffer, Cursor, Literal};
 
 /// A structure: each member after the text that leads to it, and the text that ends it.
 #[derive(Debug)]
@@ -18,14 +18,13 @@ pub(super) struct Template {
 
 #[derive(Debug)]
 enum Form {
-    Unsigned,
-    Signed,
-    /// The mask keeps whole digits of a negative number.
-    Hexadecimal(u64),
+    Number(Number),
     Double,
+    Single,
     Utf8,
-    /// An enumeration's labels, which its value follows as a step of its own.
-    Labels,
+    /// An enumeration's labels, which its value follows as a step of its own. The text of the
+    /// smallest values is ready.
+    Labels(Vec<Literal>),
     Flags,
     Structure(Template),
     Array {
@@ -37,68 +36,119 @@ enum Form {
     General,
 }
 
+/// An integer of at most 64 bits.
+#[derive(Clone, Copy, Debug)]
+enum Number {
+    Decimal {
+        signed: bool,
+    },
+    /// The mask keeps whole digits of a negative number.
+    Hexadecimal(u64),
+}
+
 /// The member index of a step that shows the template's own field.
 const ITSELF: usize = usize::MAX;
+const READY_LABELS: i128 = 16;
 
 impl Template {
     #[inline(always)]
-    pub fn write(&self, out: &mut Buffer, style: &Style, parent: Field<'_>) {
+    pub fn write(&self, out: &mut Buffer, style: &Style, parent: &Field<'_>) {
+        let is_structure = matches!(parent.class, FieldClass::Structure { .. });
+        let members = if is_structure { parent.member_bits() } else { &[] };
         for (lead, index, form) in &self.members {
-            out.literal(lead);
-            let field = if *index == ITSELF { parent } else { parent.member(*index) };
+            let bits = members.get(*index).copied().unwrap_or(parent.bits());
             match form {
-                Form::Unsigned => out.unsigned(field.bits()),
-                Form::Signed => out.signed(field.bits() as i64),
-                Form::Hexadecimal(mask) => out.hexadecimal(field.bits() & mask),
-                Form::Utf8 => scalar::escape(out, field.bytes()),
-                _ => form.write(out, style, field),
+                Form::Number(number) => out.after(
+                    lead,
+                    #[inline(always)]
+                    |out| number.write(out, bits),
+                ),
+                _ => {
+                    out.literal(lead);
+                    form.write(out, style, parent, *index);
+                }
             }
         }
         out.literal(&self.closing);
     }
 }
 
+impl Number {
+    #[inline(always)]
+    fn write(self, out: &mut Cursor<'_>, bits: u64) {
+        match self {
+            Self::Decimal { signed } => {
+                let negative = signed && (bits as i64) < 0;
+                out.put(b"-", negative.into());
+                out.unsigned(if negative { bits.wrapping_neg() } else { bits });
+            }
+            Self::Hexadecimal(mask) => out.hexadecimal(bits & mask),
+        }
+    }
+}
+
 impl Form {
     #[inline(never)]
-    fn write(&self, out: &mut Buffer, style: &Style, field: Field<'_>) {
-        match (self, field.class) {
-            (Self::Double, _) => float::write(out, f64::from_bits(field.bits())),
-            (
-                Self::Labels,
-                FieldClass::Integer(IntegerClass {
-                    mappings: Some(all),
-                    bits: Some(bits),
-                    signed,
-                    ..
-                }),
-            ) if bits.length <= 64 => {
-                let value =
-                    if *signed { (field.bits() as i64).into() } else { field.bits().into() };
-                scalar::labels(out, style, all.labels(value));
+    fn write(&self, out: &mut Buffer, style: &Style, parent: &Field<'_>, index: usize) {
+        let field = if index == ITSELF { *parent } else { parent.member(index) };
+        match self {
+            Self::Double => out.short(|out| float::write(out, f64::from_bits(field.bits()))),
+            Self::Single => {
+                out.short(|out| float::write(out, f32::from_bits(field.bits() as u32).into()))
             }
-            (Self::Labels, _) => scalar::labels(out, style, field.labels().into_iter()),
-            (Self::Flags, _) => scalar::flags(out, style, field),
-            (Self::Structure(template), _) => template.write(out, style, field),
-            (Self::Array { element, numbered }, _) => {
-                for (index, item) in field.elements().into_iter().flatten().enumerate() {
-                    out.put(b",", usize::from(index > 0));
-                    if *numbered {
-                        out.push(" [");
-                        out.unsigned(index as u64);
-                    }
-                    element.write(out, style, item);
-                }
-            }
-            (Self::Choice(options), _) => match field.view() {
-                View::Variant(index, content) => options[index].write(out, style, content),
-                // Babeltrace shows an empty optional inside another as one `<none>`.
-                View::Optional(Some(content)) if !is_absent(content) => {
-                    options[0].write(out, style, content)
-                }
-                _ => out.push("<none>"),
+            Self::Utf8 => scalar::escape(out, field.bytes()),
+            Self::Labels(known) => match known.get(field.bits() as usize) {
+                Some(text) => out.literal(text),
+                None => scalar::labels(out, style, field.labels().into_iter()),
             },
-            _ => scalar::general(out, field),
+            Self::Flags => scalar::flags(out, style, field),
+            Self::Structure(template) => template.write(out, style, &field),
+            Self::Array { element, numbered } => write_array(out, style, field, element, *numbered),
+            Self::Choice(options) => {
+                let (option, content) = match field.view() {
+                    View::Variant(index, content) => (index, content),
+                    // Babeltrace shows an empty optional inside another as one `<none>`.
+                    View::Optional(Some(content)) if !is_absent(content) => (0, content),
+                    _ => return out.push("<none>"),
+                };
+                options[option].write(out, style, &content);
+            }
+            Self::Number(_) | Self::General => scalar::general(out, field),
         }
+    }
+}
+
+#[inline(never)]
+fn write_array(
+    out: &mut Buffer,
+    style: &Style,
+    array: Field<'_>,
+    element: &Template,
+    numbered: bool,
+) {
+    let Some(elements) = array.elements() else { return };
+    let open = |out: &mut Cursor<'_>, index: usize| {
+        out.put(b",", usize::from(index > 0));
+        if numbered {
+            out.push(b" [");
+            out.unsigned(index as u64);
+        }
+    };
+    // An element's own text is a few bytes and two colours, so it fits a cursor.
+    if let [(lead, ITSELF, Form::Number(number))] = &element.members[..] {
+        for (index, item) in elements.enumerate() {
+            out.short(|out| {
+                open(out, index);
+                out.literal(lead);
+                number.write(out, item.bits());
+                out.literal(&element.closing);
+            });
+        }
+        return;
+    }
+    for (index, item) in elements.enumerate() {
+        out.short(|out| open(out, index));
+        element.write(out, style, &item);
     }
 }
 
@@ -177,9 +227,15 @@ impl<'a> Builder<'a> {
 
     fn field(&mut self, class: &FieldClass, index: usize) {
         match class {
-            FieldClass::Integer(integer) if integer.mappings.is_some() => {
+            FieldClass::Integer(integer @ IntegerClass { mappings: Some(mappings), .. }) => {
                 self.text += "( ";
-                self.step(index, Form::Labels);
+                let is_narrow = integer.bits.is_some_and(|bits| bits.length <= 64);
+                let ready = (0..READY_LABELS).take_while(|_| is_narrow).map_while(|value| {
+                    let mut text = Buffer::default();
+                    scalar::labels(&mut text, self.style, mappings.labels(value).take(64));
+                    (text.len() < 64).then(|| Literal::new(text.as_bytes()))
+                });
+                self.step(index, Form::Labels(ready.collect()));
                 self.text += " : container = ";
                 self.integer(integer, index);
                 self.text += " )";
@@ -187,6 +243,9 @@ impl<'a> Builder<'a> {
             FieldClass::Integer(integer) => self.integer(integer, index),
             FieldClass::Float { bits: FixedLength { length: 64, .. }, exponent_length: 11 } => {
                 self.value("", index, Form::Double, "");
+            }
+            FieldClass::Float { bits: FixedLength { length: 32, .. }, exponent_length: 8 } => {
+                self.value("", index, Form::Single, "");
             }
             FieldClass::Boolean(_) | FieldClass::Float { .. } => {
                 self.value("", index, Form::General, "")
@@ -234,10 +293,11 @@ impl<'a> Builder<'a> {
 
     fn integer(&mut self, integer: &IntegerClass, index: usize) {
         let (prefix, form) = match (integer.bits.map(|bits| bits.length), integer.display_base) {
-            (Some(..=64), 10) => ("", if integer.signed { Form::Signed } else { Form::Unsigned }),
-            (Some(length @ ..=64), 16) => {
-                ("0x", Form::Hexadecimal(u64::MAX >> (64 - length.next_multiple_of(4))))
-            }
+            (Some(..=64), 10) => ("", Form::Number(Number::Decimal { signed: integer.signed })),
+            (Some(length @ ..=64), 16) => (
+                "0x",
+                Form::Number(Number::Hexadecimal(u64::MAX >> (64 - length.next_multiple_of(4)))),
+            ),
             _ => ("", Form::General),
         };
         self.value(prefix, index, form, "");

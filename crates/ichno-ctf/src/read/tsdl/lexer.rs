@@ -42,7 +42,7 @@ impl<'a> Lexer<'a> {
             [b'0'..=b'9', ..] if word_length() == rest.len() => {
                 return Err(Error::cut(at, "a declaration"));
             }
-            [b'/'] | [b':'] | [b'.', b'.'] => return Err(Error::cut(at, "a declaration")),
+            [b'/' | b':' | b'.'] | [b'.', b'.'] => return Err(Error::cut(at, "a declaration")),
             [b'0'..=b'9', ..] => {
                 let length = word_length();
                 (Token::Number(number(&rest[..length], at)?), length)

@@ -89,10 +89,7 @@ impl Parser<'_> {
         let Token::Word(kind @ ("trace" | "env" | "clock" | "stream" | "event" | "callsite")) =
             self.tokens.token
         else {
-            // A word that the text ends in may be a keyword cut short.
-            let error = self.tokens.expected("a declaration");
-            self.tokens.advance();
-            return Err(error);
+            return Err(self.tokens.expected("a declaration"));
         };
         self.tokens.advance();
         let block = self.block(kind == "env")?;

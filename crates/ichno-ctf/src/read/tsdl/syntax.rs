@@ -31,6 +31,13 @@ impl<'a> Tokens<'a> {
         self.lexer.clone().next().map_or(Token::End, |(token, _)| token)
     }
 
+    fn is_last(&self) -> bool {
+        self.lexer
+            .clone()
+            .next()
+            .map_or_else(|error| error.is_cut, |(token, _)| token == Token::End)
+    }
+
     pub fn at_end(&self) -> bool {
         self.token == Token::End && self.failure.is_none()
     }
@@ -39,6 +46,7 @@ impl<'a> Tokens<'a> {
     pub fn blame(&self, error: Error) -> Error {
         match self.token {
             Token::End => self.expected("more"),
+            Token::Word(_) if self.is_last() => Error::cut(self.at, "a declaration"),
             _ => error,
         }
     }

@@ -1,0 +1,1 @@
+"""Benchmarks beside the real peers; `scripts/bench` runs them."""

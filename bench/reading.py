@@ -1,0 +1,54 @@
+"""`ichno print` and `ichno info` beside Babeltrace."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+from .measure import ICHNO, Report, median_seconds, output, peak_megabytes, side_by_side
+from .traces import build_workload, record_with_lttng, write_kernel_like
+
+
+def compare(report: Report, name: str, trace: Path) -> None:
+    for work, peer, target in [("print", "text", 25), ("info", "dummy", 35)]:
+        ours, theirs = side_by_side([ICHNO, work, trace], ["babeltrace2", "-o", peer, trace])
+        detail = f"{ours:.3f} s against {theirs:.1f} s"
+        report.at_least(f"{work}, {name}", theirs / ours, target, "x", detail)
+
+
+def check_same_text(trace: Path) -> None:
+    """A ratio means nothing unless both print the same."""
+    start = 'timeout 60 "$@" | head -n 500000'
+    script = f'cmp <(set -- "$0" print "$1"; {start}) <(set -- babeltrace2 "$1"; {start})'
+    subprocess.run(["bash", "-c", script, ICHNO, trace], check=True)
+
+
+def memory(report: Report, name: str, trace: Path) -> None:
+    peak = max(peak_megabytes([ICHNO, work, trace]) for work in ["print", "info"])
+    report.at_most(f"peak memory, {name}", peak, 128, " MB")
+
+
+def last_millisecond(report: Report, name: str, trace: Path) -> None:
+    begin = json.loads(output([ICHNO, "info", "--json", trace]))["end_ns"] - 1_000_000
+    time = median_seconds([ICHNO, "print", "-b", f"{begin // 10**9}.{begin % 10**9:09}", trace])
+    report.at_most(f"print the last millisecond, {name}", 1000 * time, 30, " ms")
+
+
+def run(folder: Path, report: Report) -> None:
+    workload, trace = build_workload(folder), folder / "trace"
+    for name, count in [("benchmark", 5_000_000), ("ten times", 50_000_000)]:
+        record_with_lttng(trace, "vpid,vtid,procname", [workload, "mix", "2", str(count)])
+        if name == "benchmark":
+            check_same_text(trace)
+            compare(report, name, trace)
+        last_millisecond(report, name, trace)
+        memory(report, name, trace)
+        shutil.rmtree(trace)
+
+    write_kernel_like(trace, streams=8, packets=40, events_per_packet=30_000)
+    check_same_text(trace)
+    compare(report, "600 event classes", trace)
+    shutil.rmtree(trace)
+
+    write_kernel_like(trace, streams=2000, packets=2, events_per_packet=3000)
+    memory(report, "2,000 stream files", trace)
