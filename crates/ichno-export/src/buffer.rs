@@ -8,22 +8,32 @@ use std::ops::Range;
 const CHUNK: usize = 32;
 const ZEROS: u64 = u64::from_le_bytes(*b"00000000");
 
+/// Text of at most one chunk.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Short {
+    bytes: [u8; CHUNK],
+    length: u8,
+}
+
 /// Text that is written often, padded to whole chunks.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Literal {
     /// Only a long text has these, before its last part.
     whole: Box<[[u8; CHUNK]]>,
-    last: [u8; CHUNK],
-    length: u8,
+    last: Short,
 }
 
 impl Literal {
     pub fn new(text: impl AsRef<[u8]>) -> Self {
         let text = text.as_ref();
         let (whole, rest) = text.split_at(text.len().saturating_sub(1) / CHUNK * CHUNK);
-        let mut last = [0; CHUNK];
-        last[..rest.len()].copy_from_slice(rest);
-        Self { whole: whole.as_chunks().0.into(), last, length: rest.len() as u8 }
+        let mut last = Short { bytes: [0; CHUNK], length: rest.len() as u8 };
+        last.bytes[..rest.len()].copy_from_slice(rest);
+        Self { whole: whole.as_chunks().0.into(), last }
+    }
+
+    pub fn parts(&self) -> (impl Iterator<Item = Short>, Short) {
+        (self.whole.iter().map(|&bytes| Short { bytes, length: CHUNK as u8 }), self.last)
     }
 }
 
@@ -84,7 +94,7 @@ impl Buffer {
         self.short(
             #[inline(always)]
             |cursor| {
-                cursor.put(&literal.last, literal.length.into());
+                cursor.text(&literal.last);
                 write(cursor);
             },
         );
@@ -132,19 +142,23 @@ impl Cursor<'_> {
         self.put(bytes, N);
     }
 
-    /// Appends a literal of at most one chunk.
     #[inline(always)]
-    pub fn literal(&mut self, literal: &Literal) {
-        debug_assert!(literal.whole.is_empty());
-        self.put(&literal.last, literal.length.into());
+    pub fn text(&mut self, text: &Short) {
+        self.put(&text.bytes, text.length.into());
+    }
+
+    /// Calls a function that is not inlined, on a copy, so that this cursor stays in registers.
+    #[inline(always)]
+    pub fn aside(&mut self, write: impl FnOnce(&mut Cursor<'_>)) {
+        let mut copy = Cursor { bytes: self.bytes, at: self.at };
+        write(&mut copy);
+        self.at = copy.at;
     }
 
     #[inline(always)]
     pub fn unsigned(&mut self, value: u64) {
         const EIGHT: u64 = 100_000_000;
-        if value < 10 {
-            return self.push(&[b'0' + value as u8]);
-        } else if value < EIGHT {
+        if value < EIGHT {
             return self.leading_digits(value as u32);
         } else if value < EIGHT * EIGHT {
             self.leading_digits((value / EIGHT) as u32);
@@ -156,8 +170,9 @@ impl Cursor<'_> {
     }
 
     #[inline(always)]
-    fn leading_digits(&mut self, nonzero: u32) {
-        let digits = eight_digits(nonzero);
+    fn leading_digits(&mut self, value: u32) {
+        let digits = eight_digits(value);
+        // The last digit is kept even if it is 0.
         let zeros = (digits | 1 << 56).trailing_zeros() / 8;
         self.put(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize);
     }
@@ -190,15 +205,24 @@ impl Cursor<'_> {
     }
 }
 
-/// The digits of a number below 10^8, one a byte, the first in the lowest. Each step halves every
-/// group with one multiplication by a reciprocal.
+/// The digits of a number below 10^8, one a byte, the first in the lowest.
 #[inline(always)]
 pub(crate) fn eight_digits(value: u32) -> u64 {
-    let fours = u64::from(value / 10_000) | u64::from(value % 10_000) << 32;
-    let high = (fours * 10_486) >> 20 & 0x0000_007F_0000_007F;
-    let twos = high | (fours - high * 100) << 16;
-    let high = (twos * 103) >> 10 & 0x000F_000F_000F_000F;
-    high | (twos - high * 10) << 8
+    // Three at a time keeps the table small enough for the first-level cache.
+    static THREE: [u32; 1024] = {
+        let mut table = [0; 1024];
+        let mut n = 0;
+        while n < 1000 {
+            table[n as usize] = (n / 100) | (n / 10 % 10) << 8 | (n % 10) << 16;
+            n += 1;
+        }
+        table
+    };
+    let digits = |group: u32| u64::from(THREE[group as usize % 1024]);
+    let (millions, thousands) = (value / 1_000_000, value / 1000);
+    digits(millions) >> 8
+        | digits(thousands - 1000 * millions) << 16
+        | digits(value - 1000 * thousands) << 40
 }
 
 /// As ASCII, the first in the highest byte.

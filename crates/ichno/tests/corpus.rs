@@ -30,8 +30,8 @@ const REFUSED: &[&str] = &[
 fn main() {
     let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let root = std::env::var_os("ICHNO_CORPUS").map_or(beside, PathBuf::from);
-    let groups: [(&str, fn(&Path)); 4] = [
-        ("corpus/valid", valid),
+    let groups = [
+        ("corpus/valid", valid as fn(&Path)),
         ("recorded", valid),
         ("corpus/invalid", invalid),
         ("corpus/disputed", disputed),

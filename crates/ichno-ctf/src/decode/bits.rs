@@ -55,14 +55,13 @@ impl Narrow {
     }
 }
 
-/// A little-endian number at a known offset from a byte boundary: `(word >> shift) & mask`.
+/// An unsigned little-endian number at a known offset from a byte boundary:
+/// `(word >> shift) & mask`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Word {
     pub byte: u32,
     shift: u32,
     pub mask: u64,
-    /// The sign bit, or 0.
-    sign: u64,
 }
 
 impl Word {
@@ -70,13 +69,7 @@ impl Word {
         let (shift, length) = ((offset % 8) as u32, u32::from(bits.length));
         let (byte, mask) = (u32::try_from(offset / 8).ok()?, u64::MAX >> (64 - length));
         let is_little = !bits.big_endian || (shift, length) == (0, 8);
-        let sign = u64::from(bits.signed) << (length - 1);
-        (is_little && !bits.reversed && shift + length <= 64).then_some(Self {
-            byte,
-            shift,
-            mask,
-            sign,
-        })
+        (is_little && !bits.reversed && shift + length <= 64).then_some(Self { byte, shift, mask })
     }
 
     /// The value, if eight bytes can be loaded at its place after `start`.
@@ -84,10 +77,10 @@ impl Word {
     pub fn read(&self, bytes: &[u8], start: usize) -> Option<u64> {
         let index = start + self.byte as usize;
         let word = u64::from_le_bytes(*bytes.get(index..index + 8)?.first_chunk()?);
-        Some(((word >> self.shift & self.mask) ^ self.sign).wrapping_sub(self.sign))
+        Some(word >> self.shift & self.mask)
     }
 
-    /// The value of an unsigned number that begins in the first 16 of `bytes`.
+    /// The value, where it begins in the first 16 of `bytes`.
     #[inline(always)]
     pub fn read_near(&self, bytes: &[u8; 24]) -> u64 {
         let word = bytes[self.byte as usize % 16..].first_chunk().copied().unwrap_or_default();

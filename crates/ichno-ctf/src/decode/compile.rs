@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 
-use super::bits::{Narrow, Word};
+use super::bits::Narrow;
 use super::op::*;
 use crate::limits;
 use crate::model::*;
@@ -133,13 +133,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn flush(&mut self) {
-        let mut run = mem::take(&mut self.run);
-        if self.known >= 8 {
-            let word = |&(number, cell): &(Number, u32)| {
-                Some((Word::new(number.offset, number.bits)?, cell))
-            };
-            run.words = run.numbers.iter().map(word).collect();
-        }
+        let run = mem::take(&mut self.run);
         if run.length > 0 {
             self.known = self.known.min(1 << run.length.trailing_zeros());
         }

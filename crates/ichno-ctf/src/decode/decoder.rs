@@ -140,17 +140,8 @@ impl Decoder {
             self.apply(effect, bits.widen(value), bits.length.into());
         }
         if STORE {
-            let cells = &mut self.cells[base..];
-            let stored = run.words.as_ref().and_then(|words| {
-                words.iter().try_for_each(|(word, cell)| {
-                    cells[*cell as usize] = word.read(window.bytes, (start / 8) as usize)?;
-                    Some(())
-                })
-            });
-            if stored.is_none() {
-                for &(Number { offset, bits }, cell) in &run.numbers {
-                    cells[cell as usize] = bits.read(window.bytes, start + offset);
-                }
+            for &(Number { offset, bits }, cell) in &run.numbers {
+                self.store::<STORE>(base, cell, bits.read(window.bytes, start + offset));
             }
             for span in &run.spans {
                 self.store::<STORE>(base, span.cell, pair(start + span.offset, span.count));

@@ -77,12 +77,6 @@ impl<'a> Field<'a> {
         self.child(&self.class.members()[index].class, unpair(self.cell).0 + index)
     }
 
-    /// The [`bits`](Self::bits) of each of a structure's members, and perhaps more.
-    #[inline(always)]
-    pub fn member_bits(&self) -> &'a [u64] {
-        &self.cells[unpair(self.cell).0..]
-    }
-
     /// An array's elements; `None` for any other field.
     #[inline(always)]
     pub fn elements(&self) -> Option<Elements<'a>> {

@@ -8,6 +8,7 @@ mod bits;
 mod compile;
 mod decoder;
 mod field;
+mod flat;
 mod header;
 mod op;
 mod plan;
@@ -16,5 +17,6 @@ mod text;
 
 pub use decoder::{Decoder, Fault, Window};
 pub use field::{Elements, Field, View};
+pub use flat::{Flat, FlatCount, FlatReader, FlatStart, WholeNumber};
 pub use header::{PacketHead, Reading};
-pub use plan::{PayloadPlan, Plan, Record, StreamPlan};
+pub use plan::{Plan, Record, StreamPlan};

@@ -3,7 +3,7 @@
 //! `cell` is the index of the field's cell in the block that its parent reserved. A cell holds a
 //! number of at most 64 bits itself, and anything else as a [`pair`].
 
-use super::bits::{Narrow, Word};
+use super::bits::Narrow;
 use crate::model::{ByteOrder, FixedLength, Range, Role};
 
 pub(super) type Procedure = Box<[Op]>;
@@ -76,8 +76,6 @@ pub(super) struct Run {
     pub length: u64,
     pub keys: Vec<(Number, Effect)>,
     pub numbers: Vec<(Number, u32)>,
-    /// The same numbers, where all of them are words.
-    pub words: Option<Vec<(Word, u32)>>,
     pub spans: Vec<Span>,
 }
 

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use super::compile::Linkage;
 use super::decoder::{Decoder, Fault, Window};
 use super::field::Field;
+use super::flat::{Flat, FlatStart};
 use super::header::{PacketHead, UsualHeader};
 use super::op::{Op, Procedure, pair};
 use super::quick::{self, QuickHeader, Shape};
@@ -229,24 +230,17 @@ impl Plan {
         Some(Field::new(class, cell, &decoder.cells, window.bytes))
     }
 
-    /// The shortcut for the event class at `index`, if it has one.
-    pub fn payload_plan(&self, index: usize) -> Option<PayloadPlan<'_>> {
+    /// The layout of the event class at `index`, if its payload is flat and follows a fixed context.
+    pub fn flat_payload(&self, index: usize) -> Option<(FlatStart, Vec<Flat>)> {
         let event = &self.class.events[index];
         let stream = &self.streams[event.stream];
-        let class = event.payload.as_ref().filter(|_| event.specific_context.is_none())?;
-        let mut is_alone = true;
-        class.walk(&mut |field| {
-            is_alone &=
-                field.location().is_none_or(|at| at.origin == Origin::Scope(Scope::Payload));
-        });
-        Some(PayloadPlan {
-            context: stream
-                .fixed_context
-                .or(stream.store_common_context.is_none().then_some((0, 0)))?,
-            slot_count: self.linkage.slot_count,
-            store: self.stores(index)[1].as_ref().filter(|_| is_alone)?,
-            class,
-        })
+        let payload = event.payload.as_ref().filter(|_| event.specific_context.is_none())?;
+        let context =
+            stream.fixed_context.or(stream.store_common_context.is_none().then_some((0, 0)))?;
+        Some((
+            FlatStart { context, payload_mask: payload.alignment() - 1 },
+            Flat::members(payload)?,
+        ))
     }
 
     fn stores(&self, index: usize) -> &[Option<Store>; 2] {
@@ -307,36 +301,6 @@ impl Store {
         let first = decoder.reserve::<true>(self.members);
         *position = decoder.run::<true>(&self.procedure, window, *position, first).expect(CHECKED);
         pair(first as u64, 0)
-    }
-}
-
-/// Decodes a payload that follows the header at a fixed distance and depends on nothing before it.
-#[derive(Clone, Copy, Debug)]
-pub struct PayloadPlan<'a> {
-    context: (u64, u64),
-    slot_count: usize,
-    store: &'a Store,
-    class: &'a FieldClass,
-}
-
-impl<'a> PayloadPlan<'a> {
-    /// The common context's bytes, which alone decide its values, and the payload.
-    #[inline(always)]
-    pub fn decode(
-        &self,
-        decoder: &'a mut Decoder,
-        window: &Window<'a>,
-        record: Record,
-    ) -> (&'a [u8], Field<'a>) {
-        if decoder.slots.len() < self.slot_count {
-            decoder.slots.resize(self.slot_count, 0);
-        }
-        decoder.cells_used = 0;
-        let start = window.align(record.body.into(), self.context.0);
-        let mut position = start + self.context.1;
-        let context = &window.bytes[(start / 8) as usize..(position / 8) as usize];
-        let cell = self.store.run(decoder, window, &mut position);
-        (context, Field::new(self.class, cell, &decoder.cells, window.bytes))
     }
 }
 

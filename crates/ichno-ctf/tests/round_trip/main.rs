@@ -2,7 +2,7 @@
 
 mod random;
 
-use ichno_ctf::decode::{Decoder, Fault, Plan, Window};
+use ichno_ctf::decode::{Decoder, Fault, Field, Flat, FlatReader, Plan, Window};
 use ichno_ctf::model::*;
 use ichno_ctf::write::{Encoder, to_json, to_tsdl};
 use ichno_ctf::{Value, read};
@@ -47,6 +47,23 @@ fn trace_class(random: &mut Random) -> TraceClass {
     }
 }
 
+fn check_flat(mut reader: FlatReader<'_>, layout: &[Flat], payload: Field<'_>) {
+    for (flat, (_, field)) in layout.iter().zip(payload.members()) {
+        match *flat {
+            Flat::Number(number) => assert_eq!(reader.number(number), field.bits()),
+            Flat::Terminated => {
+                assert_eq!(reader.terminated_length(), field.bytes().len());
+                assert!(reader.bytes(field.bytes().len() + 1).starts_with(field.bytes()));
+            }
+            Flat::Text(_) => assert!(reader.bytes(field.bytes().len()).starts_with(field.bytes())),
+            Flat::Numbers(number, _) => {
+                reader.align(number);
+                field.elements().unwrap().for_each(|e| assert_eq!(reader.number(number), e.bits()));
+            }
+        }
+    }
+}
+
 fn round_trip(seed: u64, version: Version) {
     let random = &mut Random::new(seed, version);
     let class = trace_class(random);
@@ -81,7 +98,7 @@ fn round_trip(seed: u64, version: Version) {
         ));
     }
     let limit = encoder.position();
-    let bytes = encoder.finish();
+    let bytes = [encoder.finish(), vec![0xFF; 24]].concat();
     let window = Window::new(&bytes, 0, limit);
 
     let (mut decoder, mut other) = (Decoder::default(), Decoder::default());
@@ -97,8 +114,11 @@ fn round_trip(seed: u64, version: Version) {
         assert_eq!((record.class, decoder.clock, found_end), (id, clock, end));
         let fields = plan.event_fields(&mut other, &head, &window, record);
         assert_eq!(fields.map(|field| field.map(|field| field.to_value())), values);
-        if let Some(payload) = plan.payload_plan(id as usize) {
-            assert_eq!(Some(payload.decode(&mut other, &window, record).1.to_value()), values[2]);
+        if let Some((start, layout)) = plan.flat_payload(id as usize)
+            && let Some((_, reader)) = start.open(&window, record.body)
+        {
+            let fields = plan.event_fields(&mut other, &head, &window, record);
+            check_flat(reader, &layout, fields[2].unwrap());
         }
 
         // The shortcut may decline, but must otherwise agree, also on a record one bit short.

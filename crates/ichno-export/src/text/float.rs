@@ -15,7 +15,7 @@ const POWERS: [f64; 23] = {
     powers
 };
 
-#[inline]
+#[inline(never)]
 pub(super) fn write(out: &mut Cursor<'_>, value: f64) {
     out.put(b"-", usize::from(value.is_sign_negative()));
     let value = value.abs();

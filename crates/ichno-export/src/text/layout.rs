@@ -1,9 +1,10 @@
 //! The parts of a line that depend only on the event's class.
 
-use ichno_ctf::decode::PayloadPlan;
+use ichno_ctf::decode::FlatStart;
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope, TraceClass};
 use ichno_reader::internal::Trace;
 
+use super::direct::Direct;
 use super::style::{EVENT_NAME, Style, UNKNOWN};
 use super::template::{Builder, Template};
 use crate::buffer::Literal;
@@ -26,18 +27,20 @@ const LOG_LEVELS: [&str; 15] = [
     "DEBUG",
 ];
 
-pub(super) struct Layout<'a> {
-    pub payload_plan: Option<PayloadPlan<'a>>,
+/// What the usual event needs comes first, to share cache lines.
+#[repr(C)]
+pub(super) struct Layout {
     /// From the end of the time to the end of the event's name.
     pub header: Literal,
+    pub direct: Option<(FlatStart, Direct)>,
     pub packet_context: Option<Template>,
     pub common_context: Option<Template>,
     pub specific_context: Option<Template>,
     pub payload: Option<Template>,
 }
 
-impl<'a> Layout<'a> {
-    pub fn new(style: &Style, trace: &'a Trace, class: usize) -> Self {
+impl Layout {
+    pub fn new(style: &Style, trace: &Trace, class: usize) -> Self {
         let event = &trace.class().events[class];
         let stream = &trace.class().streams[event.stream];
         let mut separator = "";
@@ -48,14 +51,18 @@ impl<'a> Layout<'a> {
             separator = ", ";
             Some(template)
         };
-        Self {
-            payload_plan: trace.plan.payload_plan(class),
+        let layout = Self {
+            direct: None,
             header: Literal::new(header(style, trace.class(), event, stream.clock.is_some())),
             packet_context: template(Scope::PacketContext, &stream.packet_context),
             common_context: template(Scope::CommonContext, &stream.common_context),
             specific_context: template(Scope::SpecificContext, &event.specific_context),
             payload: template(Scope::Payload, &event.payload),
-        }
+        };
+        let direct = trace.plan.flat_payload(class).and_then(|(start, flat)| {
+            Some((start, Direct::new(layout.payload.as_ref()?, event.payload.as_ref()?, &flat)?))
+        });
+        Self { direct, ..layout }
     }
 }
 

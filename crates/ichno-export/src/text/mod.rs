@@ -1,5 +1,6 @@
 //! Babeltrace 2's text, byte for byte.
 
+mod direct;
 mod float;
 mod layout;
 mod printer;

@@ -8,12 +8,12 @@ use ichno_reader::internal::{Batch, Chunk, Entry, NO_TIME, Trace};
 
 use super::layout::Layout;
 use super::style::{RESET, Style, TIME};
-use crate::buffer::{Buffer, Cursor, Literal};
+use crate::buffer::{Buffer, Cursor, Literal, Short};
 use crate::clock::{Clock, GIGA};
 use crate::lines::Lines;
 
 /// For every event class, its trace and its layout, which is built at first use.
-type Layouts<'t> = [(&'t Trace, OnceLock<Box<Layout<'t>>>)];
+type Layouts<'t> = [(&'t Trace, OnceLock<Box<Layout>>)];
 
 pub(super) struct Printer<'a, 't> {
     style: &'a Style,
@@ -21,7 +21,7 @@ pub(super) struct Printer<'a, 't> {
     decoder: Decoder,
     clock: Clock,
     before_time: Literal,
-    after_time: Literal,
+    after_time: Short,
 }
 
 /// A chunk, and the contexts of its last event in this batch.
@@ -51,7 +51,7 @@ impl<'a, 't> Printer<'a, 't> {
             decoder: Decoder::default(),
             clock: Clock::new(style.time.clone(), &before_time),
             before_time: Literal::new(before_time),
-            after_time: Literal::new(format!("{}{after}", style.code(RESET))),
+            after_time: Literal::new(format!("{}{after}", style.code(RESET))).parts().1,
         }
     }
 
@@ -90,7 +90,7 @@ impl<'a, 't> Printer<'a, 't> {
             entry.time,
             #[inline(always)]
             |out| {
-                out.literal(&self.after_time);
+                out.text(&self.after_time);
                 match previous {
                     _ if !self.style.delta => {}
                     None => out.push(b"+?.?????????"),
@@ -109,7 +109,7 @@ impl<'a, 't> Printer<'a, 't> {
         };
         out.after(&self.before_time, |out| {
             padded(out, cycles, 20);
-            out.literal(&self.after_time);
+            out.text(&self.after_time);
             match previous {
                 _ if !self.style.delta => {}
                 None => out.push(b"+????????????"),
@@ -129,14 +129,15 @@ impl<'a, 't> Printer<'a, 't> {
         out.literal(&layout.header);
 
         let mut text = None;
-        if let (Some(plan), Some(template)) = (&layout.payload_plan, &layout.payload) {
-            let (context, payload) = plan.decode(&mut self.decoder, &open.window, entry.record);
+        if let Some((start, direct)) = &layout.direct
+            && let Some((context, reader)) = start.open(&open.window, entry.record.body)
+        {
             // A stream's events mostly come from the same thread as the one before.
             if let Some(text) = &open.text
-                && open.context == context
+                && (context.is_empty() || open.context == context)
             {
                 out.repeat(text.clone());
-                template.write(out, self.style, &payload);
+                direct.write(out, self.style, reader);
                 return out.push("\n");
             }
             context.clone_into(&mut open.context);
@@ -153,7 +154,7 @@ impl<'a, 't> Printer<'a, 't> {
     fn all_scopes(
         &mut self,
         out: &mut Buffer,
-        layout: &Layout<'_>,
+        layout: &Layout,
         chunk: &Chunk,
         entry: &Entry,
     ) -> Range<usize> {

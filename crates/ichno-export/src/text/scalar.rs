@@ -8,42 +8,53 @@ use super::float;
 use super::style::{BOLD, RESET, Style, UNKNOWN};
 use crate::buffer::Buffer;
 
-/// For each byte: 0 if it stands for itself, or else what follows its backslash.
-const ESCAPES: [u8; 256] = {
-    let mut escapes = [0; 256];
-    let mut byte = 0;
-    while byte < 128 {
-        escapes[byte as usize] = match byte {
-            7..=13 => b"abtnvfr"[byte as usize - 7],
-            0x1B => b'e',
-            ..0x20 | 0x7F => b'x',
-            b'\\' | b'\'' | b'"' | b'?' => byte,
-            _ => 0,
-        };
-        byte += 1;
-    }
-    escapes
-};
-
-/// Writes `text` up to its first null byte, with C's escapes.
+/// Writes the first `length` bytes of `window`, up to a null byte, with C's escapes.
 #[inline]
-pub(super) fn escape(out: &mut Buffer, mut text: &[u8]) {
-    while let Some(plain) = text.iter().position(|&byte| ESCAPES[usize::from(byte)] != 0) {
-        out.push(&text[..plain]);
-        match (text[plain], ESCAPES[usize::from(text[plain])]) {
-            (0, _) => return,
-            (byte, b'x') => out.push(format!("\\x{byte:02x}")),
-            (_, letter) => out.push([b'\\', letter]),
+pub(super) fn escape(out: &mut Buffer, mut window: &[u8], mut length: usize) {
+    loop {
+        let chunk: [u8; 8] = window.first_chunk().copied().unwrap_or_else(|| {
+            std::array::from_fn(|index| window.get(index).copied().unwrap_or(0))
+        });
+        let mut taken = plain_prefix(u64::from_le_bytes(chunk)).min(length);
+        out.short(|out| out.put(&chunk, taken));
+        match chunk.get(taken) {
+            _ if taken == length => return,
+            Some(0) => return,
+            Some(&byte) => {
+                escape_byte(out, byte);
+                taken += 1;
+            }
+            None => {}
         }
-        text = &text[plain + 1..];
+        (window, length) = (&window[taken..], length - taken);
     }
-    out.push(text);
+}
+
+/// How many of eight bytes, lowest first, need no escape.
+#[inline(always)]
+fn plain_prefix(word: u64) -> usize {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // A subtraction sets a byte's top bit where it borrows, and spoils only the bytes above.
+    let is = |byte: u8| (word ^ each(byte)).wrapping_sub(each(1));
+    let marks =
+        word.wrapping_sub(each(0x20)) | is(0x7F) | is(b'\\') | is(b'\'') | is(b'"') | is(b'?');
+    (marks & !word & each(0x80)).trailing_zeros() as usize / 8
+}
+
+#[cold]
+fn escape_byte(out: &mut Buffer, byte: u8) {
+    match byte {
+        7..=13 => out.push([b'\\', b"abtnvfr"[usize::from(byte) - 7]]),
+        0x1B => out.push("\\e"),
+        ..0x20 | 0x7F => out.push(format!("\\x{byte:02x}")),
+        _ => out.push([b'\\', byte]),
+    }
 }
 
 fn label(out: &mut Buffer, style: &Style, label: &Name) {
     out.push(style.code(BOLD));
     out.push("\"");
-    escape(out, label.as_bytes());
+    escape(out, label.as_bytes(), label.len());
     out.push("\"");
     out.push(style.code(RESET));
 }
@@ -91,7 +102,7 @@ pub(super) fn general(out: &mut Buffer, field: Field<'_>) {
         View::Boolean(boolean) => out.push(if boolean { "true" } else { "false" }),
         View::Float(number) => out.short(|out| float::write(out, number)),
         View::WideFloat(number) => out.short(|out| float::write_wide(out, &number)),
-        View::Text(text) => escape(out, &text),
+        View::Text(text) => escape(out, &text, text.len()),
         View::Blob(bytes) => {
             let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
             bytes.iter().for_each(|byte| out.push([b' ', digit(byte >> 4), digit(byte & 15)]));

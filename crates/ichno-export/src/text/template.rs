@@ -12,12 +12,12 @@ use crate::buffer::{Buffer, Cursor, Literal};
 /// A structure: each member after the text that leads to it, and the text that ends it.
 #[derive(Debug)]
 pub(super) struct Template {
-    members: Vec<(Literal, usize, Form)>,
-    closing: Literal,
+    pub members: Vec<(Literal, usize, Form)>,
+    pub closing: Literal,
 }
 
 #[derive(Debug)]
-enum Form {
+pub(super) enum Form {
     Number(Number),
     Double,
     Single,
@@ -38,36 +38,23 @@ enum Form {
 
 /// An integer of at most 64 bits.
 #[derive(Clone, Copy, Debug)]
-enum Number {
+pub(super) enum Number {
     Decimal {
         signed: bool,
     },
-    /// The mask keeps whole digits of a negative number.
-    Hexadecimal(u64),
+    /// A negative number shows whole digits; this many bits above those are dropped.
+    Hexadecimal(u8),
 }
 
 /// The member index of a step that shows the template's own field.
-const ITSELF: usize = usize::MAX;
+pub(super) const ITSELF: usize = usize::MAX;
 const READY_LABELS: i128 = 16;
 
 impl Template {
-    #[inline(always)]
     pub fn write(&self, out: &mut Buffer, style: &Style, parent: &Field<'_>) {
-        let is_structure = matches!(parent.class, FieldClass::Structure { .. });
-        let members = if is_structure { parent.member_bits() } else { &[] };
         for (lead, index, form) in &self.members {
-            let bits = members.get(*index).copied().unwrap_or(parent.bits());
-            match form {
-                Form::Number(number) => out.after(
-                    lead,
-                    #[inline(always)]
-                    |out| number.write(out, bits),
-                ),
-                _ => {
-                    out.literal(lead);
-                    form.write(out, style, parent, *index);
-                }
-            }
+            out.literal(lead);
+            form.write(out, style, if *index == ITSELF { *parent } else { parent.member(*index) });
         }
         out.literal(&self.closing);
     }
@@ -75,35 +62,40 @@ impl Template {
 
 impl Number {
     #[inline(always)]
-    fn write(self, out: &mut Cursor<'_>, bits: u64) {
+    pub fn write(self, out: &mut Cursor<'_>, bits: u64) {
         match self {
             Self::Decimal { signed } => {
-                let negative = signed && (bits as i64) < 0;
+                let negative = signed & ((bits as i64) < 0);
                 out.put(b"-", negative.into());
                 out.unsigned(if negative { bits.wrapping_neg() } else { bits });
             }
-            Self::Hexadecimal(mask) => out.hexadecimal(bits & mask),
+            Self::Hexadecimal(spare) => out.hexadecimal(bits & u64::MAX >> spare),
         }
     }
 }
 
 impl Form {
-    #[inline(never)]
-    fn write(&self, out: &mut Buffer, style: &Style, parent: &Field<'_>, index: usize) {
-        let field = if index == ITSELF { *parent } else { parent.member(index) };
+    #[inline(always)]
+    fn write(&self, out: &mut Buffer, style: &Style, field: Field<'_>) {
         match self {
+            Self::Number(number) => out.short(|out| number.write(out, field.bits())),
             Self::Double => out.short(|out| float::write(out, f64::from_bits(field.bits()))),
             Self::Single => {
                 out.short(|out| float::write(out, f32::from_bits(field.bits() as u32).into()))
             }
-            Self::Utf8 => scalar::escape(out, field.bytes()),
+            Self::Utf8 => scalar::escape(out, field.bytes(), field.bytes().len()),
             Self::Labels(known) => match known.get(field.bits() as usize) {
                 Some(text) => out.literal(text),
                 None => scalar::labels(out, style, field.labels().into_iter()),
             },
             Self::Flags => scalar::flags(out, style, field),
             Self::Structure(template) => template.write(out, style, &field),
-            Self::Array { element, numbered } => write_array(out, style, field, element, *numbered),
+            Self::Array { element, numbered } => {
+                for (index, item) in field.elements().into_iter().flatten().enumerate() {
+                    out.short(|out| open_element(out, index, *numbered));
+                    element.write(out, style, &item);
+                }
+            }
             Self::Choice(options) => {
                 let (option, content) = match field.view() {
                     View::Variant(index, content) => (index, content),
@@ -113,42 +105,21 @@ impl Form {
                 };
                 options[option].write(out, style, &content);
             }
-            Self::Number(_) | Self::General => scalar::general(out, field),
+            Self::General => scalar::general(out, field),
         }
     }
 }
 
-#[inline(never)]
-fn write_array(
-    out: &mut Buffer,
-    style: &Style,
-    array: Field<'_>,
-    element: &Template,
-    numbered: bool,
-) {
-    let Some(elements) = array.elements() else { return };
-    let open = |out: &mut Cursor<'_>, index: usize| {
-        out.put(b",", usize::from(index > 0));
-        if numbered {
+#[inline(always)]
+pub(super) fn open_element(out: &mut Cursor<'_>, index: usize, numbered: bool) {
+    out.put(b",", usize::from(index > 0));
+    match index {
+        _ if !numbered => {}
+        ..10 => out.push(&[b' ', b'[', b'0' + index as u8]),
+        _ => {
             out.push(b" [");
             out.unsigned(index as u64);
         }
-    };
-    // An element's own text is a few bytes and two colours, so it fits a cursor.
-    if let [(lead, ITSELF, Form::Number(number))] = &element.members[..] {
-        for (index, item) in elements.enumerate() {
-            out.short(|out| {
-                open(out, index);
-                out.literal(lead);
-                number.write(out, item.bits());
-                out.literal(&element.closing);
-            });
-        }
-        return;
-    }
-    for (index, item) in elements.enumerate() {
-        out.short(|out| open(out, index));
-        element.write(out, style, &item);
     }
 }
 
@@ -294,10 +265,9 @@ impl<'a> Builder<'a> {
     fn integer(&mut self, integer: &IntegerClass, index: usize) {
         let (prefix, form) = match (integer.bits.map(|bits| bits.length), integer.display_base) {
             (Some(..=64), 10) => ("", Form::Number(Number::Decimal { signed: integer.signed })),
-            (Some(length @ ..=64), 16) => (
-                "0x",
-                Form::Number(Number::Hexadecimal(u64::MAX >> (64 - length.next_multiple_of(4)))),
-            ),
+            (Some(length @ ..=64), 16) => {
+                ("0x", Form::Number(Number::Hexadecimal(64 - length.next_multiple_of(4) as u8)))
+            }
             _ => ("", Form::General),
         };
         self.value(prefix, index, form, "");
