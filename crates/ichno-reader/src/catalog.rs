@@ -22,9 +22,12 @@ impl Catalog {
     pub(crate) fn open(roots: &[PathBuf]) -> Result<Self, Error> {
         let mut notes = Vec::new();
         let folders = discover::discover(roots, &mut notes)?;
+        Ok(Self::new(trace::load(folders, &mut notes)?, notes))
+    }
+
+    pub(crate) fn new(loaded: Vec<trace::Loaded>, mut notes: Vec<Item>) -> Self {
         let (mut traces, mut streams) = (Vec::new(), Vec::new());
-        for (trace, files) in trace::load(folders, &mut notes)? {
-            let trace = Arc::new(trace);
+        for (trace, files) in loaded {
             streams.extend(stream::group(&trace, files, &mut notes));
             traces.push(trace);
         }
@@ -38,7 +41,7 @@ impl Catalog {
         let streams: Vec<_> =
             ranked.map(|(rank, stream)| Arc::new(Stream { rank, ..stream })).collect();
         notes.extend(unrelated_clocks(&streams).map(Item::Warning));
-        Ok(Self { traces, streams, notes })
+        Self { traces, streams, notes }
     }
 
     /// The event classes of all traces, in the order that [`Trace::first_class`] counts.

@@ -25,6 +25,8 @@ pub(crate) struct DataFile {
     /// When it was found; what a live tracer appends later is not read.
     pub size: u64,
     kept: OnceLock<File>,
+    /// The contents, where the file is not to be read.
+    memory: Option<Vec<u8>>,
 }
 
 #[derive(Debug)]
@@ -35,11 +37,19 @@ pub(crate) struct Block {
 
 impl DataFile {
     pub fn new(path: PathBuf, size: u64) -> Self {
-        Self { path, size, kept: OnceLock::new() }
+        Self { path, size, kept: OnceLock::new(), memory: None }
+    }
+
+    pub fn in_memory(path: PathBuf, bytes: Vec<u8>) -> Self {
+        Self { path, size: bytes.len() as u64, kept: OnceLock::new(), memory: Some(bytes) }
     }
 
     /// Reads `length` bytes, or up to the file's end.
     pub fn read(&self, offset: u64, length: u64) -> io::Result<Arc<Block>> {
+        if let Some(memory) = &self.memory {
+            let range = offset.min(self.size) as usize..(offset + length).min(self.size) as usize;
+            return Ok(Arc::new(Block { offset, bytes: [&memory[range], &[0; SLACK]].concat() }));
+        }
         if let Some(file) = self.kept.get() {
             return self.read_from(file, offset, length);
         }

@@ -35,6 +35,7 @@ mod catalog;
 mod discover;
 mod event;
 mod file;
+mod follow;
 mod index;
 mod lane;
 mod loss;
@@ -62,6 +63,7 @@ pub use reader::{Items, Partition, Reader};
 pub mod internal {
     pub use crate::catalog::Catalog;
     pub use crate::discover::read_metadata;
+    pub use crate::follow::Follow;
     pub use crate::merge::Batch;
     pub use crate::packet::Packet;
     pub use crate::parallel::map_batches;

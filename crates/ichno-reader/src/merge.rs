@@ -109,7 +109,7 @@ pub(crate) struct Merger {
     waiting: BinaryHeap<Reverse<Due>>,
     opening_notes: Vec<Item>,
     batches: u64,
-    previous: Option<Entry>,
+    pub previous: Option<Entry>,
     /// Lanes that ran dry during the last batch.
     pub hungry: Vec<Arc<Feed>>,
 }

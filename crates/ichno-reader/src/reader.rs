@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 use crate::catalog::Catalog;
 use crate::lane::{Lane, Piece, Rest};
 use crate::merge::{Batch, Merger};
+use crate::scan::Entry;
 use crate::source::Source;
 use crate::stream::Stream;
 use crate::{Error, Event, Item, Warning};
@@ -27,6 +28,8 @@ pub struct Reader {
     intersection: Option<Arc<[(i64, i64)]>>,
     wanted: Option<Arc<[bool]>>,
     warnings: Vec<Warning>,
+    /// The event before the first, where this reader continues another.
+    pub(crate) previous: Option<Entry>,
 }
 
 pub fn catalog(reader: &Reader) -> &Catalog {
@@ -41,14 +44,19 @@ impl Reader {
     /// only some metadata is unusable, that arrives as [`Item::Damage`].
     pub fn open<P: AsRef<Path>>(folders: impl IntoIterator<Item = P>) -> Result<Self, Error> {
         let roots: Vec<_> = folders.into_iter().map(|folder| folder.as_ref().to_owned()).collect();
-        Ok(Self {
-            catalog: Arc::new(Catalog::open(&roots)?),
+        Catalog::open(&roots).map(Self::with)
+    }
+
+    pub(crate) fn with(catalog: Catalog) -> Self {
+        Self {
+            catalog: Arc::new(catalog),
             shift_ns: 0,
             range: (i64::MIN, i64::MAX),
             intersection: None,
             wanted: None,
             warnings: Vec::new(),
-        })
+            previous: None,
+        }
     }
 
     /// Selects events at or after `time_ns`. Reading then seeks there, skipping whole packets.
@@ -152,7 +160,9 @@ impl Reader {
         let block_bytes =
             (ALL_BLOCKS / self.catalog.streams.len().max(1) as u64).clamp(BLOCK.0, BLOCK.1);
         let lanes = self.sources(block_bytes).map(|source| Lane::new(Rest::new(source)));
-        Merger::new(lanes, self.opening_notes())
+        let mut merger = Merger::new(lanes, self.opening_notes());
+        merger.previous = self.previous;
+        merger
     }
 
     fn opening_notes(&self) -> Vec<Item> {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ichno_ctf::decode::Plan;
 use ichno_ctf::model::{ClockScale, Identity, TraceClass};
@@ -35,7 +36,7 @@ impl Trace {
         Some(ClockScale::new(clock.frequency, i128::from(offset) + shift_ns))
     }
 
-    fn new(class: TraceClass, path: PathBuf, first_class: usize) -> Self {
+    pub(crate) fn new(class: TraceClass, path: PathBuf, first_class: usize) -> Self {
         let version = ["tracer_major", "tracer_minor", "tracer_patch"]
             .map(|key| class.environment_integer(key).unwrap_or(0));
         let tracer = class.environment_text("tracer_name").unwrap_or_default();
@@ -50,6 +51,9 @@ impl Trace {
     }
 }
 
+/// A trace with its files.
+pub(crate) type Loaded = (Arc<Trace>, Vec<DataFile>);
+
 struct Group {
     class: TraceClass,
     metadata: PathBuf,
@@ -58,11 +62,8 @@ struct Group {
     files: Vec<DataFile>,
 }
 
-/// Each trace with its files. Metadata that cannot be read is damage, unless none can be.
-pub(crate) fn load(
-    folders: Vec<Folder>,
-    notes: &mut Vec<Item>,
-) -> Result<Vec<(Trace, Vec<DataFile>)>, Error> {
+/// Metadata that cannot be read is damage, unless none can be.
+pub(crate) fn load(folders: Vec<Folder>, notes: &mut Vec<Item>) -> Result<Vec<Loaded>, Error> {
     let mut groups: Vec<Group> = Vec::new();
     let mut by_identity: HashMap<Identity, Vec<usize>> = HashMap::new();
     let mut first_error = None;
@@ -111,7 +112,7 @@ pub(crate) fn load(
         }
         let trace = Trace::new(class, metadata.parent().unwrap_or(&metadata).into(), first_class);
         first_class += trace.class().events.len();
-        (trace, files)
+        (Arc::new(trace), files)
     });
     Ok(traces.collect())
 }

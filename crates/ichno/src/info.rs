@@ -10,7 +10,7 @@ use ichno_export::{TimeFormat, format_time};
 use ichno_reader::internal::{Catalog, Stream, StreamSummary, Trace, catalog, summarize};
 use serde_json::{Map, Value, json};
 
-use crate::report::{self, Notes, Outcome};
+use crate::report::{self, Notes, Outcome, grouped, printable};
 use crate::select::Selection;
 
 #[derive(Args)]
@@ -214,17 +214,4 @@ fn table<const N: usize>(
         }
     }
     (!table.is_empty()).then(|| table.trim_fmt() + "\n")
-}
-
-/// Keeps text from a trace from steering the terminal.
-fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
-}
-
-fn grouped(number: impl Into<u128>) -> String {
-    match number.into() {
-        small @ ..1000 => small.to_string(),
-        large => format!("{},{:03}", grouped(large / 1000), large % 1000),
-    }
 }

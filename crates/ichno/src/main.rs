@@ -1,9 +1,12 @@
 //! The `ichno` command. Each subcommand is one file: arguments in, one library call out.
 
 mod babeltrace;
+mod follow;
 mod info;
 mod print;
+mod record;
 mod report;
+mod sdk;
 mod select;
 mod style;
 
@@ -11,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Reads CTF traces. Every number is exact, or says why it is not.
+/// Records programs and reads CTF traces. Every number is exact, or says why it is not.
 #[derive(Parser)]
 #[command(name = "ichno", version, max_term_width = 100)]
 struct Cli {
@@ -21,10 +24,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program and record its tracepoints
+    Record(record::Arguments),
     /// Print events as Babeltrace 2 does, or as JSON
     Print(print::Arguments),
     /// Show time range, streams, clocks, event counts and loss
     Info(info::Arguments),
+    /// Install the header and library for tracepoints in C and C++
+    Sdk(sdk::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +40,8 @@ fn main() -> ExitCode {
         babeltrace::run()
     } else {
         match Cli::parse().command {
+            Command::Record(arguments) => record::run(&arguments),
+            Command::Sdk(arguments) => sdk::run(&arguments),
             Command::Print(arguments) => print::run(&arguments),
             Command::Info(arguments) => info::run(&arguments),
         }

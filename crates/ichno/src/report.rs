@@ -16,8 +16,8 @@ pub type Outcome = Result<(), Failure>;
 pub enum Failure {
     Usage(String),
     Error(String),
-    /// Already reported.
-    Damaged,
+    /// The exit status for something already reported.
+    Status(u8),
     /// Whoever read the output has seen enough.
     OutputClosed,
 }
@@ -44,7 +44,8 @@ pub fn exit(outcome: Outcome) -> ExitCode {
     }
     match outcome {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
-        Err(Failure::Error(_) | Failure::Damaged) => ExitCode::FAILURE,
+        Err(Failure::Error(_)) => ExitCode::FAILURE,
+        Err(Failure::Status(status)) => ExitCode::from(status),
         Err(Failure::Usage(_)) => ExitCode::from(2),
     }
 }
@@ -89,6 +90,19 @@ impl Notes {
         if self.damage > DAMAGE_SHOWN {
             say(format_args!("error: and {} more damaged places", self.damage - DAMAGE_SHOWN));
         }
-        if self.damage > 0 { Err(Failure::Damaged) } else { Ok(()) }
+        if self.damage > 0 { Err(Failure::Status(1)) } else { Ok(()) }
+    }
+}
+
+/// Keeps text from a trace from steering the terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
+pub fn grouped(number: impl Into<u128>) -> String {
+    match number.into() {
+        small @ ..1000 => small.to_string(),
+        large => format!("{},{:03}", grouped(large / 1000), large % 1000),
     }
 }

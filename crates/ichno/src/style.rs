@@ -7,7 +7,7 @@ use ichno_export::TimeFormat;
 use ichno_export::text::{Fields, Names, Style};
 use jiff::tz::TimeZone;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Text")]
 pub struct StyleArguments {
     /// Print times as clock cycles

@@ -303,7 +303,7 @@ impl Member {
     }
 
     /// The name as the metadata spells it.
-    pub(crate) fn written_name(&self) -> Name {
+    pub fn written_name(&self) -> Name {
         if self.escaped { format!("_{}", self.name).into() } else { self.name.clone() }
     }
 }
@@ -326,6 +326,11 @@ pub struct FieldLocation {
 }
 
 impl FieldLocation {
+    /// An earlier member of the same structure, for metadata that is to be written.
+    pub fn sibling(name: Name) -> Self {
+        Self { origin: Origin::Enclosing(0), path: vec![name], at: 0 }
+    }
+
     pub fn new(scope: Scope, path: Vec<Name>) -> Self {
         Self { origin: Origin::Scope(scope), path, at: 0 }
     }

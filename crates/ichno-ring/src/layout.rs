@@ -1,0 +1,200 @@
+//! The shared-memory layout, version 1.
+//!
+//! The recorder makes one sealed `memfd` of mode 0600 and names it in the environment variable
+//! [`VARIABLE`] as `PATH:INODE`. A process maps it and closes the descriptor at once. Numbers are
+//! in the machine's byte order.
+//!
+//! ```text
+//! ┌────────┬───────────────┬─────────┬──────────────┬────────┬────────┬─────
+//! │ Header │ Slot 0, 1 ... │ buckets │ descriptions │ ring 0 │ ring 1 │ ...
+//! └────────┴───────────────┴─────────┴──────────────┴────────┴────────┴─────
+//!  ◄──────────── control, mapped once ─────────────► ◄─ each mapped when needed
+//! ```
+//!
+//! # Slots
+//! Ring *n* belongs to whichever thread holds slot *n*. A signal handler that interrupts a
+//! tracepoint takes a further slot, so a ring never has two writers.
+//!
+//! ```text
+//! FREE ──thread──► CLAIMED ──thread──► LIVE ──kernel: cuts the lifeline──┐
+//!  ▲                                    └────thread──► RELEASED ─────────┤
+//!  └───────────────────── recorder, after draining ──────────────────────┘
+//! ```
+//!
+//! # Rings
+//! A ring is `chunk_count` chunks. The writer fills one at a time and numbers them in that order;
+//! number *k* lies at the chunk that `chunks[k % MOST_CHUNKS]` names. It always takes the lowest
+//! free chunk, so a ring that is drained promptly touches two or three, however large it is.
+//!
+//! | step | who | order |
+//! | --- | --- | --- |
+//! | commit | writer | the record's bytes, then `head` (release) |
+//! | next chunk | writer | the old chunk's length and the new one's index, then `head` (release), then a release fence |
+//! | drain | recorder | `head` (acquire), copy, then `tail` (release) |
+//! | snapshot | recorder | `head` (acquire), copy, an acquire fence, then `head` again to see what was overwritten meanwhile |
+//!
+//! # Records
+//! Records are packed without alignment and never span chunks.
+//!
+//! ```text
+//! u32 size, with this header │ u16 class │ u16 cpu │ u64 stamp │ payload
+//! ```
+//!
+//! The class is a bucket's index, and the payload is its fields, packed. A record of class
+//! [`MARK`] begins each chunk and follows each discarded event. Its payload is the slot's `written`
+//! and `discarded` at that point, so that every loss has an exact count and place.
+//!
+//! # Classes
+//! The buckets are an open-addressed hash table of descriptions, so processes that declare the
+//! same event share one class. A bucket is 0, or a description's offset << 32 | length.
+//!
+//! ```text
+//! description = name 0, u8 log level, item...
+//! item        = 'F', name 0, u8 kind, u8 bytes, u8 base, u8 big-endian, u8 shape, u32 count
+//!             | 'L', label 0, u64 lowest, u64 highest     (of the field before)
+//!             | 'U', model.emf.uri 0
+//! ```
+//!
+//! [`Kind`](crate::class::Kind) and [`Shape`](crate::class::Shape) give the numbers.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+#[cfg(not(test))]
+pub(crate) use std::sync::atomic::{AtomicU32 as RingU32, AtomicU64 as RingU64, fence};
+
+#[cfg(test)]
+pub(crate) use loom::sync::atomic::{AtomicU32 as RingU32, AtomicU64 as RingU64, fence};
+
+use crate::sys::Lifeline;
+
+pub const VARIABLE: &std::ffi::CStr = c"ICHNO_SESSION";
+pub const MAGIC: u64 = u64::from_ne_bytes(*b"ichnoshm");
+pub const VERSION: u32 = 1;
+
+pub const MOST_CHUNKS: usize = 64;
+/// A chunk's length and index share 32 bits.
+pub const MOST_CHUNK_BYTES: u32 = 1 << 25;
+pub const FILTER_BYTES: usize = 24 << 10;
+
+pub const RECORD_HEADER: usize = 16;
+pub const MARK: u16 = u16::MAX;
+pub const MARK_BYTES: usize = RECORD_HEADER + 16;
+
+pub const FREE: u32 = 0;
+pub const CLAIMED: u32 = 1;
+pub const LIVE: u32 = 2;
+pub const RELEASED: u32 = 3;
+
+/// What a writer does when no chunk is free.
+pub const DISCARD: u32 = 0;
+pub const BLOCK: u32 = 1;
+pub const OVERWRITE: u32 = 2;
+
+/// Written by the recorder before any program starts. It never reads them back.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub magic: u64,
+    pub version: u32,
+    pub mode: u32,
+    /// 1 if stamps are the TSC, 0 if they are `CLOCK_MONOTONIC` nanoseconds.
+    pub uses_tsc: u32,
+    /// 1 if records must give their CPU.
+    pub records_cpu: u32,
+    /// Events of a higher level are disabled.
+    pub log_level: u32,
+    pub page_bytes: u32,
+    pub slot_count: u32,
+    /// A power of two below [`MARK`].
+    pub bucket_count: u32,
+    pub description_bytes: u32,
+    pub chunk_count: u32,
+    pub chunk_bytes: u32,
+    pub reserved: [u32; 19],
+}
+
+impl Settings {
+    pub(crate) fn buckets_offset(&self) -> usize {
+        size_of::<Header>() + self.slot_count as usize * size_of::<Slot>()
+    }
+
+    pub(crate) fn descriptions_offset(&self) -> usize {
+        self.buckets_offset() + self.bucket_count as usize * size_of::<AtomicU64>()
+    }
+
+    pub fn control_bytes(&self) -> usize {
+        let end = self.descriptions_offset() + self.description_bytes as usize;
+        end.next_multiple_of(self.page_bytes as usize)
+    }
+
+    pub fn ring_bytes(&self) -> usize {
+        let bytes = self.chunk_count as usize * self.chunk_bytes as usize;
+        bytes.next_multiple_of(self.page_bytes as usize)
+    }
+
+    pub fn ring_offset(&self, slot: usize) -> u64 {
+        self.control_bytes() as u64 + slot as u64 * self.ring_bytes() as u64
+    }
+}
+
+#[repr(C, align(64))]
+pub struct Header {
+    pub settings: Settings,
+    /// Held by the recorder, so that a blocked writer sees it die.
+    pub recorder: Lifeline,
+    /// 1 once the recorder has stopped draining.
+    pub closed: AtomicU32,
+    /// A futex. Whoever changes it from 0 to 1 wakes the recorder.
+    pub doorbell: AtomicU32,
+    /// A program counts the first up, and waits for the second, a futex, to follow.
+    pub snapshots_wanted: AtomicU32,
+    pub snapshots_done: AtomicU32,
+    /// No slot from this one on has been claimed yet.
+    pub slots_used: AtomicU32,
+    /// Programs that have mapped the memory.
+    pub attached: AtomicU32,
+    pub descriptions_used: AtomicU64,
+    /// Events of threads that found no slot.
+    pub homeless: AtomicU64,
+    /// A process that exits in good order stores its pid at `pid % 256`.
+    pub clean_exits: [AtomicU32; 256],
+    /// Zero. Kept for enabling events in programs that are already running.
+    pub reserved: [AtomicU64; 867],
+    /// Globs, each between `+` (include) or `-` (exclude) and a null byte, up to an empty one.
+    pub filter: [AtomicU8; FILTER_BYTES],
+}
+
+#[repr(C, align(64))]
+pub struct Slot {
+    pub ring: Ring,
+    /// Events committed. A writer that is killed may not have counted its last one.
+    pub written: AtomicU64,
+    pub discarded: AtomicU64,
+    /// Of those discarded: too large for a chunk, and without a class or without memory.
+    pub oversized: AtomicU64,
+    pub unprovided: AtomicU64,
+    /// The stamp at which the slot was claimed.
+    pub start: AtomicU64,
+    pub name: [AtomicU8; 16],
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    pub state: AtomicU32,
+    /// 1 while the writer sleeps on the futex `ring.tail`.
+    pub waiting: AtomicU32,
+    pub lifeline: Lifeline,
+    pub reserved: [AtomicU64; 7],
+}
+
+/// All zeros is an empty ring, whose chunk number 0 is at index 0.
+#[repr(C)]
+pub struct Ring {
+    /// The current chunk's number << 32 | the bytes committed in it. Numbers wrap.
+    pub(crate) head: RingU64,
+    /// The number of the first chunk that is not drained.
+    pub tail: RingU32,
+    /// A chunk's index << 26 | its length once the writer has left it.
+    pub(crate) chunks: [RingU32; MOST_CHUNKS],
+    pub(crate) reserved: [u32; 13],
+}
+
+#[cfg(not(test))]
+const _: () = assert!(size_of::<Header>() == 32 << 10 && size_of::<Slot>() == 512);

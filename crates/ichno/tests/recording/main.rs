@@ -1,0 +1,8 @@
+//! Recording programs that the tests build and start.
+
+mod accounting;
+mod failures;
+mod instrumenting;
+mod processes;
+mod rig;
+mod timing;
