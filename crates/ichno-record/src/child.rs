@@ -16,7 +16,8 @@ const ENDING: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIG
 /// Bits by signal number: all that came, and those that a process sent to the recorder alone.
 static RECEIVED: AtomicU64 = AtomicU64::new(0);
 static SENT: AtomicU64 = AtomicU64::new(0);
-static SESSION: OnceLock<Session> = OnceLock::new();
+/// Whose doorbell a signal rings.
+pub(crate) static SESSION: OnceLock<Session> = OnceLock::new();
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // A terminal's Ctrl-C comes from the kernel, and has reached the command too.
@@ -29,8 +30,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
 }
 
 /// Handlers, unlike masks and ignored signals, are not inherited by the command.
-pub(crate) fn catch_signals(session: Session) {
-    let _ = SESSION.set(session);
+pub fn catch_signals() {
     // With SIGXFSZ caught, a file that is too large is an ordinary error.
     for signal in ENDING.into_iter().chain([libc::SIGUSR1, libc::SIGCHLD, libc::SIGXFSZ]) {
         // SAFETY: all zeros is a valid action, and the handler only touches atomics and a futex.

@@ -26,6 +26,7 @@ mod summary;
 mod tenant;
 mod writer;
 
+pub use child::catch_signals;
 pub use options::{Context, Mode, Options};
 pub use output::Live;
 pub use recorder::{Observer, record};

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use ichno_ring::layout::{LIVE, MARK_BYTES, RECORD_HEADER, VARIABLE};
 use ichno_ring::{Session, sys};
 
-use crate::child::{Children, catch_signals};
+use crate::child::{Children, SESSION, catch_signals};
 use crate::classes::{Classes, description};
 use crate::clock::Clock;
 use crate::flight::{History, write_capture};
@@ -49,7 +49,8 @@ pub fn record(
     let clock = Clock::new(options.allows_tsc);
     let memory = Memory::new(options, clock.uses_tsc)?;
     let session = memory.session;
-    catch_signals(session);
+    let _ = SESSION.set(session);
+    catch_signals();
     let address = memory
         .address()
         .map_err(|error| Error::Setup(format!("recording needs /proc: {error}")))?;

@@ -52,8 +52,9 @@ impl Stream {
         self.events.len() + HEAD_BYTES * self.packets.len()
     }
 
+    /// The payload is the first `length` of `bytes`.
     #[inline(always)]
-    pub fn push(&mut self, id: u16, time: u64, cpu: u16, payload: &[u8]) {
+    pub fn push(&mut self, id: u16, time: u64, cpu: u16, bytes: &[u8], length: usize) {
         // The TSCs of two cores may differ by a few cycles.
         let time = time.max(self.time);
         if self.count == 0 {
@@ -67,7 +68,13 @@ impl Stream {
             }
             self.events.extend_from_slice(&self.context);
         }
-        self.events.extend_from_slice(payload);
+        // A copy of constant size is two instructions, where one of variable size is a call.
+        let end = self.events.len() + length;
+        match bytes.first_chunk::<32>() {
+            Some(chunk) if length <= chunk.len() => self.events.extend_from_slice(chunk),
+            _ => self.events.extend_from_slice(&bytes[..length]),
+        }
+        self.events.truncate(end);
         (self.time, self.count) = (time, self.count + 1);
     }
 
@@ -139,7 +146,7 @@ mod tests {
         for (pause, id) in pauses.flat_map(|pause| [0, 253, 254, 299].map(|id| (pause, id))) {
             for pause in [10_000_000, pause] {
                 time += pause;
-                stream.push(id, time, 0, &[]);
+                stream.push(id, time, 0, &[], 0);
                 written.push((u32::from(id), time));
             }
         }

@@ -110,7 +110,13 @@ impl Writer {
                 account.written = account.written.wrapping_add(1);
                 match self.classes.get(&self.session, class) {
                     Some(class) if stamp <= cutoff && class.accepts(payload) => {
-                        stream.push(class.id, self.clock.ns(stamp), cpu, payload);
+                        stream.push(
+                            class.id,
+                            self.clock.ns(stamp),
+                            cpu,
+                            &rest[RECORD_HEADER..],
+                            payload.len(),
+                        );
                     }
                     _ => {
                         add(&mut self.lost.malformed, 1);

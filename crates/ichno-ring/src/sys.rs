@@ -70,7 +70,8 @@ impl Lifeline {
                 libc::PTHREAD_PROCESS_SHARED,
             );
             libc::pthread_mutex_init(self.mutex(), attributes.as_ptr());
-            libc::pthread_mutex_lock(self.mutex());
+            // LTTng's pthread wrapper would record a plain lock as one of the program's.
+            libc::pthread_mutex_timedlock(self.mutex(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
         }
     }
 

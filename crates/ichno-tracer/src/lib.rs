@@ -48,7 +48,7 @@ pub mod internal {
 
     pub use crate::field::Payload;
     pub use crate::macros::{describe, span};
-    pub use crate::process::say;
+    pub use crate::process::{KeepErrno, attach, say};
     pub use crate::site::{Class, Site, emit};
     pub use crate::thread::{Reservation, Writer, commit, reserve};
 }

@@ -28,14 +28,16 @@ static UNRECORDED: AtomicBool = AtomicBool::new(false);
 static EPOCHS: AtomicU64 = AtomicU64::new(0);
 
 // Attaching early comes before a program clears its environment or gives up its privileges.
+#[cfg(not(feature = "late-attach"))]
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn on_load() {
-        process();
-    }
-    on_load
-};
+static ON_LOAD: extern "C" fn() = attach;
+
+/// Exported, so that where the preload serves `ichno.h`, libichno attaches the preload.
+#[cfg_attr(feature = "c-api", unsafe(export_name = "ichno_attach"))]
+pub extern "C" fn attach() {
+    process();
+}
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
@@ -53,9 +55,10 @@ static ON_UNLOAD: extern "C" fn() = {
 };
 
 /// Restores `errno`, which the code around a tracepoint may be about to read.
-pub(crate) struct KeepErrno(c_int);
+pub struct KeepErrno(c_int);
 
 impl KeepErrno {
+    #[allow(clippy::new_without_default, reason = "it is no value")]
     pub fn new() -> Self {
         // SAFETY: the location is valid for this thread.
         Self(unsafe { *libc::__errno_location() })
@@ -74,9 +77,11 @@ pub(crate) fn process() -> Option<&'static Process> {
     if PROCESS.load(Acquire).is_null() && !UNRECORDED.load(Relaxed) {
         let _errno = KeepErrno::new();
         // A signal handler cannot wait for the code that it interrupted, so both attach and one wins.
-        match attach() {
+        match map_session() {
             Ok(own) => drop(PROCESS.compare_exchange(null_mut(), own, AcqRel, Acquire)),
-            Err(reason) if !UNRECORDED.swap(true, Relaxed) => reason.into_iter().for_each(say),
+            Err(reason) if !UNRECORDED.swap(true, Relaxed) => reason
+                .into_iter()
+                .for_each(|reason| write_line(["a process is not recorded: ", reason])),
             Err(_) => {}
         }
     }
@@ -85,15 +90,19 @@ pub(crate) fn process() -> Option<&'static Process> {
 }
 
 /// Tells the user, on standard error, why something is not recorded.
-pub fn say(reason: &str) {
-    let parts = ["ichno: a process is not recorded: ", reason, "\n"]
+pub fn say(message: &str) {
+    write_line([message, ""]);
+}
+
+fn write_line([first, second]: [&str; 2]) {
+    let parts = ["ichno: ", first, second, "\n"]
         .map(|part| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() });
     // SAFETY: the kernel only reads the parts. A raw call is no cancellation point.
     unsafe { libc::syscall(libc::SYS_writev, 2, parts.as_ptr(), parts.len()) };
 }
 
 /// The error is what to tell the user, if a recorder is waiting.
-fn attach() -> Result<*mut Process, Option<&'static str>> {
+fn map_session() -> Result<*mut Process, Option<&'static str>> {
     // SAFETY: the name is a C string, and the value is one or null.
     let value =
         unsafe { libc::getenv(VARIABLE.as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) };

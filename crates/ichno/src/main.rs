@@ -8,6 +8,7 @@ mod record;
 mod report;
 mod sdk;
 mod select;
+mod stand_in;
 mod style;
 
 use std::process::ExitCode;

@@ -12,6 +12,7 @@ use ichno_record::{Context, Error, Mode, Options, Summary};
 
 use crate::follow::Follower;
 use crate::report::{Failure, Outcome, grouped, printable, say};
+use crate::stand_in;
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -49,6 +50,9 @@ pub struct Arguments {
     /// Stamp events with clock_gettime, even where the TSC could serve
     #[arg(long)]
     no_tsc: bool,
+    /// Leave LTTng-UST alone: preload nothing, and record none of its tracepoints
+    #[arg(long)]
+    no_lttng: bool,
     /// The program to record, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -132,6 +136,18 @@ impl Arguments {
 pub fn run(arguments: &Arguments) -> Outcome {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
+    // Past `ulimit -f`, a write is then an error and not the end of the recorder.
+    ichno_record::catch_signals();
+    if stand_in::gains_privileges(&arguments.command[0]) {
+        let program = arguments.command[0].display();
+        say(format_args!(
+            "ichno: {program} is not recorded: it is set-uid, set-gid or has capabilities"
+        ));
+    } else if !arguments.no_lttng
+        && let Err(reason) = stand_in::prepare(&mut command)
+    {
+        say(format_args!("ichno: LTTng tracepoints are not recorded: {reason}"));
+    }
     let mut follower = Follower::new(arguments.print)?;
     let summary = ichno_record::record(&arguments.options(), &mut command, &mut follower).map_err(
         |error| {
@@ -202,9 +218,9 @@ fn describe(summary: &Summary, arguments: &Arguments) -> Vec<String> {
 
 fn why_nothing(summary: &Summary) -> String {
     match &summary.disabled[..] {
-        [] if summary.attached == 0 => {
-            "no program that ran has tracepoints, or none kept the environment".into()
-        }
+        [] if summary.attached == 0 => "no program that ran has tracepoints that ichno can reach; \
+             a set-uid program, or one started with an empty environment, is out of its reach"
+            .into(),
         [] => "the program reached none of its tracepoints".into(),
         names => format!(
             "-e, --exclude or --loglevel left out every event: {}{}",

@@ -1,6 +1,8 @@
 //! `ichno sdk`.
 
 use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,7 +10,7 @@ use clap::Args;
 use crate::report::{Failure, Outcome, say};
 
 const HEADER: &str = include_str!("../../ichno-tracer/include/ichno.h");
-const LIBRARY: &[u8] = include_bytes!(env!("ICHNO_LIBRARY"));
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libichno.so.1"));
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,12 +30,16 @@ pub fn run(arguments: &Arguments) -> Outcome {
          Cflags: -I${{includedir}}\nLibs: -L${{libdir}} -Wl,-rpath,${{libdir}} -lichno\n",
         env!("CARGO_PKG_VERSION")
     );
-    install(&prefix.join("include/ichno.h"), |path| fs::write(path, HEADER))?;
-    install(&prefix.join("lib/libichno.so.1"), |path| fs::write(path, LIBRARY))?;
-    install(&prefix.join("lib/libichno.so"), |path| {
-        std::os::unix::fs::symlink("libichno.so.1", path)
-    })?;
-    install(&prefix.join("lib/pkgconfig/ichno.pc"), |path| fs::write(path, &package))?;
+    let write = |name, bytes: &[u8]| install(&prefix.join(name), |path| fs::write(path, bytes));
+    write("include/ichno.h", HEADER.as_bytes())
+        .and_then(|()| write("lib/libichno.so.1", LIBRARY))
+        .and_then(|()| {
+            install(&prefix.join("lib/libichno.so"), |path| symlink("libichno.so.1", path))
+        })
+        .and_then(|()| write("lib/pkgconfig/ichno.pc", package.as_bytes()))
+        .map_err(|error| {
+            Failure::Error(format!("cannot install in {}: {error}", prefix.display()))
+        })?;
     say(format_args!(
         "installed ichno.h and libichno; build with\n  \
          cc app.c $(PKG_CONFIG_PATH={escaped}/lib/pkgconfig pkg-config --cflags --libs ichno)"
@@ -42,10 +48,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 /// Replaces `path` by renaming, since writing into a library crashes the programs that use it.
-fn install(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Outcome {
+pub fn install(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension(std::process::id().to_string());
-    (path.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| make(&draft))
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    make(&draft)
         .and_then(|()| fs::rename(&draft, path))
-        .map_err(|error| Failure::Error(format!("cannot write {}: {error}", path.display())))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
 }

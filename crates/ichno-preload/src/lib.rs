@@ -1,0 +1,18 @@
+//! Stands in for LTTng-UST 2.13's three libraries, so that its programs record into ichno's rings.
+//!
+//! **The program** registers its tracepoints and its providers' descriptors, as it would with LTTng.
+//!
+//! **The library** joins each tracepoint to the provider's own generated probe, and gives that probe
+//! a channel whose operations write to the thread's ring. There is no daemon and no thread.
+//!
+//! It is loaded into every program that the recorder starts, so it does nothing until a program
+//! shows that it uses LTTng. What stable Rust cannot export (variadic functions, a thread-local) is
+//! in `shim/`; `crates/ichno/build.rs` links the two.
+
+mod abi;
+mod allocator;
+mod channel;
+mod describe;
+mod loaded;
+mod log;
+mod registry;

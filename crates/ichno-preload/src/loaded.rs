@@ -1,0 +1,81 @@
+//! Looks at the libraries that the process has loaded.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ichno_tracer::internal::say;
+
+use crate::describe::bytes;
+
+/// The libraries that ichno stands in for, and the version that it serves.
+const SERVED: [&str; 2] = ["liblttng-ust.so.", "liblttng-ust-tracepoint.so."];
+const VERSION: &str = "1";
+
+fn each_object(mut visit: impl FnMut(&libc::dl_phdr_info)) {
+    unsafe extern "C" fn call(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader gives valid information, and `visit` is the one below.
+        unsafe { (*visit.cast::<&mut dyn FnMut(&libc::dl_phdr_info)>())(&*info) };
+        0
+    }
+    let mut visit: &mut dyn FnMut(&libc::dl_phdr_info) = &mut visit;
+    // SAFETY: the callback is done with `visit` when this returns.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
+}
+
+fn file_name(object: &libc::dl_phdr_info) -> &[u8] {
+    // SAFETY: the loader names every object, the program itself with an empty string.
+    unsafe { bytes(object.dlpi_name) }.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+/// Says once if the process has a version of LTTng-UST that ichno does not stand in for.
+#[unsafe(no_mangle)]
+pub extern "C" fn ichno_check_versions() {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    each_object(|object| {
+        let name = str::from_utf8(file_name(object)).unwrap_or_default();
+        let version = SERVED.iter().find_map(|stem| name.strip_prefix(stem)?.split('.').next());
+        if version.is_some_and(|version| version != VERSION) && !SAID.swap(true, Relaxed) {
+            say(&format!(
+                "LTTng tracepoints are not recorded: the program uses {name}, and ichno serves only \
+                 liblttng-ust.so.{VERSION} (LTTng-UST 2.13 and later)"
+            ));
+        }
+    });
+}
+
+/// Whether the program, or a library other than ichno's own, was linked with LTTng-UST.
+#[unsafe(no_mangle)]
+pub extern "C" fn ichno_is_needed() -> bool {
+    const NEEDED: usize = 1;
+    const STRINGS: usize = 5;
+    let mut found = false;
+    each_object(|object| {
+        let is_ours = [&b"liblttng-ust-tracepoint."[..], b"liblttng-ust-common."]
+            .map(|stem| file_name(object).starts_with(stem));
+        let base = object.dlpi_addr as usize;
+        // SAFETY: the loader has mapped the headers, the dynamic section and its strings.
+        unsafe {
+            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+            let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC);
+            let Some(dynamic) = dynamic.filter(|_| is_ours == [false; 2]) else { return };
+            let first = (base + dynamic.p_vaddr as usize) as *const [usize; 2];
+            let entries =
+                (0..).map(|index| first.add(index).read()).take_while(|[tag, _]| *tag != 0);
+            let Some([_, strings]) = entries.clone().find(|[tag, _]| *tag == STRINGS) else {
+                return;
+            };
+            // Whether the loader has added the base to this address depends on the architecture.
+            let strings = if strings < base { base + strings } else { strings };
+            let mut needed = entries
+                .filter(|[tag, _]| *tag == NEEDED)
+                .map(|[_, name]| bytes((strings + name) as _));
+            found |= needed.any(|name| name == b"liblttng-ust.so.1");
+        }
+    });
+    found
+}

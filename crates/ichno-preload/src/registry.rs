@@ -1,0 +1,265 @@
+//! Joins tracepoints to probes by name, in whichever order they are loaded and unloaded.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
+use std::sync::atomic::Ordering::Release;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use ichno_tracer::internal::{Class, KeepErrno, attach, say};
+
+use crate::abi::*;
+use crate::channel::EnabledEvent;
+use crate::describe::{bytes, describe, each};
+
+unsafe extern "C" {
+    /// Waits until no other thread is inside a tracepoint; in `shim/rcu.c`.
+    safe fn lttng_ust_urcu_synchronize_rcu();
+}
+
+/// All that share one `provider:event`. A provider that is loaded twice has two probes, and each
+/// records the event, as under LTTng.
+#[derive(Default)]
+struct Named {
+    /// With the array of probes that each was given. Two libraries may list the same one.
+    tracepoints: Vec<(*const Tracepoint, Vec<Probe>)>,
+    /// With their signatures.
+    probes: Vec<(Probe, *const c_char)>,
+}
+
+struct Registry {
+    names: BTreeMap<Vec<u8>, Named>,
+    /// Each library's tracepoints, by the start of its list.
+    modules: BTreeMap<*const *const Tracepoint, usize>,
+    /// Arrays that a thread may still be reading.
+    retired: Vec<Vec<Probe>>,
+}
+
+// SAFETY: the pointers are to data that stays until it is unregistered, from any thread.
+unsafe impl Send for Registry {}
+
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { names: BTreeMap::new(), modules: BTreeMap::new(), retired: Vec::new() });
+
+/// The lock, while a thread forks. The child would otherwise wait at exit for a thread it lacks.
+struct Forking(UnsafeCell<Option<MutexGuard<'static, Registry>>>);
+
+// SAFETY: only the thread that holds the lock touches it.
+unsafe impl Sync for Forking {}
+
+fn registry() -> MutexGuard<'static, Registry> {
+    static FORKING: Forking = Forking(UnsafeCell::new(None));
+    extern "C" fn before_fork() {
+        let guard = REGISTRY.lock().ok();
+        // SAFETY: this thread holds the lock.
+        unsafe { *FORKING.0.get() = guard };
+    }
+    extern "C" fn after_fork() {
+        // SAFETY: this thread holds the lock.
+        drop(unsafe { (*FORKING.0.get()).take() });
+    }
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        attach();
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
+    });
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Registry {
+    /// Makes a `change` to a name, and gives each of its tracepoints the probes that then fit it.
+    ///
+    /// # Safety
+    /// Both names must be C strings, and all that is registered must still be loaded.
+    unsafe fn update(
+        &mut self,
+        provider: *const c_char,
+        event: *const c_char,
+        change: impl FnOnce(&mut Named, &mut Vec<Vec<Probe>>),
+    ) {
+        // SAFETY: the caller vouches for every pointer.
+        unsafe {
+            let name = [bytes(provider), b":", bytes(event)].concat();
+            let named = self.names.entry(name.clone()).or_default();
+            change(named, &mut self.retired);
+            for (tracepoint, array) in &mut named.tracepoints {
+                let fits = |(_, signature): &&(Probe, _)| {
+                    bytes(*signature) == bytes((**tracepoint).signature)
+                };
+                let fitting = named.probes.iter().filter(fits).map(|(probe, _)| Probe { ..*probe });
+                let mut probes: Vec<_> = fitting.collect();
+                if probes.is_empty() && !named.probes.is_empty() {
+                    let name = String::from_utf8_lossy(&name);
+                    say(&format!("{name} is not recorded: its provider declares other arguments"));
+                } else if !probes.is_empty() {
+                    probes.push(Probe { func: ptr::null(), data: ptr::null() });
+                }
+                publish(&**tracepoint, &probes);
+                self.retired
+                    .extend(Some(std::mem::replace(array, probes)).filter(|old| !old.is_empty()));
+            }
+            if named.tracepoints.is_empty() && named.probes.is_empty() {
+                self.names.remove(&name);
+            }
+        }
+    }
+
+    /// After this, no thread runs a probe that was removed, and its code may be unloaded.
+    fn wait_for_readers(&mut self) {
+        lttng_ust_urcu_synchronize_rcu();
+        self.retired.clear();
+    }
+}
+
+fn publish(tracepoint: &Tracepoint, probes: &[Probe]) {
+    tracepoint.probes.store(
+        if probes.is_empty() { ptr::null_mut() } else { probes.as_ptr().cast_mut() },
+        Release,
+    );
+    tracepoint.state.store((!probes.is_empty()).into(), Release);
+}
+
+fn remove(named: &mut Named, func: *const c_void, data: *const c_void) {
+    named.probes.retain(|(probe, _)| (probe.func, probe.data) != (func, data));
+}
+
+/// # Safety
+/// `first` must list `count` tracepoints, which stay loaded until they are unregistered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lttng_ust_tracepoint_module_register(
+    first: *const *const Tracepoint,
+    count: c_int,
+) -> c_int {
+    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    registry.modules.insert(first, count as usize);
+    // SAFETY: the caller vouches for the list.
+    unsafe {
+        for tracepoint in each(first, count as usize) {
+            let add =
+                |named: &mut Named, _: &mut _| named.tracepoints.push((tracepoint, Vec::new()));
+            registry.update(tracepoint.provider_name, tracepoint.event_name, add);
+        }
+    }
+    0
+}
+
+/// # Safety
+/// The list at `first` must still be loaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lttng_ust_tracepoint_module_unregister(
+    first: *const *const Tracepoint,
+) -> c_int {
+    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    let count = registry.modules.remove(&first).unwrap_or(0);
+    // SAFETY: the caller vouches for the list.
+    unsafe {
+        for tracepoint in each(first, count) {
+            registry.update(tracepoint.provider_name, tracepoint.event_name, |named, retired| {
+                let position =
+                    named.tracepoints.iter().position(|(known, _)| ptr::eq(*known, tracepoint));
+                retired.extend(position.map(|position| named.tracepoints.remove(position).1));
+                if !named.tracepoints.iter().any(|(known, _)| ptr::eq(*known, tracepoint)) {
+                    publish(tracepoint, &[]);
+                }
+            });
+        }
+    }
+    0
+}
+
+/// A provider's enabled events.
+pub struct Registration(Vec<(*const EventDescription, *mut EnabledEvent)>);
+
+/// Never null, which would make the program abort.
+///
+/// # Safety
+/// `provider` must be one that LTTng's macros built, and stay loaded until it is unregistered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lttng_ust_probe_register(provider: &Provider) -> Box<Registration> {
+    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    let mut registration = Box::new(Registration(Vec::new()));
+    // SAFETY: a provider's name and version lie at the same place in every version so far.
+    unsafe {
+        if provider.major != PROVIDER_MAJOR
+            || (provider.struct_size as usize) < size_of::<Provider>()
+        {
+            let (name, major) =
+                (String::from_utf8_lossy(bytes(provider.provider_name)), provider.major);
+            say(&format!(
+                "provider {name} is not recorded: it is for version {major} of LTTng-UST's interface, not {PROVIDER_MAJOR}"
+            ));
+            return registration;
+        }
+        for description in each(provider.event_desc, provider.nr_events as usize) {
+            let Some(class) = Class::find(&|out| describe(description, out)) else { continue };
+            let (event, class) = (EnabledEvent::allocate(class), &*description.tp_class);
+            let probe =
+                Probe { func: class.probe_callback, data: (&raw const (*event).common).cast() };
+            registry.update(provider.provider_name, description.event_name, |named, _| {
+                named.probes.push((probe, class.signature))
+            });
+            registration.0.push((description, event));
+        }
+    }
+    registration
+}
+
+/// # Safety
+/// The provider must still be loaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lttng_ust_probe_unregister(registration: Option<Box<Registration>>) {
+    let Some(Registration(events)) = registration.map(|boxed| *boxed) else { return };
+    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    // SAFETY: the descriptions are loaded, and the events are freed only once no probe can run.
+    unsafe {
+        for &(description, event) in &events {
+            let EventDescription { probe_desc, event_name, tp_class, .. } = *description;
+            let (func, data) = ((*tp_class).probe_callback, (&raw const (*event).common).cast());
+            registry.update((*probe_desc).provider_name, event_name, |named, _| {
+                remove(named, func, data)
+            });
+        }
+        registry.wait_for_readers();
+        events.into_iter().for_each(|(_, event)| drop(Box::from_raw(event)));
+    }
+}
+
+/// A callback of the program's own.
+///
+/// # Safety
+/// The strings must be C strings, and `func` must take the tracepoint's arguments.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lttng_ust_tracepoint_provider_register(
+    provider: *const c_char,
+    event: *const c_char,
+    func: *const c_void,
+    data: *const c_void,
+    signature: *const c_char,
+) -> c_int {
+    // SAFETY: the caller vouches for them.
+    unsafe {
+        registry().update(provider, event, |named, _| {
+            named.probes.push((Probe { func, data }, signature))
+        })
+    };
+    0
+}
+
+/// # Safety
+/// The strings must be C strings.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn lttng_ust_tracepoint_provider_unregister(
+    provider: *const c_char,
+    event: *const c_char,
+    func: *const c_void,
+    data: *const c_void,
+) -> c_int {
+    let mut registry = registry();
+    // SAFETY: the caller vouches for them.
+    unsafe { registry.update(provider, event, |named, _| remove(named, func, data)) };
+    registry.wait_for_readers();
+    0
+}
