@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import reading
+from . import reading, recording
 from .measure import Report
 
-SUITES = {"reading": reading.run}
+SUITES = {"reading": reading.run, "recording": recording.run}
 
 
 def main() -> None:

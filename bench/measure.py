@@ -13,8 +13,8 @@ ICHNO = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/ichno"
 Command = Sequence[str | Path]
 
 
-def output(command: Command) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def output(command: Command, quiet: bool = False) -> str:
+    return subprocess.check_output(command, stderr=subprocess.DEVNULL if quiet else None, text=True)
 
 
 def seconds(command: Command) -> float:

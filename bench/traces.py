@@ -45,18 +45,8 @@ FIELD_WEIGHTS = [8, 6, 3, 2, 1]
 
 def build_workload(folder: Path) -> Path:
     source, program = ROOT / "bench/workload", folder / "workload"
-    output(
-        [
-            "cc",
-            "-O2",
-            f"-I{source}",
-            source / "workload.c",
-            "-o",
-            program,
-            "-llttng-ust",
-            "-lpthread",
-        ]
-    )
+    libraries = ["-llttng-ust", "-lpthread"]
+    output(["cc", "-O2", f"-I{source}", source / "workload.c", "-o", program, *libraries])
     return program
 
 

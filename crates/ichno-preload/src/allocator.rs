@@ -1,11 +1,12 @@
 //! Allocates past any wrapper of `malloc`, which would record our allocations as the program's.
-#![cfg(all(feature = "embedded", target_env = "gnu"))]
+#![cfg(all(feature = "embedded", target_env = "gnu", not(test)))]
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
 
 unsafe extern "C" {
-    fn __libc_memalign(alignment: usize, size: usize) -> *mut u8;
+    // Not `__libc_memalign`: sanitizers replace it, but not the `__libc_free` that goes with it.
+    fn __libc_malloc(size: usize) -> *mut u8;
     fn __libc_free(block: *mut u8);
 }
 
@@ -17,8 +18,9 @@ static ALLOCATOR: Direct = Direct;
 // SAFETY: these are the C library's own allocator.
 unsafe impl GlobalAlloc for Direct {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the alignment is a power of two.
-        unsafe { __libc_memalign(layout.align(), layout.size()) }
+        assert!(layout.align() <= align_of::<libc::max_align_t>());
+        // SAFETY: it has no precondition.
+        unsafe { __libc_malloc(layout.size()) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, _: Layout) {

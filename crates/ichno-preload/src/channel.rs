@@ -95,63 +95,62 @@ fn advance(context: &mut WriteContext, length: usize) -> *mut u8 {
     std::mem::replace(&mut context.client_priv, next)
 }
 
+/// Copies short data without a call: two moves that overlap cover any length up to twice theirs.
+#[inline(always)]
+unsafe fn copy(target: *mut u8, source: *const u8, length: usize) {
+    // SAFETY: the caller vouches for `length` bytes on both sides, and each part lies within them.
+    unsafe {
+        let ends = |part: usize| {
+            target.copy_from_nonoverlapping(source, part);
+            target.add(length - part).copy_from_nonoverlapping(source.add(length - part), part);
+        };
+        match length {
+            4..=8 => ends(4),
+            9..=16 => ends(8),
+            17..=32 => ends(16),
+            0 => {}
+            _ => target.copy_from_nonoverlapping(source, length),
+        }
+    }
+}
+
 unsafe extern "C" fn event_write(
     context: &mut WriteContext,
     source: *const u8,
     length: usize,
     _: usize,
 ) {
-    let target = advance(context, length);
     // SAFETY: the probe has reserved what it writes, and `source` has `length` bytes.
-    unsafe {
-        // A constant length is one instruction, where a variable one is a call.
-        match length {
-            0 => {}
-            4 => target.copy_from_nonoverlapping(source, 4),
-            8 => target.copy_from_nonoverlapping(source, 8),
-            _ => target.copy_from_nonoverlapping(source, length),
-        }
-    }
+    unsafe { copy(advance(context, length), source, length) }
 }
 
-/// Fills `length` bytes with the string, and then with `padding`.
-unsafe fn write_text(
+/// If the string shrank since the probe measured it, the recorder counts the event as malformed.
+unsafe extern "C" fn event_strcpy(
     context: &mut WriteContext,
     source: *const c_char,
     length: usize,
-    padding: u8,
+) {
+    let (target, Some(text)) = (advance(context, length), length.checked_sub(1)) else { return };
+    // SAFETY: as for `event_write`; the length counts the terminator.
+    unsafe {
+        target.add(text).write(0);
+        copy(target, source.cast(), text);
+    }
+}
+
+/// Fills `length` bytes with a string that may be shorter.
+unsafe extern "C" fn event_pstrcpy_pad(
+    context: &mut WriteContext,
+    source: *const c_char,
+    length: usize,
 ) {
     let target = advance(context, length);
     if length > 0 {
         // SAFETY: the probe has reserved what it writes, and `source` is not read past its end.
         unsafe {
             let used = libc::strnlen(source, length);
-            target.copy_from_nonoverlapping(source.cast(), used);
-            if used < length {
-                target.add(used).write_bytes(padding, length - used);
-            }
+            copy(target, source.cast(), used);
+            target.add(used).write_bytes(0, length - used);
         }
     }
-}
-
-unsafe extern "C" fn event_strcpy(
-    context: &mut WriteContext,
-    source: *const c_char,
-    length: usize,
-) {
-    // SAFETY: as for `write_text`; the length counts the terminator.
-    unsafe {
-        // As in LTTng, a string that shrank since it was measured keeps its length.
-        write_text(context, source, length.saturating_sub(1), b'#');
-        advance(context, 1).write(0);
-    }
-}
-
-unsafe extern "C" fn event_pstrcpy_pad(
-    context: &mut WriteContext,
-    source: *const c_char,
-    length: usize,
-) {
-    // SAFETY: as for `write_text`.
-    unsafe { write_text(context, source, length, 0) }
 }

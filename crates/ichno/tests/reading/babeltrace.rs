@@ -72,7 +72,7 @@ fn every_flag_prints_what_babeltrace_prints() {
         "--stream-intersection",
         "-b 1714571140.000020100",
         "-e 1714571140.000020100",
-        "-t 1714571140.000003000,1714571140.000030000",
+        "--timerange 1714571140.000003000,1714571140.000030000",
     ];
     for flags in flag_sets {
         let flags: Vec<_> = flags.split_whitespace().collect();

@@ -3,6 +3,7 @@
 mod accounting;
 mod failures;
 mod instrumenting;
+mod lttng;
 mod processes;
 mod rig;
 mod timing;
