@@ -11,10 +11,12 @@ from .traces import build_workload, record_with_lttng
 
 EVENTS = 5_000_000
 ROUNDS = 5
+# What `scripts/lttng-record` gives LTTng.
+AS_LTTNG = "--mode block --buffer-size 8M"
 
 
 def build_native(folder: Path) -> Path:
-    output([ICHNO, "sdk", "--prefix", folder])
+    output([ICHNO, "sdk", "--prefix", folder], quiet=True)
     flags = output(["pkg-config", "--cflags", "--libs", folder / "lib/pkgconfig/ichno.pc"]).split()
     source, program = ROOT / "bench/native/native.c", folder / "native"
     # A loop of three instructions takes twice as long where it happens to cross a cache line.
@@ -41,7 +43,7 @@ def cost(report: Report, trace: Path, programs: list[Path], event: str, threads:
         shutil.rmtree(trace, ignore_errors=True)
         figures = [record_with_lttng(trace, "-", [workload, event, *arguments])]
         for program in programs:
-            figures.append(record(trace, "--mode block", [program, event, *arguments]))
+            figures.append(record(trace, AS_LTTNG, [program, event, *arguments]))
             assert counts(trace) == (threads * EVENTS, 0)
         rounds.append([*figures, output([native, "clock", *arguments])])
     lttng, stand_in, own, clock = (
