@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import reading, recording
+from . import python, reading, recording
 from .measure import Report
 
-SUITES = {"reading": reading.run, "recording": recording.run}
+SUITES = {"reading": reading.run, "recording": recording.run, "python": python.run}
 
 
 def main() -> None:

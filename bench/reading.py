@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from .measure import ICHNO, Report, median_seconds, output, peak_megabytes, side_by_side
-from .traces import build_workload, record_with_lttng, write_kernel_like
+from .traces import record_benchmark, write_kernel_like
 
 
 def compare(report: Report, name: str, trace: Path) -> None:
@@ -35,9 +35,8 @@ def last_millisecond(report: Report, name: str, trace: Path) -> None:
 
 
 def run(folder: Path, report: Report) -> None:
-    workload, trace = build_workload(folder), folder / "trace"
-    for name, count in [("benchmark", 5_000_000), ("ten times", 50_000_000)]:
-        record_with_lttng(trace, "vpid,vtid,procname", [workload, "mix", "2", str(count)])
+    for name, times in [("benchmark", 1), ("ten times", 10)]:
+        trace = record_benchmark(folder, times)
         if name == "benchmark":
             check_same_text(trace)
             compare(report, name, trace)

@@ -54,6 +54,14 @@ def record_with_lttng(trace: Path, contexts: str, command: Command) -> str:
     return output([ROOT / "scripts/lttng-record", trace, contexts, *command])
 
 
+def record_benchmark(folder: Path, times: int = 1) -> Path:
+    """Ten million events of five kinds from two threads, or `times` as many."""
+    trace = folder / f"trace-{times}"
+    command: Command = [build_workload(folder), "mix", "2", str(5_000_000 * times)]
+    record_with_lttng(trace, "vpid,vtid,procname", command)
+    return trace
+
+
 def field_bytes(kind: str, rng: random.Random) -> bytes:
     if kind == "int":
         return struct.pack("<i", rng.getrandbits(rng.randint(1, 16)) - 1)

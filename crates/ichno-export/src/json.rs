@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 
 use ichno_ctf::decode::{Decoder, Field, View};
-use ichno_ctf::model::{FieldClass, IntegerClass};
 use ichno_reader::internal::{Batch, Chunk, Entry, NO_TIME};
 use ichno_reader::{Item, Reader};
 
@@ -44,7 +43,7 @@ fn event(
         out.short(|out| out.signed(entry.time));
         clock.write(out, entry.time, |out| out.push(b"Z\",\"name\":"));
     }
-    string(out, chunk.class(entry).name.as_deref().unwrap_or_default());
+    string(out, chunk.class(entry).name());
 
     let [for_packet, for_event] = decoders;
     let [common, specific, payload] = chunk.fields(for_event, entry);
@@ -99,11 +98,7 @@ fn string(out: &mut Buffer, text: &str) {
 }
 
 fn value(out: &mut Buffer, field: Field<'_>) {
-    let is_labelled = matches!(
-        field.class,
-        FieldClass::Integer(IntegerClass { mappings: Some(_), .. })
-            | FieldClass::BitArray { flags: Some(_), .. }
-    );
+    let is_labelled = field.class.mappings().is_some();
     if is_labelled {
         out.push("{\"value\":");
     }

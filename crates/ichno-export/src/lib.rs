@@ -10,8 +10,10 @@
 
 mod buffer;
 mod clock;
+pub mod files;
 pub mod json;
 mod lines;
+pub mod table;
 pub mod text;
 
 pub use clock::{TimeFormat, format_time};

@@ -44,6 +44,12 @@ impl Catalog {
         Self { traces, streams, notes }
     }
 
+    /// Whether every stream's times count from the Unix epoch.
+    pub fn has_epoch(&self) -> bool {
+        let mut clocks = self.streams.iter().map(|stream| stream.trace.class().clock(stream.class));
+        clocks.all(|clock| clock.is_some_and(|clock| clock.unix_epoch))
+    }
+
     /// The event classes of all traces, in the order that [`Trace::first_class`] counts.
     pub fn classes(&self) -> impl Iterator<Item = (&Arc<Trace>, &EventRecordClass)> {
         self.traces.iter().flat_map(|trace| trace.class().events.iter().map(move |e| (trace, e)))
@@ -51,13 +57,10 @@ impl Catalog {
 }
 
 fn unrelated_clocks(streams: &[Arc<Stream>]) -> Option<Warning> {
-    let origin = |stream: &Stream| {
-        let class = stream.trace.class();
-        match class.streams[stream.class].clock.map(|clock| &class.clocks[clock]) {
-            Some(clock) if clock.unix_epoch => "counts from the Unix epoch",
-            Some(_) => "counts from an unknown origin",
-            None => "has no clock",
-        }
+    let origin = |stream: &Stream| match stream.trace.class().clock(stream.class) {
+        Some(clock) if clock.unix_epoch => "counts from the Unix epoch",
+        Some(_) => "counts from an unknown origin",
+        None => "has no clock",
     };
     let first = streams.first()?;
     let other = streams.iter().find(|stream| origin(stream) != origin(first))?;

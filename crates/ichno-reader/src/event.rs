@@ -4,16 +4,22 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use ichno_ctf::decode::{Decoder, Field, View};
-use ichno_ctf::model::{FieldClass, IntegerClass, Member};
+use ichno_ctf::decode::{Decoder, Field, Record, View, Window};
+use ichno_ctf::model::{EventRecordClass, Member, Scope};
 
+use crate::packet::Packet;
 use crate::scan::{Chunk, Entry, NO_TIME};
+use crate::stream::Stream;
 
-/// One event. It keeps the block of the file that holds it, and decodes values when asked.
+/// One event. It keeps its own bytes, and decodes values when asked.
 #[derive(Clone)]
 pub struct Event {
-    chunk: Arc<Chunk>,
-    index: u32,
+    stream: Arc<Stream>,
+    packet: Arc<Packet>,
+    entry: Entry,
+    /// Where `bytes` lie in the packet, in bits.
+    origin: u64,
+    bytes: Box<[u8]>,
 }
 
 /// A field's value. A variant is the value of its selected option.
@@ -43,56 +49,100 @@ pub enum Value {
 }
 
 impl Event {
-    pub(crate) fn new(chunk: Arc<Chunk>, index: u32) -> Self {
-        Self { chunk, index }
+    #[doc(hidden)]
+    pub fn new(chunk: &Chunk, entry: &Entry) -> Self {
+        let Record { class, start, body, end } = entry.record;
+        let (origin, bytes) = chunk.record_bytes(entry.record);
+        let [start, body, end] = [start, body, end].map(|position| position - (start & !7));
+        Self {
+            stream: chunk.stream.clone(),
+            packet: chunk.packet.clone(),
+            entry: Entry { record: Record { class, start, body, end }, ..*entry },
+            origin,
+            bytes: bytes.into(),
+        }
     }
 
-    fn entry(&self) -> &Entry {
-        &self.chunk.entries[self.index as usize]
+    #[doc(hidden)]
+    pub fn parts(&self) -> (&Arc<Stream>, &Arc<Packet>, &Entry) {
+        (&self.stream, &self.packet, &self.entry)
+    }
+
+    #[doc(hidden)]
+    pub fn class_number(&self) -> usize {
+        self.packet.trace.first_class + self.entry.record.class as usize
+    }
+
+    #[doc(hidden)]
+    pub fn class(&self) -> &EventRecordClass {
+        &self.packet.trace.class().events[self.entry.record.class as usize]
+    }
+
+    #[doc(hidden)]
+    pub fn scope<'a>(&'a self, decoder: &'a mut Decoder, scope: Scope) -> Option<Field<'a>> {
+        let Packet { trace, head, .. } = &*self.packet;
+        let record = self.entry.record;
+        let window = Window::new(&self.bytes, self.origin, record.end.into());
+        match scope {
+            Scope::PacketHeader => self.packet.header(decoder),
+            Scope::PacketContext => self.packet.context(decoder),
+            Scope::EventHeader => trace.plan.event_header(decoder, head, &window, record),
+            _ => trace.plan.event_fields(decoder, head, &window, record)
+                [scope as usize - Scope::CommonContext as usize],
+        }
+    }
+
+    /// What [`get`](Self::get) finds.
+    #[doc(hidden)]
+    pub fn field<'a>(&'a self, decoder: &'a mut Decoder, name: &str) -> Option<Field<'a>> {
+        let (scope, index) = Scope::NAMED.into_iter().find_map(|scope| {
+            let members = self.packet.trace.class().root(self.class(), scope)?.members();
+            Some((scope, members.iter().position(|member| *member.name == *name)?))
+        })?;
+        Some(self.scope(decoder, scope)?.member(index))
     }
 
     /// Nanoseconds from the clock's origin; `None` where the stream has no clock.
     pub fn time_ns(&self) -> Option<i64> {
-        Some(self.entry().time).filter(|&time| time != NO_TIME)
+        Some(self.entry.time).filter(|&time| time != NO_TIME)
     }
 
     /// The event class's name; empty where the metadata gives none.
     pub fn name(&self) -> &str {
-        self.chunk.class(self.entry()).name.as_deref().unwrap_or_default()
+        self.class().name()
     }
 
     /// The first file of the event's stream.
     pub fn stream_path(&self) -> &Path {
-        self.chunk.stream.path()
+        self.stream.path()
     }
 
     /// The payload's fields, in order.
     pub fn fields(&self) -> Vec<(String, Value)> {
         let mut decoder = Decoder::default();
-        let [.., payload] = self.chunk.fields(&mut decoder, self.entry());
-        payload.iter().flat_map(Field::members).map(named).collect()
+        self.scope(&mut decoder, Scope::Payload)
+            .iter()
+            .flat_map(Field::members)
+            .map(named)
+            .collect()
     }
 
     /// The fields of the packet's context, the stream's event context and the event's own, in that
     /// order. The packet's sizes, times and counters are left out.
     pub fn context(&self) -> Vec<(String, Value)> {
         let mut decoder = Decoder::default();
-        let packet = self.chunk.packet.context(&mut decoder);
-        let packet = packet.iter().flat_map(Field::members).filter(|(m, _)| !m.class.has_role());
-        let mut all: Vec<_> = packet.map(named).collect();
-        let [common, specific, _] = self.chunk.fields(&mut decoder, self.entry());
-        all.extend(common.iter().chain(&specific).flat_map(Field::members).map(named));
+        let mut all = Vec::new();
+        for scope in [Scope::PacketContext, Scope::CommonContext, Scope::SpecificContext] {
+            let root = self.scope(&mut decoder, scope);
+            let members = root.iter().flat_map(Field::members);
+            all.extend(members.filter(|(member, _)| !member.class.has_role()).map(named));
+        }
         all
     }
 
     /// The field called `name` in the payload or, failing that, in the innermost context with one.
     pub fn get(&self, name: &str) -> Option<Value> {
-        let find = |root: Option<Field<'_>>| {
-            root?.members().find(|(member, _)| *member.name == *name).map(|(_, field)| value(field))
-        };
-        let mut decoder = Decoder::default();
-        let own = self.chunk.fields(&mut decoder, self.entry()).into_iter().rev().find_map(find);
-        own.or_else(|| find(self.chunk.packet.context(&mut decoder)))
+        self.field(&mut Decoder::default(), name).map(value)
     }
 }
 
@@ -113,13 +163,10 @@ fn named((member, field): (&Member, Field<'_>)) -> (String, Value) {
 
 fn value(field: Field<'_>) -> Value {
     match field.view() {
-        View::Integer(number) => match field.class {
-            FieldClass::Integer(IntegerClass { mappings: Some(_), .. })
-            | FieldClass::BitArray { flags: Some(_), .. } => {
-                Value::Labelled(number, field.labels().iter().map(ToString::to_string).collect())
-            }
-            _ => Value::Integer(number),
-        },
+        View::Integer(number) if field.class.mappings().is_some() => {
+            Value::Labelled(number, field.labels().iter().map(ToString::to_string).collect())
+        }
+        View::Integer(number) => Value::Integer(number),
         View::WideInteger(number) => Value::Wide(number.to_string()),
         View::Boolean(boolean) => Value::Bool(boolean),
         View::Float(number) => Value::Float(number),

@@ -12,10 +12,11 @@ use ichno_ctf::model::{Role, extend_clock};
 
 use crate::Item;
 use crate::loss::Gap;
+use crate::note::Boundary;
 use crate::packet::Packet;
 use crate::scan::{Chunk, NO_TIME, Scan, early_clock};
 use crate::sequence::{Sequence, Step};
-use crate::source::Source;
+use crate::source::{Detail, Source};
 
 /// Each piece has the time before which nothing in it, or after it in its lane, can lie.
 #[derive(Debug)]
@@ -47,7 +48,7 @@ impl Rest {
     }
 
     fn take(&mut self) -> Option<Step> {
-        self.quota = self.quota.checked_sub(1)?;
+        self.quota = self.quota.checked_sub(1).filter(|_| !self.source.watch.is_cancelled())?;
         let step = self.next.take().unwrap_or_else(|| self.sequence.next());
         if step.packet.as_ref().is_none_or(|packet| self.source.is_past(packet, step.previous)) {
             self.quota = 0;
@@ -115,6 +116,7 @@ impl Lane {
     pub fn next(&mut self) -> Option<Piece> {
         while self.ready.is_empty() {
             match self.scan.take() {
+                _ if self.source.watch.is_cancelled() => return None,
                 Some(scan) if scan.is_finished() => self.finish_packet(&scan),
                 Some(scan) => self.scan_chunk(scan),
                 None => self.start_packet()?,
@@ -125,13 +127,18 @@ impl Lane {
 
     fn start_packet(&mut self) -> Option<()> {
         let rest = self.rest.as_mut()?;
-        let step = rest.take()?;
+        let Some(step) = rest.take() else {
+            self.rest = None;
+            self.boundary(None, true, None);
+            return Some(());
+        };
         let mut gap = Gap::new(&step);
         let Step { damage, packet, block, .. } = step;
         let Some(mut packet) = packet else {
             self.ready.extend(damage.into_iter().map(|d| Piece::Note(NO_TIME, Item::Damage(d))));
             return Some(());
         };
+        self.source.watch.advance(packet.size - packet.content / 8 + packet.head.length / 8);
         let next = rest.peek().packet.as_ref();
         let latest = packet.latest(next);
         // A next packet that begins earlier is a clock that jumped back, which no order repairs.
@@ -165,7 +172,13 @@ impl Lane {
         // A jump that the packet's header shows is not reported again at its first event.
         let previous = if has_flaws { 0 } else { previous };
         packet.flaws = flaws;
-        self.scan = Some(Scan::new(packet, block, &source, previous, latest));
+        let skips_events = source.detail == Detail::Headers && packet.is_absolute();
+        let mut scan = Scan::new(packet, block, &source, previous, latest);
+        self.boundary(Some(&scan.packet), false, scan.packet.begin);
+        if skips_events {
+            scan.finish();
+        }
+        self.scan = Some(scan);
         Some(())
     }
 
@@ -210,7 +223,7 @@ impl Lane {
             } else if is_past && self.deferred.is_none() {
                 self.rest
                     .take_if(|rest| rest.peek().packet.as_ref().is_some_and(|p| p.begin.is_none()));
-                return;
+                return self.boundary(Some(&scan.packet), true, Some(scan.last_cycles()));
             }
         }
         self.ready.extend(scan.damage.drain(..).map(|d| Piece::Note(NO_TIME, Item::Damage(d))));
@@ -224,6 +237,7 @@ impl Lane {
         self.cover(packet.head.stream, end);
         let gap = self.deferred.take();
         self.report(gap, packet.begin, end, packet.head.stream);
+        self.boundary(Some(packet), true, packet.begin.max(end.max(Some(scan.last_cycles()))));
         let flaws = packet.flaws.iter().cloned();
         self.ready.extend(flaws.map(|flaw| Piece::Note(NO_TIME, Item::Damage(flaw))));
         self.last = Some((packet.clone(), end, scan.last_cycles()));
@@ -237,6 +251,24 @@ impl Lane {
         let time = place.and_then(|cycles| self.source.time(class, cycles)).unwrap_or(NO_TIME);
         let items = gap.items(&self.source, class, begin, end);
         self.ready.extend(items.into_iter().map(|item| Piece::Note(time, item)));
+    }
+
+    fn boundary(&mut self, packet: Option<&Arc<Packet>>, is_end: bool, cycles: Option<u64>) {
+        let source = &*self.source;
+        if source.detail != Detail::Boundaries {
+            return;
+        }
+        let time = |cycles: Option<u64>| source.time(packet?.head.stream, cycles?);
+        let [begin, end] = packet.map_or([None; 2], |packet| [packet.begin, packet.end]).map(time);
+        if begin.is_some_and(|begin| begin > source.end)
+            || end.is_some_and(|end| end < source.begin)
+        {
+            return;
+        }
+        let time = time(cycles).map(|time| time.max(source.begin).min(source.end));
+        let (stream, packet) = (source.stream.clone(), packet.cloned());
+        let boundary = Item::Boundary(Boundary { stream, packet, is_end, cycles, time });
+        self.ready.push_back(Piece::Note(time.unwrap_or(NO_TIME), boundary));
     }
 
     fn cover(&mut self, class: usize, cycles: impl IntoIterator<Item = u64>) {

@@ -47,12 +47,14 @@ mod pool;
 mod reader;
 mod scan;
 mod sequence;
+mod slice;
 mod source;
 mod stream;
 mod summary;
 mod time;
 mod trace;
 mod walk;
+mod watch;
 
 pub use event::{Event, Value};
 pub use note::{Damage, Error, Item, Loss, LossKind, Warning};
@@ -64,13 +66,17 @@ pub mod internal {
     pub use crate::catalog::Catalog;
     pub use crate::discover::read_metadata;
     pub use crate::follow::Follow;
-    pub use crate::merge::Batch;
+    pub use crate::merge::{Batch, BatchItems};
+    pub use crate::note::Boundary;
     pub use crate::packet::Packet;
     pub use crate::parallel::map_batches;
-    pub use crate::reader::catalog;
+    pub use crate::reader::{catalog, nearest};
     pub use crate::scan::{Chunk, Entry, NO_TIME};
+    pub use crate::slice::{Slice, slices};
+    pub use crate::source::Detail;
     pub use crate::stream::Stream;
     pub use crate::summary::{StreamSummary, Summary, summarize};
     pub use crate::time::{TimeSyntax, parse_time};
     pub use crate::trace::Trace;
+    pub use crate::watch::Watch;
 }

@@ -81,19 +81,19 @@ impl Gap {
         let time = |cycles: Option<u64>| source.time(class, cycles?);
         let mut items = Vec::new();
         for (kind, count) in self.counts.into_iter().filter(|(_, count)| *count > 0) {
-            let (from, to) = match kind {
+            let cycles = match kind {
                 LossKind::DiscardedEvents if self.is_first => (begin, end),
                 LossKind::DiscardedEvents | LossKind::EarlierEvents => (self.previous_end, end),
                 LossKind::LostPackets | LossKind::EarlierPackets => (self.previous_end, begin),
             };
-            let (from, to) = (time(from), time(to));
+            let (from, to) = (time(cycles.0), time(cycles.1));
             if from.is_some_and(|from| from > source.end) || to.is_some_and(|to| to < source.begin)
             {
                 continue;
             }
             let window = (from.map(|t| t.max(source.begin)), to.map(|t| t.min(source.end)));
             let (clipped, stream) = (window != (from, to), source.stream.clone());
-            items.push(Item::Loss(Loss { kind, count, window, clipped, stream }));
+            items.push(Item::Loss(Loss { kind, count, window, cycles, clipped, stream }));
         }
         items.extend(self.doubt.map(|doubt| {
             let path = source.stream.path().display();

@@ -5,13 +5,14 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use crate::Item;
 use crate::lane::{Lane, Piece};
 use crate::scan::{Chunk, Entry, NO_TIME};
+use crate::{Event, Item};
 
-/// A batch ends at either bound, so that its text stays in a core's cache.
-const BATCH_EVENTS: usize = 2048;
-const BATCH_BYTES: u64 = 1 << 20;
+/// The events in a batch whose text stays in a core's cache.
+pub(crate) const BATCH_EVENTS: usize = 2048;
+/// A batch also ends once it has this many bytes of the trace for each event that it may have.
+const BYTES_PER_EVENT: u64 = 512;
 
 /// Consecutive items of the merged stream.
 #[derive(Debug, Default)]
@@ -23,6 +24,44 @@ pub struct Batch {
     pub notes: Vec<(usize, Item)>,
     /// The last event before this batch.
     pub previous: Option<Entry>,
+}
+
+impl Batch {
+    /// The events, without the notes between them.
+    #[inline]
+    pub fn events(&self) -> impl ExactSizeIterator<Item = (&Chunk, &Entry)> {
+        self.events.iter().map(|&(chunk, entry)| {
+            let chunk = &*self.chunks[chunk as usize];
+            (chunk, &chunk.entries[entry as usize])
+        })
+    }
+
+    pub fn into_items(mut self) -> BatchItems {
+        self.notes.reverse();
+        BatchItems { batch: self, next_event: 0 }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct BatchItems {
+    /// Its notes are reversed.
+    batch: Batch,
+    next_event: usize,
+}
+
+impl Iterator for BatchItems {
+    type Item = Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item> {
+        if let Some((_, note)) = self.batch.notes.pop_if(|(after, _)| *after == self.next_event) {
+            return Some(note);
+        }
+        let &(chunk, entry) = self.batch.events.get(self.next_event)?;
+        self.next_event += 1;
+        let chunk = &self.batch.chunks[chunk as usize];
+        Some(Item::Event(Event::new(chunk, &chunk.entries[entry as usize])))
+    }
 }
 
 /// A lane that other threads may read ahead in.
@@ -109,6 +148,7 @@ pub(crate) struct Merger {
     waiting: BinaryHeap<Reverse<Due>>,
     opening_notes: Vec<Item>,
     batches: u64,
+    pub batch_events: usize,
     pub previous: Option<Entry>,
     /// Lanes that ran dry during the last batch.
     pub hungry: Vec<Arc<Feed>>,
@@ -119,22 +159,29 @@ impl Merger {
         let due =
             |lane: Lane| Reverse(Due::new(NO_TIME, (lane.source().stream.rank as u64) << 40, lane));
         let waiting = lanes.into_iter().map(due).collect();
-        Self { waiting, opening_notes, batches: 0, previous: None, hungry: Vec::new() }
+        Self {
+            waiting,
+            opening_notes,
+            batches: 0,
+            batch_events: BATCH_EVENTS,
+            previous: None,
+            hungry: Vec::new(),
+        }
     }
 
     pub fn next_batch(&mut self) -> Option<Batch> {
         self.batches += 1;
         self.hungry.clear();
         let mut batch = Batch {
-            events: Vec::with_capacity(BATCH_EVENTS),
+            events: Vec::with_capacity(self.batch_events),
             notes: self.opening_notes.drain(..).map(|note| (0, note)).collect(),
             previous: self.previous,
             chunks: Vec::new(),
         };
         let mut bytes = 0;
         let mut current = self.waiting.pop().map(|due| due.0);
-        while batch.events.len() + batch.notes.len() < BATCH_EVENTS
-            && bytes < BATCH_BYTES
+        while batch.events.len() + batch.notes.len() < self.batch_events
+            && bytes < BYTES_PER_EVENT * self.batch_events as u64
             && let Some(due) = &mut current
         {
             if !self.emit(due, &mut batch) {
@@ -182,7 +229,7 @@ impl Merger {
             batch.events.push((index, cursor.next_entry as u32));
             cursor.next_entry += 1;
             let Some(entry) = chunk.entries.get(cursor.next_entry) else { return false };
-            if entry.time > bound || batch.events.len() >= BATCH_EVENTS {
+            if entry.time > bound || batch.events.len() >= self.batch_events {
                 due.time = entry.time;
                 return true;
             }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Event;
+use crate::packet::Packet;
 use crate::stream::Stream;
 
 /// Why nothing can be read, or why a selection makes no sense.
@@ -13,6 +14,11 @@ use crate::stream::Stream;
 pub struct Error(pub(crate) String);
 
 impl Error {
+    #[doc(hidden)]
+    pub fn new(message: String) -> Self {
+        Self(message)
+    }
+
     pub(crate) fn io(path: &Path, error: &std::io::Error) -> Self {
         Self(format!("cannot read {}: {error}", path.display()))
     }
@@ -30,6 +36,20 @@ pub enum Item {
     Damage(Damage),
     /// Something to know that leaves every event sound, such as a stray file.
     Warning(Warning),
+    #[doc(hidden)]
+    Boundary(Boundary),
+}
+
+/// Where a packet or a stream begins or ends; only with [`Detail::Boundaries`](crate::source::Detail).
+#[derive(Clone, Debug)]
+pub struct Boundary {
+    pub stream: Arc<Stream>,
+    /// `None` at the stream's end.
+    pub packet: Option<Arc<Packet>>,
+    pub is_end: bool,
+    pub cycles: Option<u64>,
+    /// Within the selected range, unlike `cycles`.
+    pub time: Option<i64>,
 }
 
 /// What kind of thing a [`Loss`] counts.
@@ -46,12 +66,26 @@ pub enum LossKind {
     EarlierEvents,
 }
 
+impl LossKind {
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DiscardedEvents => "discarded-events",
+            Self::LostPackets => "lost-packets",
+            Self::EarlierPackets => "late-start",
+            Self::EarlierEvents => "earlier-events",
+        }
+    }
+}
+
 /// Something that one stream's tracer reported missing.
 #[derive(Clone, Debug)]
 pub struct Loss {
     pub(crate) kind: LossKind,
     pub(crate) count: u64,
     pub(crate) window: (Option<i64>, Option<i64>),
+    /// Never clipped.
+    pub(crate) cycles: (Option<u64>, Option<u64>),
     pub(crate) clipped: bool,
     pub(crate) stream: Arc<Stream>,
 }
@@ -86,6 +120,11 @@ impl Loss {
     /// The first file of the stream.
     pub fn stream_path(&self) -> &Path {
         self.stream.path()
+    }
+
+    #[doc(hidden)]
+    pub fn cycles(&self) -> (Option<u64>, Option<u64>) {
+        self.cycles
     }
 
     #[doc(hidden)]

@@ -31,6 +31,11 @@ pub struct Packet {
 }
 
 impl Packet {
+    pub fn header<'a>(&'a self, decoder: &'a mut Decoder) -> Option<Field<'a>> {
+        let window = Window::new(&self.head_bytes, 0, self.head.length);
+        self.trace.plan.packet_header(decoder, &self.head, &window)
+    }
+
     pub fn context<'a>(&'a self, decoder: &'a mut Decoder) -> Option<Field<'a>> {
         let window = Window::new(&self.head_bytes, 0, self.head.length);
         self.trace.plan.packet_context(decoder, &self.head, &window)

@@ -8,11 +8,13 @@ use wildmatch::WildMatch;
 
 use crate::catalog::Catalog;
 use crate::lane::{Lane, Piece, Rest};
-use crate::merge::{Batch, Merger};
+use crate::merge::{BATCH_EVENTS, BatchItems, Merger};
 use crate::scan::Entry;
-use crate::source::Source;
+use crate::slice::Slice;
+use crate::source::{Detail, Source};
 use crate::stream::Stream;
-use crate::{Error, Event, Item, Warning};
+use crate::watch::Watch;
+use crate::{Error, Item, Warning};
 
 /// The streams share this many bytes of blocks, within the bounds for one block.
 const ALL_BLOCKS: u64 = 16 << 20;
@@ -23,11 +25,15 @@ const BLOCK: (u64, u64) = (1 << 10, 64 << 10);
 pub struct Reader {
     catalog: Arc<Catalog>,
     pub(crate) shift_ns: i128,
-    range: (i64, i64),
+    pub(crate) range: (i64, i64),
     /// For each stream, the times at which all streams of its trace are active.
     intersection: Option<Arc<[(i64, i64)]>>,
     wanted: Option<Arc<[bool]>>,
     warnings: Vec<Warning>,
+    detail: Detail,
+    watch: Arc<Watch>,
+    starts: Arc<[Vec<u64>]>,
+    batch_events: usize,
     /// The event before the first, where this reader continues another.
     pub(crate) previous: Option<Entry>,
 }
@@ -55,6 +61,10 @@ impl Reader {
             intersection: None,
             wanted: None,
             warnings: Vec::new(),
+            detail: Detail::Events,
+            watch: Arc::default(),
+            starts: Arc::default(),
+            batch_events: BATCH_EVENTS,
             previous: None,
         }
     }
@@ -88,11 +98,7 @@ impl Reader {
         mut self,
         globs: impl IntoIterator<Item = S>,
     ) -> Result<Self, Error> {
-        let names: Vec<_> = self
-            .catalog
-            .classes()
-            .map(|(_, class)| class.name.as_deref().unwrap_or_default())
-            .collect();
+        let names: Vec<_> = self.catalog.classes().map(|(_, class)| class.name()).collect();
         let mut wanted = vec![false; names.len()];
         for glob in globs {
             let (glob, mut found) = (glob.as_ref(), false);
@@ -108,6 +114,41 @@ impl Reader {
         }
         self.wanted = Some(wanted.into());
         Ok(self)
+    }
+
+    /// Whether events of the class with this number are selected.
+    #[doc(hidden)]
+    pub fn wants(&self, class: usize) -> bool {
+        self.wanted.as_ref().is_none_or(|wanted| wanted[class])
+    }
+
+    /// Narrows the selection to the classes whose numbers `keep` accepts.
+    #[doc(hidden)]
+    pub fn narrowed(self, keep: impl Fn(usize) -> bool) -> Self {
+        let classes = 0..self.catalog.classes().count();
+        Self { wanted: Some(classes.map(|n| self.wants(n) && keep(n)).collect()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn detailed(self, detail: Detail) -> Self {
+        Self { detail, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn watched(self, watch: Arc<Watch>) -> Self {
+        Self { watch, ..self }
+    }
+
+    /// For work whose cost is for each batch, and not only for each event.
+    #[doc(hidden)]
+    pub fn in_batches_of(self, batch_events: usize) -> Self {
+        Self { batch_events, ..self }
+    }
+
+    /// Selects one of the [`slices`](crate::slice::slices) of a reader like this one.
+    #[doc(hidden)]
+    pub fn sliced(self, slice: Slice) -> Self {
+        Self { range: slice.range, starts: slice.starts.into(), ..self }
     }
 
     /// Adds `offset_ns` to every time. Call it before anything that selects by time.
@@ -161,7 +202,7 @@ impl Reader {
             (ALL_BLOCKS / self.catalog.streams.len().max(1) as u64).clamp(BLOCK.0, BLOCK.1);
         let lanes = self.sources(block_bytes).map(|source| Lane::new(Rest::new(source)));
         let mut merger = Merger::new(lanes, self.opening_notes());
-        merger.previous = self.previous;
+        (merger.previous, merger.batch_events) = (self.previous, self.batch_events);
         merger
     }
 
@@ -170,13 +211,15 @@ impl Reader {
         self.catalog.notes.iter().cloned().chain(warnings).collect()
     }
 
-    fn sources(&self, block_bytes: u64) -> vec::IntoIter<Arc<Source>> {
+    pub(crate) fn sources(&self, block_bytes: u64) -> vec::IntoIter<Arc<Source>> {
         let source = |stream: &Arc<Stream>| {
             let mut source = Source::new(stream.clone(), self.shift_ns, block_bytes);
             let active =
                 self.intersection.as_ref().map_or(self.range, |ranges| ranges[stream.rank]);
             (source.begin, source.end) = (self.range.0.max(active.0), self.range.1.min(active.1));
             source.wanted = self.wanted.clone();
+            (source.detail, source.watch) = (self.detail, self.watch.clone());
+            source.starts = self.starts.get(stream.rank).cloned().unwrap_or_default();
             Arc::new(source)
         };
         self.catalog.streams.iter().map(source).collect::<Vec<_>>().into_iter()
@@ -214,7 +257,7 @@ impl Reader {
 }
 
 /// A second line that offers the names most like `wrong`.
-fn nearest(wrong: &str, names: &[&str]) -> String {
+pub fn nearest(wrong: &str, names: &[&str]) -> String {
     let likeness = |name: &str| match name.contains(wrong) {
         true => 1.0,
         false => strsim::normalized_damerau_levenshtein(wrong, name),
@@ -249,13 +292,12 @@ impl Partition {
 #[derive(Debug)]
 pub struct Items {
     merger: Merger,
-    batch: Batch,
-    next_event: usize,
+    batch: BatchItems,
 }
 
 impl Items {
     fn new(merger: Merger) -> Self {
-        Self { merger, batch: Batch::default(), next_event: 0 }
+        Self { merger, batch: BatchItems::default() }
     }
 }
 
@@ -264,17 +306,10 @@ impl Iterator for Items {
 
     fn next(&mut self) -> Option<Item> {
         loop {
-            if let Some((_, note)) = self.batch.notes.pop_if(|(after, _)| *after == self.next_event)
-            {
-                return Some(note);
+            match self.batch.next() {
+                None => self.batch = self.merger.next_batch()?.into_items(),
+                item => return item,
             }
-            if let Some(&(chunk, entry)) = self.batch.events.get(self.next_event) {
-                self.next_event += 1;
-                let chunk = self.batch.chunks[chunk as usize].clone();
-                return Some(Item::Event(Event::new(chunk, entry)));
-            }
-            (self.batch, self.next_event) = (self.merger.next_batch()?, 0);
-            self.batch.notes.reverse();
         }
     }
 }

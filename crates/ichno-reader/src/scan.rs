@@ -50,6 +50,20 @@ impl Chunk {
         Window::new(bytes, 8 * self.start, self.limit)
     }
 
+    /// The position in the packet of the byte that `record` begins in, and its bytes from there,
+    /// with a word to spare.
+    pub(crate) fn record_bytes(&self, record: Record) -> (u64, &[u8]) {
+        let start = self.start + u64::from(record.start / 8);
+        let length = record.end.div_ceil(8) - record.start / 8;
+        (8 * start, &self.block.padded_from(self.packet.offset + start)[..length as usize + 8])
+    }
+
+    /// Its class's number among those of all open traces.
+    #[inline]
+    pub fn class_number(&self, entry: &Entry) -> usize {
+        self.packet.trace.first_class + entry.record.class as usize
+    }
+
     pub fn class(&self, entry: &Entry) -> &EventRecordClass {
         &self.packet.trace.class().events[entry.record.class as usize]
     }
@@ -109,6 +123,11 @@ impl Scan {
         self.position >= self.packet.content
     }
 
+    /// Leaves the rest of the packet unread.
+    pub fn finish(&mut self) {
+        self.position = self.packet.content;
+    }
+
     /// The clock at the last event found.
     pub fn last_cycles(&self) -> u64 {
         self.previous
@@ -154,6 +173,7 @@ impl Scan {
             }
             Err(stop) => self.give_up(stop),
         }
+        source.watch.advance(self.position / 8 - start);
         chunk.entries = entries;
         Some(chunk)
     }
@@ -260,7 +280,7 @@ impl Scan {
             Stop::Fault(fault) => self.report(fault, &outcome),
             Stop::Other(cause) => self.report(cause, &outcome),
         }
-        self.position = self.packet.content;
+        self.finish();
     }
 
     fn report(&mut self, cause: impl std::fmt::Display, outcome: &str) {

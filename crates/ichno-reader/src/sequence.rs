@@ -110,7 +110,9 @@ impl Sequence {
             self.opened += 1;
             let Source { stream, block_bytes, .. } = &*self.source;
             let mut walker = Walker::new(stream.trace.clone(), entry.file.clone(), *block_bytes);
-            if self.source.begin > i64::MIN && self.source.is_absolute {
+            if let Some(&start) = self.source.starts.get(self.opened - 1) {
+                walker.offset = start;
+            } else if self.source.begin > i64::MIN && self.source.is_absolute {
                 walker.seek(|end| self.source.is_before(stream.class, end));
             }
             let mut file = OpenFile { walker, precedence: entry.precedence, head: Step::default() };

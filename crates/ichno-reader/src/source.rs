@@ -7,6 +7,18 @@ use ichno_ctf::model::{ClockScale, Role};
 use crate::packet::{Counters, Packet};
 use crate::scan::Chunk;
 use crate::stream::Stream;
+use crate::watch::Watch;
+
+/// What a reader gives besides losses, damage and warnings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// Nothing. Events are not even checked, where packet headers suffice.
+    Headers,
+    #[default]
+    Events,
+    /// Events, and the boundaries of packets and streams.
+    Boundaries,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
@@ -16,6 +28,10 @@ pub(crate) struct Source {
     pub end: i64,
     /// Which of all open traces' event classes are wanted.
     pub wanted: Option<Arc<[bool]>>,
+    pub detail: Detail,
+    pub watch: Arc<Watch>,
+    /// For each file, an offset before which no packet is wanted; empty where that is not known.
+    pub starts: Vec<u64>,
     pub block_bytes: u64,
     /// Each packet gives the clock's full value, so it can be read without the ones before.
     pub is_absolute: bool,
@@ -33,6 +49,9 @@ impl Source {
             begin: i64::MIN,
             end: i64::MAX,
             wanted: None,
+            detail: Detail::Events,
+            watch: Arc::default(),
+            starts: Vec::new(),
             block_bytes,
             is_absolute,
             shift_ns,
@@ -62,6 +81,9 @@ impl Source {
     }
 
     pub fn select(&self, chunk: &mut Chunk) {
+        if self.detail == Detail::Headers {
+            return chunk.entries.clear();
+        }
         if (self.begin, self.end) != (i64::MIN, i64::MAX) {
             chunk.entries.retain(|entry| (self.begin..=self.end).contains(&entry.time));
         }

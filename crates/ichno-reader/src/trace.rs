@@ -31,7 +31,7 @@ impl Trace {
 
     /// The clock of the stream class at `stream`, moved by `shift_ns`.
     pub(crate) fn scale(&self, stream: usize, shift_ns: i128) -> Option<ClockScale> {
-        let clock = &self.class().clocks[self.class().streams[stream].clock?];
+        let clock = self.class().clock(stream)?;
         let offset = i64::try_from(clock.offset_ns()).unwrap_or(0);
         Some(ClockScale::new(clock.frequency, i128::from(offset) + shift_ns))
     }

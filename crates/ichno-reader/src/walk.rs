@@ -28,7 +28,8 @@ pub(crate) struct Walker {
     /// The last read, which may hold the events too.
     pub block: Option<Arc<Block>>,
     decoder: Decoder,
-    offset: u64,
+    /// Of the next packet.
+    pub offset: u64,
     previous: Option<Previous>,
 }
 

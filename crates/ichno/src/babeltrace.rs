@@ -1,5 +1,6 @@
 //! Babeltrace 2's own command line, for when the program is started as `babeltrace2`.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -45,8 +46,8 @@ enum Output {
     CtfMetadata,
 }
 
-pub fn run() -> Outcome {
-    let Arguments { output_format, output, selection, style, .. } = parse()?;
+pub fn run(words: Vec<OsString>) -> Outcome {
+    let Arguments { output_format, output, selection, style, .. } = parse(words)?;
     let open_output = || match &output {
         Some(path) => File::create(path)
             .map_err(|error| Failure::Error(format!("cannot write {}: {error}", path.display()))),
@@ -71,7 +72,7 @@ pub fn run() -> Outcome {
     }
 }
 
-fn parse() -> Result<Arguments, Failure> {
+fn parse(mut words: Vec<OsString>) -> Result<Arguments, Failure> {
     let command = Arguments::augment_args(Command::new("babeltrace2"))
         .about("ichno, taking Babeltrace 2's command line for converting CTF traces")
         .version(concat!("(ichno) ", env!("CARGO_PKG_VERSION")))
@@ -79,7 +80,6 @@ fn parse() -> Result<Arguments, Failure> {
         // Babeltrace's `-e` is the end.
         .mut_arg("events", |events| events.short(None))
         .mut_arg("end", |end| end.short('e'));
-    let mut words: Vec<_> = std::env::args_os().collect();
     match words.get(1).and_then(|word| word.to_str()) {
         Some("convert") => drop(words.remove(1)),
         Some(word) if OTHER_COMMANDS.contains(&word) => return Err(unsupported(word)),

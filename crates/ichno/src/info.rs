@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     summary.streams.iter().for_each(|stream| total.add(stream));
     let mut by_name = BTreeMap::new();
     for ((_, class), count) in catalog.classes().zip(summary.by_class).filter(|(_, n)| *n > 0) {
-        *by_name.entry(class.name.as_deref().unwrap_or_default()).or_default() += count;
+        *by_name.entry(class.name()).or_default() += count;
     }
     let streams = catalog.streams.iter().map(|stream| &**stream).zip(summary.streams).collect();
     let info = Info { catalog, total, streams, by_name, damage: notes.damage };

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::process::ExitCode;
 
 use ichno_reader::{Item, LossKind};
 
@@ -38,15 +37,15 @@ impl From<io::Error> for Failure {
     }
 }
 
-pub fn exit(outcome: Outcome) -> ExitCode {
+pub fn exit(outcome: Outcome) -> u8 {
     if let Err(Failure::Usage(message) | Failure::Error(message)) = &outcome {
         say(format_args!("error: {message}"));
     }
     match outcome {
-        Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
-        Err(Failure::Error(_)) => ExitCode::FAILURE,
-        Err(Failure::Status(status)) => ExitCode::from(status),
-        Err(Failure::Usage(_)) => ExitCode::from(2),
+        Ok(()) | Err(Failure::OutputClosed) => 0,
+        Err(Failure::Error(_)) => 1,
+        Err(Failure::Status(status)) => status,
+        Err(Failure::Usage(_)) => 2,
     }
 }
 

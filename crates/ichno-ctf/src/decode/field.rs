@@ -82,7 +82,7 @@ impl<'a> Field<'a> {
     pub fn elements(&self) -> Option<Elements<'a>> {
         let FieldClass::Array { element, .. } = self.class else { return None };
         let (next, left) = unpair(self.cell);
-        let signed = matches!(**element, FieldClass::Integer(IntegerClass { signed: true, .. }));
+        let signed = element.is_signed();
         let packed = packed_element(element).and_then(|bits| {
             let stride = (u64::from(bits.length) + bits.alignment - 1) & !(bits.alignment - 1);
             Some((Narrow::new(bits, signed)?, stride))

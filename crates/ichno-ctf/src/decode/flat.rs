@@ -25,7 +25,7 @@ impl WholeNumber {
             mask: u8::try_from((bits.alignment - 1) / 8).ok()?,
             size: (bits.length / 8) as u8,
             big_endian: bits.byte_order == ByteOrder::Big,
-            signed: matches!(class, FieldClass::Integer(IntegerClass { signed: true, .. })),
+            signed: class.is_signed(),
         })
     }
 }

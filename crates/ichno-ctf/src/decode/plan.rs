@@ -21,6 +21,7 @@ pub struct Plan {
     class: TraceClass,
     linkage: Linkage,
     packet_header: Procedure,
+    store_packet_header: Option<Store>,
     stream_ids: HashMap<u64, usize>,
     streams: Vec<StreamPlan>,
     events: Vec<EventPlan>,
@@ -39,6 +40,7 @@ pub struct StreamPlan {
     /// The alignment mask and length of a common context that is always the same size.
     fixed_context: Option<(u64, u64)>,
     store_packet_context: Option<Store>,
+    store_event_header: Option<Store>,
     store_common_context: Option<Store>,
 }
 
@@ -63,6 +65,7 @@ pub struct Record {
     pub start: u32,
     /// The end of the header.
     pub body: u32,
+    pub end: u32,
 }
 
 impl Plan {
@@ -82,6 +85,7 @@ impl Plan {
         }
         Self {
             packet_header: linkage.skip(&[(Scope::PacketHeader, &class.packet_header)]),
+            store_packet_header: Store::new(&linkage, Scope::PacketHeader, &class.packet_header),
             stream_ids: class
                 .streams
                 .iter()
@@ -203,7 +207,7 @@ impl Plan {
         if end == start {
             return Err(Fault::EmptyEvent);
         }
-        Ok((Record { class, start: start as u32, body: body as u32 }, end))
+        Ok((Record { class, start: start as u32, body: body as u32, end: end as u32 }, end))
     }
 
     fn compile_skip(&self, class: u32) -> Procedure {
@@ -215,6 +219,16 @@ impl Plan {
         ])
     }
 
+    /// The header of the packet that `window` begins with.
+    pub fn packet_header<'a>(
+        &'a self,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+    ) -> Option<Field<'a>> {
+        self.root(decoder, head, window, 0, &self.store_packet_header, &self.class.packet_header)
+    }
+
     /// The context of the packet that `window` begins with.
     pub fn packet_context<'a>(
         &'a self,
@@ -222,12 +236,37 @@ impl Plan {
         head: &PacketHead,
         window: &Window<'a>,
     ) -> Option<Field<'a>> {
+        let store = &self.streams[head.stream].store_packet_context;
+        let class = &self.class.streams[head.stream].packet_context;
+        self.root(decoder, head, window, head.context_start, store, class)
+    }
+
+    /// The header of a record that [`skip_event`](Self::skip_event) accepted.
+    pub fn event_header<'a>(
+        &'a self,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+        record: Record,
+    ) -> Option<Field<'a>> {
+        let store = &self.streams[head.stream].store_event_header;
+        let class = &self.class.streams[head.stream].event_header;
+        self.root(decoder, head, window, record.start.into(), store, class)
+    }
+
+    fn root<'a>(
+        &self,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+        mut start: u64,
+        store: &Option<Store>,
+        class: &'a Option<FieldClass>,
+    ) -> Option<Field<'a>> {
         self.enter_packet(decoder, head);
         decoder.cells_used = 0;
-        let store = self.streams[head.stream].store_packet_context.as_ref()?;
-        let cell = store.run(decoder, window, &mut head.context_start.clone());
-        let class = self.class.streams[head.stream].packet_context.as_ref()?;
-        Some(Field::new(class, cell, &decoder.cells, window.bytes))
+        let cell = store.as_ref()?.run(decoder, window, &mut start);
+        Some(Field::new(class.as_ref()?, cell, &decoder.cells, window.bytes))
     }
 
     /// The layout of the event class at `index`, if its payload is flat and follows a fixed context.
@@ -346,6 +385,7 @@ impl StreamPlan {
             ids: HashMap::new(),
             fixed_context,
             store_packet_context: Store::new(linkage, Scope::PacketContext, &class.packet_context),
+            store_event_header: Store::new(linkage, Scope::EventHeader, &class.event_header),
             store_common_context: Store::new(linkage, Scope::CommonContext, &class.common_context),
         }
     }

@@ -144,8 +144,8 @@ pub(super) fn skip<'a>(
         let end = shape.end(bytes, body, origin).filter(|&end| end <= limit)?;
         let elapsed = header.timestamp.read_near(words).wrapping_sub(clock) & header.timestamp.mask;
         let now = clock.checked_add(elapsed).filter(|&now| now <= latest)?;
-        let record =
-            Record { class: shape.class, start: 8 * position as u32, body: 8 * body as u32 };
+        let [start, body, last] = [position, body, end].map(|byte| 8 * byte as u32);
+        let record = Record { class: shape.class, start, body, end: last };
         accept(record, now).then(|| (position, clock) = (end, now))
     };
     while step().is_some() {}

@@ -132,6 +132,19 @@ impl FieldClass {
         }
     }
 
+    pub fn is_signed(&self) -> bool {
+        matches!(self, Self::Integer(IntegerClass { signed: true, .. }))
+    }
+
+    /// An enumeration's labels, or a bit map's flags.
+    pub fn mappings(&self) -> Option<&Mappings> {
+        match self {
+            Self::Integer(IntegerClass { mappings, .. })
+            | Self::BitArray { flags: mappings, .. } => mappings.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether this is bookkeeping of the format, rather than data.
     pub fn has_role(&self) -> bool {
         matches!(self, Self::Integer(integer) if !integer.roles.is_empty())

@@ -52,6 +52,25 @@ impl TraceClass {
         }
     }
 
+    /// The root field class of one of `event`'s scopes.
+    pub fn root<'a>(&'a self, event: &'a EventRecordClass, scope: Scope) -> Option<&'a FieldClass> {
+        let stream = &self.streams[event.stream];
+        match scope {
+            Scope::PacketHeader => &self.packet_header,
+            Scope::PacketContext => &stream.packet_context,
+            Scope::EventHeader => &stream.event_header,
+            Scope::CommonContext => &stream.common_context,
+            Scope::SpecificContext => &event.specific_context,
+            Scope::Payload => &event.payload,
+        }
+        .as_ref()
+    }
+
+    /// The clock of the stream class at `stream`.
+    pub fn clock(&self, stream: usize) -> Option<&ClockClass> {
+        Some(&self.clocks[self.streams[stream].clock?])
+    }
+
     /// The root field class of every scope.
     pub fn roots(&self) -> impl Iterator<Item = &FieldClass> {
         let streams = self.streams.iter();
@@ -106,6 +125,13 @@ pub struct EventRecordClass {
     pub payload: Option<FieldClass>,
 }
 
+impl EventRecordClass {
+    /// Empty where the metadata gives none.
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
+}
+
 /// LTTng's log levels, as CTF 2 attributes spell them.
 pub const LOG_LEVELS: [&str; 15] = [
     "emergency",
@@ -145,6 +171,10 @@ impl Scope {
         Self::SpecificContext,
         Self::Payload,
     ];
+
+    /// The scopes that hold an event's data, in the order in which a name is looked up.
+    pub const NAMED: [Self; 4] =
+        [Self::Payload, Self::SpecificContext, Self::CommonContext, Self::PacketContext];
 
     pub fn json_name(self) -> &'static str {
         match self {

@@ -1,0 +1,151 @@
+//! Gathers one table's events into a record batch.
+
+use arrow_array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use ichno_ctf::decode::{Decoder, Field, Flat, FlatReader};
+use ichno_ctf::model::Scope;
+use ichno_reader::Error;
+use ichno_reader::internal::{Chunk, Entry, NO_TIME};
+
+use super::column::Column;
+use super::schema::{ClassPlan, Group, Source, Step, Table};
+
+const REMEMBERED: usize = 64;
+
+pub(super) struct Rows<'a> {
+    table: &'a Table,
+    columns: Vec<Column>,
+    time: Option<usize>,
+    /// Shared columns get a row only when a context changes. This is each event's.
+    shared_rows: Vec<u32>,
+    shared_count: u32,
+    /// By stream: the chunk and the context's bytes that a shared row was made from.
+    recent: [Option<(&'a Chunk, &'a [u8], u32)>; REMEMBERED],
+    decoders: [Decoder; 2],
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(table: &'a Table, count: usize) -> Self {
+        let column = |(field, group): (&arrow_schema::FieldRef, &Group)| {
+            Column::new(field.data_type(), if *group == Group::Shared { 0 } else { count })
+        };
+        Self {
+            table,
+            columns: table.schema.fields().iter().zip(&table.groups).map(column).collect(),
+            time: table.groups.iter().position(|group| *group == Group::Time),
+            shared_rows: Vec::with_capacity(count),
+            shared_count: 0,
+            recent: [None; REMEMBERED],
+            decoders: Default::default(),
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, plan: &ClassPlan, chunk: &'a Chunk, entry: &Entry) {
+        match self.time.map(|column| &mut self.columns[column]) {
+            Some(time) if entry.time == NO_TIME => time.push_null(),
+            Some(time) => time.push_bits(entry.time as u64),
+            None => {}
+        }
+        let flat = plan.flat_start.and_then(|start| start.open(&chunk.window(), entry.record.body));
+        let slot = chunk.stream.rank % REMEMBERED;
+        let row = match (self.recent[slot], flat) {
+            (Some((known, bytes, row)), Some((context, _)))
+                if std::ptr::eq(known, chunk) && bytes == context =>
+            {
+                row
+            }
+            _ => {
+                self.decode(plan, Group::Shared, chunk, entry);
+                self.recent[slot] = flat.map(|(context, _)| (chunk, context, self.shared_count));
+                self.shared_count += 1;
+                self.shared_count - 1
+            }
+        };
+        self.shared_rows.push(row);
+        match (&plan.flat_steps, flat) {
+            (Some(steps), Some((_, payload))) => {
+                copy(&mut self.columns, steps, payload);
+                plan.missing[1].iter().for_each(|&column| self.columns[column].push_null());
+            }
+            _ => self.decode(plan, Group::Own, chunk, entry),
+        }
+    }
+
+    #[inline(never)]
+    fn decode(&mut self, plan: &ClassPlan, group: Group, chunk: &Chunk, entry: &Entry) {
+        let index = usize::from(group == Group::Own);
+        let [for_packet, for_event] = &mut self.decoders;
+        let packet = (group == Group::Shared).then(|| chunk.packet.context(for_packet)).flatten();
+        let [common, specific, payload] = chunk.fields(for_event, entry);
+        for &Source { scope, member, is_label, column } in &plan.sources[index] {
+            let root: Option<Field<'_>> = match scope {
+                Scope::PacketContext => packet,
+                Scope::CommonContext => common,
+                Scope::SpecificContext => specific,
+                _ => payload,
+            };
+            let field = root.expect("its class has this scope").member(member);
+            match is_label {
+                true => self.columns[column].push_labels(field.labels()),
+                false => self.columns[column].push(field),
+            }
+        }
+        plan.missing[index].iter().for_each(|&column| self.columns[column].push_null());
+    }
+
+    pub fn finish(self) -> Result<RecordBatch, Error> {
+        let Table { name, schema, groups, .. } = self.table;
+        let options = RecordBatchOptions::new().with_row_count(Some(self.shared_rows.len()));
+        let shared_rows = UInt32Array::from(self.shared_rows);
+        let described = self.columns.into_iter().zip(schema.fields()).zip(groups);
+        let arrays = described.map(|((column, field), group)| {
+            let array = column.finish(field.data_type())?;
+            match group {
+                Group::Shared => arrow_select::take::take(&array, &shared_rows, None),
+                _ => Ok(array),
+            }
+        });
+        (arrays.collect::<Result<_, _>>())
+            .and_then(|arrays| RecordBatch::try_new_with_options(schema.clone(), arrays, &options))
+            .map_err(|error| Error::new(format!("cannot make a table of `{name}`: {error}")))
+    }
+}
+
+#[inline(always)]
+fn copy(columns: &mut [Column], steps: &[Step], mut payload: FlatReader<'_>) {
+    let mut last_number = 0;
+    for Step { flat, column, label } in steps {
+        let column = column.map(|column| &mut columns[column]);
+        let count = |count: Option<u32>| count.map_or(last_number as usize, |count| count as usize);
+        match *flat {
+            Flat::Number(number) => {
+                last_number = payload.number(number);
+                column.into_iter().for_each(|column| column.push_bits(last_number));
+                if let Some((column, mappings, signed)) = label {
+                    let value =
+                        if *signed { (last_number as i64).into() } else { last_number.into() };
+                    columns[*column].push_labels(mappings.labels(value));
+                }
+            }
+            Flat::Terminated => {
+                let length = payload.terminated_length();
+                let text = &payload.bytes(length + 1)[..length];
+                column.into_iter().for_each(|column| column.push_bytes(text));
+            }
+            Flat::Text(length) => {
+                let length = count(length);
+                let padded = &payload.bytes(length)[..length];
+                let text = &padded[..memchr::memchr(0, padded).unwrap_or(length)];
+                column.into_iter().for_each(|column| column.push_bytes(text));
+            }
+            Flat::Numbers(number, length) => {
+                payload.align(number);
+                let numbers = (0..count(length)).map(|_| payload.number(number));
+                match column {
+                    Some(column) => column.push_list(numbers, Column::push_bits),
+                    None => numbers.for_each(drop),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! `ichno._native`, the half of the Python package that touches every event. What users call is in
+//! `python/ichno`, and `_native.pyi` there describes this module.
+//!
+//! **It is fast** because other threads read and merge while Python works, and a field becomes a
+//! Python object only when it is asked for.
+
+mod arrow;
+mod bt2;
+mod event;
+mod feed;
+mod notes;
+mod reader;
+mod value;
+
+use std::ffi::OsString;
+
+use ichno_export::TimeFormat;
+use jiff::tz::TimeZone;
+use pyo3::prelude::*;
+
+// Tables are large and new, and its huge pages spare them most page faults.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+pyo3::import_exception!(ichno._errors, Error);
+
+fn error(error: impl ToString) -> PyErr {
+    Error::new_err(error.to_string())
+}
+
+#[pyfunction]
+fn run_command(py: Python<'_>, words: Vec<OsString>) -> u8 {
+    py.detach(|| ichno::run(words))
+}
+
+#[pyfunction]
+fn format_time(time_ns: i64, rfc3339: bool) -> String {
+    let local = || TimeFormat::TimeOfDay(TimeZone::system());
+    ichno_export::format_time(time_ns, &if rfc3339 { TimeFormat::Rfc3339 } else { local() })
+}
+
+#[pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use super::{
+        arrow::{Batches, TableReader},
+        bt2::Messages,
+        bt2::message::{ClockSnapshot, EventConst, EventMessage, Message, Packet},
+        bt2::shape::Shape,
+        event::{Event, Events},
+        format_time,
+        notes::Note,
+        reader::Reader,
+        run_command,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn add_fields(module: &super::Bound<'_, super::PyModule>) -> super::PyResult<()> {
+        super::bt2::field::add_classes(module)
+    }
+}

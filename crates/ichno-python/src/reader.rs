@@ -1,0 +1,95 @@
+//! Open traces and a selection, from which everything else starts.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use ichno_reader::internal::{Detail, Slice, TimeSyntax, catalog, parse_time, slices};
+use jiff::tz::TimeZone;
+use pyo3::prelude::*;
+
+use crate::error;
+use crate::event::Events;
+use crate::feed::{Feed, Items};
+use crate::notes::{Listener, Note};
+
+type PlainSlice = ((i64, i64), Vec<Vec<u64>>);
+
+#[pyclass(frozen, module = "ichno._native")]
+pub struct Reader(pub ichno_reader::Reader);
+
+#[pymethods]
+impl Reader {
+    #[new]
+    #[pyo3(signature = (paths, shift_ns = 0))]
+    fn new(py: Python<'_>, paths: Vec<PathBuf>, shift_ns: i128) -> PyResult<Self> {
+        let reader = py.detach(|| ichno_reader::Reader::open(paths)).map_err(error)?;
+        Ok(Self(reader.shifted(shift_ns)))
+    }
+
+    fn parse_time(&self, text: &str) -> PyResult<i64> {
+        let syntax = TimeSyntax { zone: TimeZone::system(), cycles: false };
+        parse_time(text, &syntax, &self.0).map_err(error)
+    }
+
+    fn between(&self, begin: Option<i64>, end: Option<i64>) -> PyResult<Self> {
+        let reader = begin.into_iter().try_fold(self.0.clone(), ichno_reader::Reader::begin);
+        let reader = reader.and_then(|r| end.into_iter().try_fold(r, ichno_reader::Reader::end));
+        reader.map(Self).map_err(error)
+    }
+
+    fn named(&self, globs: Vec<String>) -> PyResult<Self> {
+        self.0.clone().named(globs).map(Self).map_err(error)
+    }
+
+    fn intersected(&self) -> PyResult<Self> {
+        self.0.clone().intersected().map(Self).map_err(error)
+    }
+
+    fn slices(&self, py: Python<'_>, bytes: u64) -> PyResult<Vec<PlainSlice>> {
+        let mut feed =
+            Feed::start(&self.0, move |reader, sender| drop(sender.send(slices(&reader, bytes))))?;
+        Ok(feed.next(py)?.into_iter().flatten().map(|slice| (slice.range, slice.starts)).collect())
+    }
+
+    fn sliced(&self, slice: PlainSlice) -> Self {
+        Self(self.0.clone().sliced(Slice { range: slice.0, starts: slice.1 }))
+    }
+
+    fn events(&self, py: Python<'_>, listener: Listener) -> PyResult<Events> {
+        Events::start(py, &self.0, listener)
+    }
+
+    /// What the packets' headers tell.
+    fn notes(&self, py: Python<'_>) -> PyResult<Vec<Note>> {
+        let mut items = Items::start(&self.0.clone().detailed(Detail::Headers))?;
+        let mut notes = Vec::new();
+        while let Some(item) = items.next(py)? {
+            notes.extend(Note::new(&item));
+        }
+        Ok(notes)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        catalog(&self.0).classes().map(|(_, class)| class.name()).collect()
+    }
+
+    /// Each trace's metadata, in CTF 2's language.
+    fn metadata(&self) -> Vec<String> {
+        catalog(&self.0)
+            .traces
+            .iter()
+            .map(|trace| ichno_ctf::write::to_json(trace.class()))
+            .collect()
+    }
+
+    /// By rank: the trace's index, the class's id, the stream's id and its path.
+    fn streams(&self) -> Vec<(Option<usize>, u64, u64, OsString)> {
+        let catalog = catalog(&self.0);
+        let streams = catalog.streams.iter().map(|stream| {
+            let trace =
+                catalog.traces.iter().position(|t| std::sync::Arc::ptr_eq(t, &stream.trace));
+            (trace, stream.class_id(), stream.id, stream.path().into())
+        });
+        streams.collect()
+    }
+}

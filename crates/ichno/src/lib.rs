@@ -1,0 +1,58 @@
+//! The `ichno` command. Each subcommand is one file: arguments in, one library call out.
+//!
+//! This library is internal to ichno and has no stable API.
+
+mod babeltrace;
+mod export;
+mod follow;
+mod info;
+mod print;
+mod record;
+mod report;
+mod sdk;
+mod select;
+mod stand_in;
+mod style;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::{Parser, Subcommand};
+
+/// Records programs and reads CTF traces. Every number is exact, or says why it is not.
+#[derive(Parser)]
+#[command(name = "ichno", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record its tracepoints
+    Record(record::Arguments),
+    /// Print events as Babeltrace 2 does, or as JSON
+    Print(print::Arguments),
+    /// Show time range, streams, clocks, event counts and loss
+    Info(info::Arguments),
+    /// Write the events in another format
+    Export(export::Arguments),
+    /// Install the header and library for tracepoints in C and C++
+    Sdk(sdk::Arguments),
+}
+
+/// Runs a command line, which begins with the program's name, and returns the exit status.
+pub fn run(words: Vec<OsString>) -> u8 {
+    let is_stand_in = words.first().is_some_and(|name| Path::new(name).ends_with("babeltrace2"));
+    report::exit(if is_stand_in {
+        babeltrace::run(words)
+    } else {
+        match Cli::parse_from(words).command {
+            Command::Export(arguments) => export::run(&arguments),
+            Command::Record(arguments) => record::run(&arguments),
+            Command::Sdk(arguments) => sdk::run(&arguments),
+            Command::Print(arguments) => print::run(&arguments),
+            Command::Info(arguments) => info::run(&arguments),
+        }
+    })
+}

@@ -1,0 +1,136 @@
+"""Trace collections and their events."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ichno import Error, TraceWarning, _native
+from ichno._errors import Listener
+
+
+class FieldError(Exception):
+    """Scripts may catch it. No field raises it, since every event was checked when it was read."""
+
+
+class CTFScope:
+    TRACE_PACKET_HEADER = 0
+    STREAM_PACKET_CONTEXT = 1
+    STREAM_EVENT_HEADER = 2
+    STREAM_EVENT_CONTEXT = 3
+    EVENT_CONTEXT = 4
+    EVENT_FIELDS = 5
+
+
+SCOPES = range(6)
+
+
+class Event(Mapping[str, Any]):
+    """Where scopes share a name, the innermost one's field is meant."""
+
+    __slots__ = ("_event", "_fields")
+
+    def __init__(self, event: _native.Event) -> None:
+        self._event = event
+        self._fields: dict[str, Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return self._event.name
+
+    @property
+    def timestamp(self) -> int:
+        return self._event.time_ns
+
+    @property
+    def cycles(self) -> int:
+        return self._event._cycles()
+
+    def field_with_scope(self, field_name: str, scope: int) -> Any:
+        return self._scope(scope).get(field_name)
+
+    def field_list_with_scope(self, scope: int) -> list[str]:
+        return list(self._scope(scope))
+
+    def __getitem__(self, field_name: str) -> Any:
+        return self._all()[field_name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return sum(len(self._scope(scope)) for scope in SCOPES)
+
+    def keys(self) -> list[str]:  # type: ignore[override]
+        return list(self._all())
+
+    def _scope(self, scope: int) -> dict[str, Any]:
+        if scope not in SCOPES:
+            raise ValueError(f"{scope!r} is no CTFScope")
+        return self._event._babeltrace1_scope(scope)
+
+    def _all(self) -> dict[str, Any]:
+        if self._fields is None:
+            self._fields = {}
+            for scope in SCOPES:
+                self._fields.update(self._event._babeltrace1_scope(scope))
+        return self._fields
+
+
+@dataclass(frozen=True)
+class TraceHandle:
+    id: int
+    path: str
+
+
+class TraceCollection:
+    def __init__(self, intersect_mode: bool = False) -> None:
+        self.intersect_mode = intersect_mode
+        self._handles: list[TraceHandle] = []
+        self._said: set[str] = set()
+
+    def add_trace(self, path: str, format_str: str) -> TraceHandle | None:
+        """None, after a warning, if `path` is not itself a readable trace."""
+        try:
+            if format_str != "ctf" or not os.path.isfile(os.path.join(path, "metadata")):
+                raise Error(f"{path} is no trace of the format {format_str}")
+            _native.Reader([path])
+        except Error as error:
+            warnings.warn(TraceWarning(error), stacklevel=2)
+            return None
+        self._handles.append(TraceHandle(self._handles[-1].id + 1 if self._handles else 0, path))
+        return self._handles[-1]
+
+    def add_traces_recursive(self, path: str, format_str: str) -> dict[str, TraceHandle] | None:
+        folders = [folder for folder, _, files in os.walk(path) if "metadata" in files]
+        tried = {folder: self.add_trace(folder, format_str) for folder in folders}
+        added = {folder: handle for folder, handle in tried.items() if handle}
+        return None if tried and not added else added
+
+    def remove_trace(self, trace_handle: TraceHandle) -> None:
+        self._handles.remove(trace_handle)
+
+    @property
+    def events(self) -> Iterator[Event]:
+        return self.events_timestamps(None, None)
+
+    def events_timestamps(
+        self, timestamp_begin: int | None, timestamp_end: int | None
+    ) -> Iterator[Event]:
+        if self._handles:
+            reader = _native.Reader([handle.path for handle in self._handles])
+            reader = reader.intersected() if self.intersect_mode else reader
+            reader = reader.between(timestamp_begin, timestamp_end)
+            yield from map(Event, reader.events(Listener("raise", self._said)))
+
+    @property
+    def timestamp_begin(self) -> int | None:
+        return next((event.timestamp for event in self.events), None)
+
+    @property
+    def timestamp_end(self) -> int | None:
+        return next((event.timestamp for event in deque(self.events, maxlen=1)), None)

@@ -1,0 +1,82 @@
+"""Runs the same scripts under Debian's modules and under ours."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from traces import EXAMPLE, START, public
+
+SCRIPTS = Path(__file__).with_name("old_scripts")
+DEBIAN = "/usr/bin/python3"
+REAL = ["tc-ros2", "tc-cyg-profile", "tc-perf-taskset2", "tc-debuginfo-test-app4"]
+LOSSY = ["discarded-events", "lost-packets", "oversized-event"]
+SMALL = [
+    "tc-mpi-gather",
+    "barectf-dynamic-array-of-static-array-of-double",
+    "barectf-ert-spec-ctx-payload",
+    "barectf-real-float",
+    "bt-ctf1-meta-variant-same-with-underscore",
+    "bt-ctf1-no-packet-context",
+    "zephyr-instrumentation",
+]
+
+
+def compare(script, case, *arguments):
+    words = [SCRIPTS / script, public(case) if case else EXAMPLE, *arguments]
+    theirs = subprocess.run([DEBIAN, *words], capture_output=True, text=True, check=True)
+    ours = subprocess.run(
+        [sys.executable, "-m", "ichno.compat", *words], capture_output=True, text=True, check=False
+    )
+    assert ours.returncode == 0, ours.stderr
+    assert theirs.stdout
+    pairs = zip(ours.stdout.splitlines(), theirs.stdout.splitlines(), strict=True)
+    for number, (our_line, their_line) in enumerate(pairs):
+        assert our_line == their_line, f"line {number + 1}"
+
+
+@pytest.mark.parametrize("case", [None, *REAL, *LOSSY, *SMALL])
+def test_bt2_messages(case):
+    compare("bt2_messages.py", case)
+
+
+@pytest.mark.parametrize("case", [None, *REAL, *SMALL])
+def test_bt2_fields_and_classes(case):
+    compare("bt2_introspect.py", case)
+
+
+@pytest.mark.parametrize("case", [None, "tc-ros2", "discarded-events"])
+def test_bt2_ways_to_open(case):
+    compare("bt2_open.py", case)
+
+
+@pytest.mark.parametrize("case", [None, *REAL, "discarded-events", "double-array"])
+def test_babeltrace_1(case):
+    compare("babeltrace_events.py", case)
+
+
+def run(text):
+    script = f"import ichno.compat; ichno.compat.install(); import bt2\n{text}"
+    return subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["bt2.Graph()", "bt2.find_plugin('utils')", "class Sink(bt2._UserSinkComponent): pass"],
+)
+def test_graphs_and_plugins_say_that_they_are_not_supported(text):
+    assert "is not supported" in run(text).stderr
+
+
+def test_events_are_mappings_and_bounds_keep_their_digits(big):
+    output = run(f"""for m in bt2.TraceCollectionMessageIterator({str(big)!r}, end=1714571140.098212):
+        if isinstance(m, bt2._EventMessageConst):
+            last = m
+    \nprint(last.default_clock_snapshot.ns_from_origin, dict(last.event))
+    \nprint('n' in last.event, 'x' in last.event, last.event.get('x', 4))""")
+    assert output.stdout.splitlines() == [
+        f"{START + 31} {{'n': 31, 'text': 's3', 'cpu_id': 1}}",
+        "True False 4",
+    ], output.stderr
