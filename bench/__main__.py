@@ -4,10 +4,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import python, reading, recording
+from . import analysis, python, reading, recording
 from .measure import Report
 
-SUITES = {"reading": reading.run, "recording": recording.run, "python": python.run}
+SUITES = {
+    "reading": reading.run,
+    "recording": recording.run,
+    "python": python.run,
+    "analysis": analysis.run,
+}
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """What losses and damage cause: warnings as they are met, and an exception at the end."""
 
-import _thread
 import sys
 import warnings
 from pathlib import Path
@@ -84,7 +83,3 @@ def _own_frames() -> int:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     return level
-
-
-# Not a function of Python's, which would itself be what is interrupted.
-interrupt = _thread.interrupt_main

@@ -12,9 +12,12 @@ class Selection:
     begin_ns: int | None
     end_ns: int | None
     on_damage: OnDamage
+    where: str | None
+    casts: tuple[str, ...]
 
     def open(self) -> Reader:
-        return self.apply(Reader(self.paths))
+        return self.apply(Reader(self.paths, casts=self.casts))
 
     def apply(self, reader: Reader) -> Reader:
+        reader = reader if self.where is None else reader.filtered(self.where)
         return reader.between(self.begin_ns, self.end_ns)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-from . import _dask
+from . import _dask, _native
 from ._errors import Error, Listener, OnDamage
 from ._native import Event, Reader, TableReader
 from ._selection import Selection
@@ -37,6 +38,7 @@ class Loss:
     stream: str
     begin_ns: int | None
     end_ns: int | None
+    likely_ns: tuple[int | None, int | None]
     is_clipped: bool
     _message: str = field(repr=False, compare=False)
 
@@ -49,6 +51,8 @@ def open(
     *,
     begin: TimeLike | None = None,
     end: TimeLike | None = None,
+    where: str | None = None,
+    cast: Mapping[str, str] | None = None,
     on_damage: OnDamage = "raise",
 ) -> Trace:
     """Opens every trace in and under the folders, merged by time.
@@ -58,15 +62,15 @@ def open(
     """
     if on_damage not in get_args(OnDamage):
         raise ValueError(f'on_damage is "raise" or "warn", not {on_damage!r}')
-    folders = [path] if isinstance(path, str | os.PathLike) else path
-    paths = tuple(os.path.abspath(os.path.expanduser(folder)) for folder in folders)
+    paths = tuple(_paths(path))
     if not paths:
         raise Error("no folder was given")
-    reader = Reader(paths)
+    casts = tuple(f"{name}={kind}" for name, kind in (cast or {}).items())
+    reader = Reader(paths, casts=casts)
     first, last = to_ns(begin, reader), to_ns(end, reader)
     if first is not None and last is not None and first > last:
         raise Error("the time range ends before it begins")
-    selection = Selection(paths, first, last, on_damage)
+    selection = Selection(paths, first, last, on_damage, where, casts)
     return Trace(selection, selection.apply(reader))
 
 
@@ -94,7 +98,15 @@ class Trace:
     def losses(self) -> list[Loss]:
         """All that the tracers reported missing, in time order."""
         return [
-            Loss(note.kind, note.count, note.path, *note.times, note.is_clipped, note.message)
+            Loss(
+                note.kind,
+                note.count,
+                note.path,
+                *note.times,
+                note.likely,
+                note.is_clipped,
+                note.message,
+            )
             for note in self._reader.notes()
             if note.kind not in ("damage", "warning")
         ]
@@ -126,12 +138,68 @@ class Trace:
             listener.note(note)
         return frame
 
+    def check(self, *, clock_field: str | None = None) -> dict[str, Any]:
+        """What `ichno check --json` prints."""
+        return _parsed(_native.check(self._reader, self._listen(), clock_field))
+
+    def latency(
+        self,
+        from_: str | None = None,
+        to: str | None = None,
+        *,
+        match: str | Iterable[str] = (),
+        across_threads: bool = False,
+        period: str | None = None,
+        calls: bool = False,
+        binary: PathLike | Iterable[PathLike] = (),
+        syscalls: bool = False,
+        by: str | Iterable[str] = (),
+        slowest: int = 5,
+    ) -> dict[str, Any]:
+        """What `ichno latency --json` prints, with the options of the same names."""
+        matching, binaries = _listed(match), _paths(binary)
+        is_pair = bool(from_ or to or matching or across_threads)
+        asked = [is_pair, bool(period), calls or bool(binaries), syscalls]
+        if sum(asked) != 1 or (is_pair and not (from_ and to)):
+            raise TypeError("give one of: from_ and to, period, calls, syscalls")
+        measure = [(from_, to, matching, across_threads), period, binaries, None][asked.index(True)]
+        listener = self._listen()
+        return _parsed(_native.latency(self._reader, listener, measure, _listed(by) or [], slowest))
+
+    def sched(self, *, slowest: int = 5) -> dict[str, Any]:
+        """What `ichno sched --json` prints."""
+        return _parsed(_native.sched(self._reader, self._listen(), slowest))
+
+    def export(
+        self,
+        to: str,
+        path: PathLike,
+        *,
+        name: str | Iterable[str] | None = None,
+        ctf: str | None = None,
+        binary: PathLike | Iterable[PathLike] = (),
+    ) -> dict[str, Any]:
+        """Does what `ichno export` does, for the events that match `name`, and gives its JSON."""
+        form, listener = (to, ctf, _paths(binary)), self._listen()
+        return {
+            "files": json.loads(_native.export(self._named(name), listener, form, os.fspath(path)))
+        }
+
     def _named(self, name: str | Iterable[str] | None) -> Reader:
         globs = _listed(name)
         return self._reader if globs is None else self._reader.named(globs)
 
     def _listen(self) -> Listener:
         return Listener(self._selection.on_damage, self._said)
+
+
+def _paths(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.path.abspath(os.path.expanduser(path)) for path in several]
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    return dict(json.loads(text))
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str] | None:

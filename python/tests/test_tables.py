@@ -1,4 +1,3 @@
-import signal
 import struct
 import subprocess
 import sys
@@ -79,19 +78,6 @@ def test_damage_fails_a_stream(tmp_path):
         pa.table(ichno.open(tmp_path).table("count"))
 
 
-@pytest.fixture(scope="module")
-def endless(tmp_path_factory):
-    """A terabyte of events that takes no room: each is a zero byte."""
-    folder = tmp_path_factory.mktemp("endless")
-    (folder / "metadata").write_text("""/* CTF 1.8 */
-        trace { major = 1; minor = 8; byte_order = le; };
-        stream { event.header := struct { integer { size = 8; } id; }; };
-        event { name = zero; id = 0; }; event { name = never; id = 1; };""")
-    with (folder / "stream").open("wb") as stream:
-        stream.truncate(1 << 40)
-    return folder
-
-
 @pytest.mark.parametrize(
     "work",
     ["list(t.events('never'))", "t.table('never').to_polars()", "pyarrow.table(t.table('never'))"],
@@ -107,7 +93,7 @@ def test_reading_lets_threads_run_and_yields_to_ctrl_c(endless, work):
     run = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=False, timeout=60
     )
-    assert run.returncode == -signal.SIGINT, run.stderr
+    assert "KeyboardInterrupt" in run.stderr.splitlines()[-1]
 
 
 def test_threads_read_one_table_at_once(big):

@@ -40,10 +40,10 @@ def public(case):
     return next(filter(Path.exists, found), None) or pytest.skip(f"no {case} under {SHARED}")
 
 
-def packet(stream, number, events, discarded=0):
+def packet(stream, number, events, discarded=0, times=None):
     """`events` are (class id, time, payload)."""
     body = b"".join(struct.pack("<BQ", kind, time) + payload for kind, time, payload in events)
-    bits, times = 8 * (64 + len(body)), (events[0][1], events[-1][1])
+    bits, times = 8 * (64 + len(body)), times or (events[0][1], events[-1][1])
     head = (0xC1FC1FC1, stream, *times, bits, bits, number, discarded, stream)
     return struct.pack("<IQQQQQQQI", *head) + body
 
@@ -81,3 +81,59 @@ def command(*arguments, check=True):
 
 def printed(*arguments):
     return [json.loads(line) for line in command("print", "--json", *arguments).stdout.splitlines()]
+
+
+def answer(*arguments):
+    run = command(*arguments, "--json", check=False)
+    assert run.stdout, run.stderr
+    return json.loads(run.stdout)
+
+
+def story(folder, classes, events, **options):
+    """One packet for each CPU. `events` are (CPU, time, name, value...), and all fields are i64,
+    or strings if their names end in `comm`."""
+    names = list(classes)
+
+    def payload(values):
+        return b"".join(
+            v.encode() + b"\0" if isinstance(v, str) else struct.pack("<q", v) for v in values
+        )
+
+    streams = [
+        [packet(cpu, 0, [(names.index(n), t, payload(v)) for c, t, n, *v in events if c == cpu])]
+        for cpu in range(1 + max(event[0] for event in events))
+    ]
+    declared = [
+        (name, "".join(f"{'string' if f.endswith('comm') else 'i64'} {f};" for f in fields.split()))
+        for name, fields in classes.items()
+    ]
+    return write(folder, declared, streams, **options)
+
+
+def threaded(folder, classes, events):
+    """A story whose events are (tid, time, name, value...)."""
+    story(folder, classes, [(0, time, name, tid, *values) for tid, time, name, *values in events])
+    metadata = folder / "metadata"
+    metadata.write_text(
+        metadata.read_text().replace(
+            "event.header :=", "event.context := struct { i64 vtid; }; event.header :="
+        )
+    )
+    return folder
+
+
+KERNEL = {
+    "sched_switch": "prev_comm prev_tid prev_state next_comm next_tid",
+    "sched_wakeup": "comm tid",
+}
+
+
+def switch(cpu, time, old, new, state=1):
+    return cpu, time, "sched_switch", f"t{old}", old, state, f"t{new}", new
+
+
+def build(folder, source, *flags, language="c"):
+    program = folder / "program"
+    compiler = ["g++" if language == "c++" else "cc", "-x", language, "-", "-o", program, *flags]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    return program

@@ -10,13 +10,17 @@
 
 mod buffer;
 mod clock;
-pub mod files;
+mod ctf;
+mod destination;
+mod files;
 pub mod json;
 mod lines;
+mod perfetto;
 pub mod table;
 pub mod text;
 
 pub use clock::{TimeFormat, format_time};
+pub use destination::{Format, Written, export};
 
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

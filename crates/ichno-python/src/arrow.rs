@@ -6,7 +6,6 @@ use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::{ArrowError, SchemaRef};
 use ichno_export::table::{self, Part, Table};
-use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -65,12 +64,8 @@ impl Iterator for Pass {
             match Pass::next(self, py).map(|part| part.map(|mut batches| batches.pop())) {
                 Ok(Some(None)) => {}
                 Ok(last) => return last.flatten().map(|(_, batch)| Ok(batch)),
+                // The interface carries only text.
                 Err(error) => {
-                    // The interface carries only text, so Python is told of Ctrl-C once more.
-                    if error.is_instance_of::<PyKeyboardInterrupt>(py) {
-                        let _ =
-                            py.import("ichno._errors").and_then(|m| m.call_method0("interrupt"));
-                    }
                     return Some(Err(ArrowError::ExternalError(
                         error.to_string().replace('\0', "").into(),
                     )));

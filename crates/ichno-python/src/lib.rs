@@ -4,6 +4,7 @@
 //! **It is fast** because other threads read and merge while Python works, and a field becomes a
 //! Python object only when it is asked for.
 
+mod analysis;
 mod arrow;
 mod bt2;
 mod event;
@@ -43,6 +44,7 @@ fn format_time(time_ns: i64, rfc3339: bool) -> String {
 mod native {
     #[pymodule_export]
     use super::{
+        analysis::{check_json, export_json, latency_json, sched_json},
         arrow::{Batches, TableReader},
         bt2::Messages,
         bt2::message::{ClockSnapshot, EventConst, EventMessage, Message, Packet},

@@ -15,6 +15,7 @@ pub struct Note {
     rank: usize,
     count: u64,
     times: (Option<i64>, Option<i64>),
+    likely: (Option<i64>, Option<i64>),
     cycles: (Option<u64>, Option<u64>),
     is_clipped: bool,
 }
@@ -32,6 +33,7 @@ impl Note {
                 rank: loss.stream().rank,
                 count: loss.count(),
                 times: (loss.begin_ns(), loss.end_ns()),
+                likely: loss.likely_ns(),
                 cycles: loss.cycles(),
                 is_clipped: loss.is_clipped(),
                 ..note(loss.kind().name(), loss, loss.stream_path())

@@ -20,9 +20,17 @@ pub struct Reader(pub ichno_reader::Reader);
 #[pymethods]
 impl Reader {
     #[new]
-    #[pyo3(signature = (paths, shift_ns = 0))]
-    fn new(py: Python<'_>, paths: Vec<PathBuf>, shift_ns: i128) -> PyResult<Self> {
-        let reader = py.detach(|| ichno_reader::Reader::open(paths)).map_err(error)?;
+    #[pyo3(signature = (paths, shift_ns = 0, casts = Vec::new()))]
+    fn new(
+        py: Python<'_>,
+        paths: Vec<PathBuf>,
+        shift_ns: i128,
+        casts: Vec<String>,
+    ) -> PyResult<Self> {
+        let casts =
+            casts.iter().map(|cast| cast.parse()).collect::<Result<Vec<_>, _>>().map_err(error)?;
+        let reader =
+            py.detach(|| ichno_reader::Reader::open_cast(&paths, &casts)).map_err(error)?;
         Ok(Self(reader.shifted(shift_ns)))
     }
 
@@ -39,6 +47,10 @@ impl Reader {
 
     fn named(&self, globs: Vec<String>) -> PyResult<Self> {
         self.0.clone().named(globs).map(Self).map_err(error)
+    }
+
+    fn filtered(&self, condition: &str) -> PyResult<Self> {
+        ichno_script::select(self.0.clone(), condition).map(Self).map_err(error)
     }
 
     fn intersected(&self) -> PyResult<Self> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ichno_ctf::model::EventRecordClass;
 
+use crate::cast::Cast;
 use crate::stream::{self, Stream};
 use crate::trace::{self, Trace};
 use crate::{Error, Item, Warning, discover};
@@ -19,10 +20,10 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn open(roots: &[PathBuf]) -> Result<Self, Error> {
+    pub(crate) fn open(roots: &[PathBuf], casts: &[Cast]) -> Result<Self, Error> {
         let mut notes = Vec::new();
         let folders = discover::discover(roots, &mut notes)?;
-        Ok(Self::new(trace::load(folders, &mut notes)?, notes))
+        Ok(Self::new(trace::load(folders, casts, &mut notes)?, notes))
     }
 
     pub(crate) fn new(loaded: Vec<trace::Loaded>, mut notes: Vec<Item>) -> Self {
@@ -65,5 +66,7 @@ fn unrelated_clocks(streams: &[Arc<Stream>]) -> Option<Warning> {
     let first = streams.first()?;
     let other = streams.iter().find(|stream| origin(stream) != origin(first))?;
     let [first, other] = [first, other].map(|s| format!("{} {}", s.path().display(), origin(s)));
-    Some(Warning(format!("{first}, but {other}\n  the order between their events may be wrong")))
+    Some(Warning::new(format!(
+        "{first}, but {other}\n  the order between their events may be wrong"
+    )))
 }

@@ -77,7 +77,7 @@ fn list(
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Item {
-    Item::Warning(Warning(Error::io(path, error).0))
+    Item::Warning(Warning::new(Error::io(path, error).0))
 }
 
 /// Orders paths byte by byte, however they were typed.

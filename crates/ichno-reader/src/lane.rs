@@ -10,13 +10,13 @@ use std::sync::Arc;
 use ichno_ctf::decode::Decoder;
 use ichno_ctf::model::{Role, extend_clock};
 
-use crate::Item;
 use crate::loss::Gap;
 use crate::note::Boundary;
 use crate::packet::Packet;
 use crate::scan::{Chunk, NO_TIME, Scan, early_clock};
 use crate::sequence::{Sequence, Step};
-use crate::source::{Detail, Source};
+use crate::source::{Detail, Sieve, Source};
+use crate::{Damage, Item, Warning};
 
 /// Each piece has the time before which nothing in it, or after it in its lane, can lie.
 #[derive(Debug)]
@@ -86,8 +86,10 @@ pub(crate) struct Lane {
     ready: VecDeque<Piece>,
     /// Events after this clock value overlap the next packet.
     overlap: Option<u64>,
-    /// Losses that wait for the packet's end, which a short timestamp gives only after its events.
-    deferred: Option<Gap>,
+    sieve: Sieve,
+    /// The clock at the last event, or at the last packet's beginning if that is later.
+    sound_until: Option<u64>,
+    next_begin: Option<u64>,
     /// The packet that was read last, with its true end and the clock at the last event.
     last: Option<(Arc<Packet>, Option<u64>, u64)>,
     /// The times that the packets and events so far cover, selected or not.
@@ -103,7 +105,9 @@ impl Lane {
             decoder: Decoder::default(),
             ready: VecDeque::new(),
             overlap: None,
-            deferred: None,
+            sieve: Sieve::default(),
+            sound_until: None,
+            next_begin: None,
             last: None,
             extent: None,
         }
@@ -135,7 +139,7 @@ impl Lane {
         let mut gap = Gap::new(&step);
         let Step { damage, packet, block, .. } = step;
         let Some(mut packet) = packet else {
-            self.ready.extend(damage.into_iter().map(|d| Piece::Note(NO_TIME, Item::Damage(d))));
+            self.report(damage, None);
             return Some(());
         };
         self.source.watch.advance(packet.size - packet.content / 8 + packet.head.length / 8);
@@ -146,28 +150,32 @@ impl Lane {
             .filter(|next| next.is_absolute() || !Arc::ptr_eq(&next.file, &packet.file))
             .and_then(|next| next.begin)
             .filter(|&begin| Some(begin) >= packet.begin);
-        let next_begin = next.and_then(|next| next.begin);
+        self.next_begin = next.and_then(|next| next.begin);
+        let next = next.filter(|_| gap.is_some()).cloned();
 
         let source = self.source.clone();
         let class = packet.head.stream;
         let is_early = |cycles: u64| source.is_before(class, cycles);
         if latest.is_some_and(is_early) {
             self.cover(class, packet.begin.into_iter().chain(packet.end));
+            self.sound_until = packet.end;
             self.last = None;
             return Some(());
         }
         let flaws = mem::take(&mut packet.flaws);
         let has_flaws = !flaws.is_empty();
-        let notes = damage.into_iter().map(|damage| Piece::Note(NO_TIME, Item::Damage(damage)));
-        self.ready.extend(notes);
+        self.report(damage, packet.begin);
 
         let previous = self.set_clock(&mut packet, &mut gap);
         self.cover(class, packet.begin);
-        if packet.is_absolute() {
-            let end = packet.end.or(next_begin);
-            self.report(gap, packet.begin, end, class);
-        } else {
-            self.deferred = gap;
+        self.sound_until = packet.begin;
+        if let Some(gap) = gap {
+            // A loss takes its place at the previous packet's end, but never holds events back.
+            let place =
+                gap.previous_end.min(packet.begin).filter(|_| !packet.trace.events_come_early);
+            let time = place.and_then(|cycles| source.time(class, cycles)).unwrap_or(NO_TIME);
+            let items = gap.items(&source, &packet, next.as_ref(), &self.decoder);
+            self.ready.extend(items.into_iter().map(|item| Piece::Note(time, item)));
         }
         // A jump that the packet's header shows is not reported again at its first event.
         let previous = if has_flaws { 0 } else { previous };
@@ -217,16 +225,20 @@ impl Lane {
                 self.ready.push_back(Piece::Fork(time, Box::new(Self::new(rest))));
             }
             let is_past = chunk.entries.first().is_some_and(|entry| entry.time > self.source.end);
-            self.source.select(&mut chunk);
+            self.sound_until = chunk.entries.last().map(|entry| entry.cycles).or(self.sound_until);
+            self.source.select(&mut chunk, &mut self.sieve);
+            let warnings =
+                self.sieve.warnings.drain(..).map(|text| Item::Warning(Warning::new(text)));
+            self.ready.extend(warnings.map(|warning| Piece::Note(NO_TIME, warning)));
             if !chunk.entries.is_empty() {
                 self.ready.push_back(Piece::Events(Arc::new(chunk)));
-            } else if is_past && self.deferred.is_none() {
+            } else if is_past {
                 self.rest
                     .take_if(|rest| rest.peek().packet.as_ref().is_some_and(|p| p.begin.is_none()));
                 return self.boundary(Some(&scan.packet), true, Some(scan.last_cycles()));
             }
         }
-        self.ready.extend(scan.damage.drain(..).map(|d| Piece::Note(NO_TIME, Item::Damage(d))));
+        self.report(mem::take(&mut scan.damage), self.next_begin);
         self.scan = Some(scan);
     }
 
@@ -235,22 +247,23 @@ impl Lane {
         let reading = packet.head.reading(Role::EndTimestamp).filter(|_| packet.end.is_some());
         let end = reading.map(|end| extend_clock(self.decoder.clock, end.value, end.length));
         self.cover(packet.head.stream, end);
-        let gap = self.deferred.take();
-        self.report(gap, packet.begin, end, packet.head.stream);
+        self.report(packet.flaws.clone(), self.next_begin);
         self.boundary(Some(packet), true, packet.begin.max(end.max(Some(scan.last_cycles()))));
-        let flaws = packet.flaws.iter().cloned();
-        self.ready.extend(flaws.map(|flaw| Piece::Note(NO_TIME, Item::Damage(flaw))));
         self.last = Some((packet.clone(), end, scan.last_cycles()));
     }
 
-    fn report(&mut self, gap: Option<Gap>, begin: Option<u64>, end: Option<u64>, class: usize) {
-        let Some(gap) = gap else { return };
-        // A loss takes its place at the previous packet's end, but never holds events back.
-        let place =
-            gap.previous_end.min(begin).filter(|_| !self.source.stream.trace.events_come_early);
-        let time = place.and_then(|cycles| self.source.time(class, cycles)).unwrap_or(NO_TIME);
-        let items = gap.items(&self.source, class, begin, end);
-        self.ready.extend(items.into_iter().map(|item| Piece::Note(time, item)));
+    /// Events may be missing from the last sound one to `until`.
+    fn report(&mut self, damage: Vec<Damage>, until: Option<u64>) {
+        let source = &self.source;
+        let time = |cycles: Option<u64>| source.time(source.stream.class, cycles?);
+        for mut damage in damage {
+            let from = time(self.sound_until);
+            damage.place = Some((
+                source.stream.clone(),
+                (from, if damage.is_jump { from } else { time(until) }),
+            ));
+            self.ready.push_back(Piece::Note(NO_TIME, Item::Damage(damage)));
+        }
     }
 
     fn boundary(&mut self, packet: Option<&Arc<Packet>>, is_end: bool, cycles: Option<u64>) {

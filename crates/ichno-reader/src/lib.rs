@@ -31,9 +31,11 @@
 //! asked. [`Reader::begin`] skips whole packets, and [`Reader::partitions`] gives pieces that
 //! threads read independently. Memory does not grow with the length of a trace.
 
+mod cast;
 mod catalog;
 mod discover;
 mod event;
+mod fields;
 mod file;
 mod follow;
 mod index;
@@ -63,11 +65,13 @@ pub use reader::{Items, Partition, Reader};
 /// For ichno's own crates. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::cast::Cast;
     pub use crate::catalog::Catalog;
     pub use crate::discover::read_metadata;
+    pub use crate::fields::{Decoded, Decoders, Filter, Place, field_names};
     pub use crate::follow::Follow;
     pub use crate::merge::{Batch, BatchItems};
-    pub use crate::note::Boundary;
+    pub use crate::note::{Boundary, Circumstances, Window};
     pub use crate::packet::Packet;
     pub use crate::parallel::map_batches;
     pub use crate::reader::{catalog, nearest};

@@ -1,8 +1,11 @@
 //! Losses, from the running totals of neighbouring packets.
 
-use ichno_ctf::decode::Reading;
+use ichno_ctf::decode::{Decoder, Reading};
+use ichno_ctf::model::{Role, extend_clock};
 
-use crate::packet::Counters;
+use crate::note::Circumstances;
+use crate::packet::{Counters, Packet};
+use crate::scan::{Preview, preview};
 use crate::sequence::Step;
 use crate::source::Source;
 use crate::{Item, Loss, LossKind, Warning};
@@ -70,38 +73,92 @@ impl Gap {
         Self { previous_end: before.end, counts, is_first: false, doubt }
     }
 
-    /// The items for the selected time range, given the clock at the packet's `begin` and `end`.
+    /// The items for the selected time range. `decoder` is ready for `packet`, which follows the
+    /// gap. `docs/analysis.md` gives the reasons for the windows.
     pub fn items(
         self,
         source: &Source,
-        class: usize,
-        begin: Option<u64>,
-        end: Option<u64>,
+        packet: &Packet,
+        next: Option<&Packet>,
+        decoder: &Decoder,
     ) -> Vec<Item> {
-        let time = |cycles: Option<u64>| source.time(class, cycles?);
+        let [(_, events), (_, packets)] = self.counts;
+        let seen = if events > 0 {
+            preview(packet, decoder.clone(), source, true)
+        } else {
+            Preview::default()
+        };
+        let (begin, last) = (packet.begin, seen.last.or(packet.begin));
+        // A short timestamp gives the end only after the events.
+        let end = packet.head.reading(Role::EndTimestamp).filter(|_| packet.end.is_some());
+        let end = end.map(|end| extend_clock(last.unwrap_or(0), end.value, end.length));
+        let end = end.or(next.filter(|next| next.is_absolute()).and_then(|next| next.begin));
+        let after_last = || {
+            let overlapping = next.filter(|next| next.is_absolute() && next.begin < end);
+            let next_event = overlapping.and_then(|next| {
+                let mut decoder = Decoder::default();
+                next.trace.plan.enter_packet(&mut decoder, &next.head);
+                decoder.clock = next.begin?;
+                preview(next, decoder, source, false).first
+            });
+            (last, next_event.min(end).or(end).map(|until| until.max(last.unwrap_or(0))))
+        };
+        let is_own = packet.trace.class().environment_text("tracer_name") == Some("ichno");
+        let circumstances = Circumstances {
+            tid: owner(packet).filter(|_| is_own && !self.is_first),
+            is_overwritten: is_own && packets > 0,
+            packet_bytes: packet.size,
+            event_bytes: (packet.content / 8).checked_div(seen.count).unwrap_or(0),
+        };
+
+        let time = |cycles: Option<u64>| source.time(packet.head.stream, cycles?);
+        let clip = |cycles| time(cycles).map(|time| time.max(source.begin).min(source.end));
         let mut items = Vec::new();
         for (kind, count) in self.counts.into_iter().filter(|(_, count)| *count > 0) {
-            let cycles = match kind {
-                LossKind::DiscardedEvents if self.is_first => (begin, end),
-                LossKind::DiscardedEvents | LossKind::EarlierEvents => (self.previous_end, end),
-                LossKind::LostPackets | LossKind::EarlierPackets => (self.previous_end, begin),
+            let (before, through) = ((self.previous_end, begin), (self.previous_end, end));
+            let (cycles, likely) = match kind {
+                LossKind::DiscardedEvents if self.is_first => ((begin, end), after_last()),
+                LossKind::DiscardedEvents if self.previous_end.is_none() => (through, through),
+                LossKind::DiscardedEvents if begin <= self.previous_end => (through, after_last()),
+                LossKind::DiscardedEvents if packets > 0 => (through, through),
+                LossKind::DiscardedEvents | LossKind::EarlierEvents => (through, before),
+                LossKind::LostPackets | LossKind::EarlierPackets => (before, before),
             };
             let (from, to) = (time(cycles.0), time(cycles.1));
             if from.is_some_and(|from| from > source.end) || to.is_some_and(|to| to < source.begin)
             {
                 continue;
             }
-            let window = (from.map(|t| t.max(source.begin)), to.map(|t| t.min(source.end)));
+            let (window, likely) =
+                ((clip(cycles.0), clip(cycles.1)), (time(likely.0), time(likely.1)));
             let (clipped, stream) = (window != (from, to), source.stream.clone());
-            items.push(Item::Loss(Loss { kind, count, window, cycles, clipped, stream }));
+            items.push(Item::Loss(Loss {
+                kind,
+                count,
+                window,
+                likely,
+                circumstances,
+                cycles,
+                clipped,
+                stream,
+            }));
         }
         items.extend(self.doubt.map(|doubt| {
             let path = source.stream.path().display();
             let outcome = "the counter wrapped or started again, so what was lost there is unknown";
-            Item::Warning(Warning(format!("{path}: {doubt}\n  {outcome}")))
+            let mut warning = Warning::new(format!("{path}: {doubt}\n  {outcome}"));
+            warning.reset_stream = Some(source.stream.clone());
+            Item::Warning(warning)
         }));
         items
     }
+}
+
+fn owner(packet: &Packet) -> Option<u32> {
+    let mut decoder = Decoder::default();
+    let (_, tid) =
+        packet.context(&mut decoder)?.members().find(|(member, _)| &*member.name == "vtid")?;
+    Some(tid.bits() as u32).filter(|&tid| tid != 0)
 }
 
 /// How far a counter went, if it wrapped at most once.

@@ -24,6 +24,9 @@ impl Error {
     }
 }
 
+/// A beginning and an end; `None` where it is open.
+pub type Window = (Option<i64>, Option<i64>);
+
 /// One element of a trace.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -83,11 +86,25 @@ impl LossKind {
 pub struct Loss {
     pub(crate) kind: LossKind,
     pub(crate) count: u64,
-    pub(crate) window: (Option<i64>, Option<i64>),
+    pub(crate) window: Window,
+    pub(crate) likely: Window,
+    pub(crate) circumstances: Circumstances,
     /// Never clipped.
     pub(crate) cycles: (Option<u64>, Option<u64>),
     pub(crate) clipped: bool,
     pub(crate) stream: Arc<Stream>,
+}
+
+/// What the packet after a loss tells of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    /// The thread whose events they were, where the tracer keeps threads apart.
+    pub tid: Option<u32>,
+    /// The tracer counts the events that it overwrites as discarded.
+    pub is_overwritten: bool,
+    pub packet_bytes: u64,
+    /// The mean.
+    pub event_bytes: u64,
 }
 
 impl Loss {
@@ -109,6 +126,16 @@ impl Loss {
     /// The latest time at which the loss can have ended, if the trace tells.
     pub fn end_ns(&self) -> Option<i64> {
         self.window.1
+    }
+
+    /// The part of that window in which tracers nearly always lose events: where they had no room.
+    pub fn likely_ns(&self) -> (Option<i64>, Option<i64>) {
+        self.likely
+    }
+
+    #[doc(hidden)]
+    pub fn circumstances(&self) -> Circumstances {
+        self.circumstances
     }
 
     /// Whether the selected time range cut the window short, so that some of the count may lie
@@ -155,17 +182,38 @@ pub struct Damage {
     path: PathBuf,
     offset: Option<u64>,
     message: String,
+    pub(crate) is_jump: bool,
+    pub(crate) place: Option<(Arc<Stream>, Window)>,
 }
 
 impl Damage {
     pub(crate) fn new(path: &Path, offset: Option<u64>, message: String) -> Self {
-        Self { path: path.to_owned(), offset, message }
+        Self { path: path.to_owned(), offset, message, is_jump: false, place: None }
     }
 
     /// `cause` at `offset` of a stream file; `outcome` says what became of the data around it.
     pub(crate) fn at(path: &Path, offset: u64, cause: impl fmt::Display, outcome: &str) -> Self {
         let message = format!("{}, offset {offset}: {cause}\n  {outcome}", path.display());
         Self::new(path, Some(offset), message)
+    }
+
+    pub(crate) fn jump(path: &Path, offset: u64, cause: impl fmt::Display, outcome: &str) -> Self {
+        Self {
+            is_jump: true,
+            ..Self::at(path, offset, format_args!("the clock jumps back{cause}"), outcome)
+        }
+    }
+
+    /// Whether it is time that runs backwards.
+    #[doc(hidden)]
+    pub fn is_jump(&self) -> bool {
+        self.is_jump
+    }
+
+    /// The stream, and the times between which its events may be missing.
+    #[doc(hidden)]
+    pub fn place(&self) -> Option<(&Stream, Window)> {
+        self.place.as_ref().map(|(stream, window)| (&**stream, *window))
     }
 
     /// The damaged file or folder.
@@ -181,5 +229,21 @@ impl Damage {
 
 /// A remark for the user, which its `Display` gives.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Warning(pub(crate) String);
+#[error("{message}")]
+pub struct Warning {
+    message: String,
+    pub(crate) reset_stream: Option<Arc<Stream>>,
+}
+
+impl Warning {
+    #[doc(hidden)]
+    pub fn new(message: String) -> Self {
+        Self { message, reset_stream: None }
+    }
+
+    /// Where it is about a counter of losses that started again.
+    #[doc(hidden)]
+    pub fn reset_stream(&self) -> Option<&Path> {
+        self.reset_stream.as_ref().map(|stream| stream.path())
+    }
+}

@@ -1,14 +1,16 @@
 //! Opening, selecting and iterating.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
 
 use wildmatch::WildMatch;
 
+use crate::cast::Cast;
 use crate::catalog::Catalog;
+use crate::fields::Filter;
 use crate::lane::{Lane, Piece, Rest};
-use crate::merge::{BATCH_EVENTS, BatchItems, Merger};
+use crate::merge::{BATCH_EVENTS, Batch, BatchItems, Merger};
 use crate::scan::Entry;
 use crate::slice::Slice;
 use crate::source::{Detail, Source};
@@ -29,6 +31,7 @@ pub struct Reader {
     /// For each stream, the times at which all streams of its trace are active.
     intersection: Option<Arc<[(i64, i64)]>>,
     wanted: Option<Arc<[bool]>>,
+    filter: Option<Arc<dyn Filter>>,
     warnings: Vec<Warning>,
     detail: Detail,
     watch: Arc<Watch>,
@@ -50,7 +53,12 @@ impl Reader {
     /// only some metadata is unusable, that arrives as [`Item::Damage`].
     pub fn open<P: AsRef<Path>>(folders: impl IntoIterator<Item = P>) -> Result<Self, Error> {
         let roots: Vec<_> = folders.into_iter().map(|folder| folder.as_ref().to_owned()).collect();
-        Catalog::open(&roots).map(Self::with)
+        Self::open_cast(&roots, &[])
+    }
+
+    #[doc(hidden)]
+    pub fn open_cast(folders: &[PathBuf], casts: &[Cast]) -> Result<Self, Error> {
+        Catalog::open(folders, casts).map(Self::with)
     }
 
     pub(crate) fn with(catalog: Catalog) -> Self {
@@ -60,6 +68,7 @@ impl Reader {
             range: (i64::MIN, i64::MAX),
             intersection: None,
             wanted: None,
+            filter: None,
             warnings: Vec::new(),
             detail: Detail::Events,
             watch: Arc::default(),
@@ -107,7 +116,7 @@ impl Reader {
                 (*wanted, found) = (true, true);
             }
             if !found && glob.contains(['*', '?']) {
-                self.warnings.push(Warning(format!("no event matches `{glob}`")));
+                self.warnings.push(Warning::new(format!("no event matches `{glob}`")));
             } else if !found {
                 return Err(Error(format!("no event is named `{glob}`{}", nearest(glob, &names))));
             }
@@ -127,6 +136,17 @@ impl Reader {
     pub fn narrowed(self, keep: impl Fn(usize) -> bool) -> Self {
         let classes = 0..self.catalog.classes().count();
         Self { wanted: Some(classes.map(|n| self.wants(n) && keep(n)).collect()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn filtered(self, filter: Arc<dyn Filter>) -> Self {
+        Self { filter: Some(filter), ..self }
+    }
+
+    /// All events of the selected times, for a caller that applies the filter by itself.
+    #[doc(hidden)]
+    pub fn unselected(&self) -> (Self, Option<Arc<dyn Filter>>) {
+        (Self { wanted: None, filter: None, ..self.clone() }, self.filter.clone())
     }
 
     #[doc(hidden)]
@@ -155,6 +175,11 @@ impl Reader {
     #[doc(hidden)]
     pub fn shifted(self, offset_ns: i128) -> Self {
         Self { shift_ns: offset_ns, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn shift_ns(&self) -> i128 {
+        self.shift_ns
     }
 
     /// Selects, in each trace, the times at which all of its streams are active.
@@ -217,7 +242,7 @@ impl Reader {
             let active =
                 self.intersection.as_ref().map_or(self.range, |ranges| ranges[stream.rank]);
             (source.begin, source.end) = (self.range.0.max(active.0), self.range.1.min(active.1));
-            source.wanted = self.wanted.clone();
+            (source.wanted, source.filter) = (self.wanted.clone(), self.filter.clone());
             (source.detail, source.watch) = (self.detail, self.watch.clone());
             source.starts = self.starts.get(stream.rank).cloned().unwrap_or_default();
             Arc::new(source)
@@ -284,7 +309,17 @@ pub struct Partition {
 impl Partition {
     /// This part's items, by time.
     pub fn items(&self) -> Items {
-        Items::new(Merger::new(self.rest.clone().map(Lane::new), self.notes.clone()))
+        Items::new(self.merger())
+    }
+
+    #[doc(hidden)]
+    pub fn batches(&self) -> impl Iterator<Item = Batch> + use<> {
+        let mut merger = self.merger();
+        std::iter::from_fn(move || merger.next_batch())
+    }
+
+    fn merger(&self) -> Merger {
+        Merger::new(self.rest.clone().map(Lane::new), self.notes.clone())
     }
 }
 

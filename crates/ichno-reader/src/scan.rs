@@ -249,9 +249,15 @@ impl Scan {
     fn judge_time(&mut self, decoder: &mut Decoder) -> Result<(), Stop> {
         if decoder.clock < self.previous {
             if !std::mem::replace(&mut self.has_jumped, true) {
-                let cause =
-                    format!("the clock jumps back {} cycles", self.previous - decoder.clock);
-                self.report(cause, "the events were read in the order of the file");
+                let cause = format!(" {} cycles", self.previous - decoder.clock);
+                let (path, outcome) =
+                    (&self.packet.file.path, "the events were read in the order of the file");
+                self.damage.push(Damage::jump(
+                    path,
+                    self.packet.offset + self.position / 8,
+                    cause,
+                    outcome,
+                ));
             }
             return Ok(());
         }
@@ -301,4 +307,32 @@ pub(crate) fn early_clock(packet: &Packet, decoder: &Decoder) -> Option<u64> {
         plan.skip_event(&mut trial, plan.stream(packet.head.stream), &window, packet.head.length);
     let unwrapped = trial.clock.checked_sub(1_u64.checked_shl(trial.clock_length)?)?;
     (trial.clock > end && unwrapped < begin).then_some(unwrapped)
+}
+
+/// What a packet's events tell, before its lane gives them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Preview {
+    pub first: Option<u64>,
+    pub last: Option<u64>,
+    pub count: u64,
+}
+
+/// `decoder` is ready for `packet`. Unless it is `whole`, only the first events are looked at.
+pub(crate) fn preview(
+    packet: &Packet,
+    mut decoder: Decoder,
+    source: &Source,
+    whole: bool,
+) -> Preview {
+    // It is no progress.
+    let source = Source { watch: Arc::default(), ..source.clone() };
+    let (mut scan, mut preview) =
+        (Scan::new(packet.clone(), None, &source, 0, None), Preview::default());
+    while !scan.is_finished() && (whole || preview.first.is_none()) {
+        let Some(chunk) = scan.next_chunk(&mut decoder, &source) else { break };
+        preview.first = preview.first.or(chunk.entries.first().map(|entry| entry.cycles));
+        preview.last = chunk.entries.last().map(|entry| entry.cycles).or(preview.last);
+        preview.count += chunk.entries.len() as u64;
+    }
+    preview
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use ichno_ctf::model::{ClockScale, Role};
+use ichno_ctf::decode::Decoder;
+use ichno_ctf::model::{ClockScale, Role, Scope};
 
+use crate::cast;
+use crate::fields::{Decoded, Filter};
 use crate::packet::{Counters, Packet};
-use crate::scan::Chunk;
+use crate::scan::{Chunk, Entry};
 use crate::stream::Stream;
 use crate::watch::Watch;
 
@@ -28,6 +31,7 @@ pub(crate) struct Source {
     pub end: i64,
     /// Which of all open traces' event classes are wanted.
     pub wanted: Option<Arc<[bool]>>,
+    pub filter: Option<Arc<dyn Filter>>,
     pub detail: Detail,
     pub watch: Arc<Watch>,
     /// For each file, an offset before which no packet is wanted; empty where that is not known.
@@ -35,7 +39,7 @@ pub(crate) struct Source {
     pub block_bytes: u64,
     /// Each packet gives the clock's full value, so it can be read without the ones before.
     pub is_absolute: bool,
-    shift_ns: i128,
+    pub shift_ns: i128,
 }
 
 impl Source {
@@ -49,6 +53,7 @@ impl Source {
             begin: i64::MIN,
             end: i64::MAX,
             wanted: None,
+            filter: None,
             detail: Detail::Events,
             watch: Arc::default(),
             starts: Vec::new(),
@@ -80,7 +85,7 @@ impl Source {
             })
     }
 
-    pub fn select(&self, chunk: &mut Chunk) {
+    pub fn select(&self, chunk: &mut Chunk, sieve: &mut Sieve) {
         if self.detail == Detail::Headers {
             return chunk.entries.clear();
         }
@@ -91,5 +96,51 @@ impl Source {
             let wanted = &wanted[self.stream.trace.first_class..];
             chunk.entries.retain(|entry| wanted[entry.record.class as usize]);
         }
+        if self.filter.is_some() || !self.stream.trace.casts.is_empty() {
+            let mut entries = std::mem::take(&mut chunk.entries);
+            self.sift(chunk, &mut entries, sieve);
+            chunk.entries = entries;
+        }
     }
+
+    fn sift(&self, chunk: &Chunk, entries: &mut Vec<Entry>, sieve: &mut Sieve) {
+        let Sieve { decoders: [for_packet, for_event], warned, warnings } = sieve;
+        let packet = chunk.packet.context(for_packet);
+        entries.retain(|entry| {
+            let class = entry.record.class;
+            let casts = self
+                .stream
+                .trace
+                .casts
+                .get(class as usize)
+                .filter(|all| !all.is_empty() && !warned.contains(&class));
+            match (&self.filter, casts) {
+                (Some(filter), _) if !filter.applies(chunk.class_number(entry)) => return false,
+                (None, None) => return true,
+                _ => {}
+            }
+            let event = Decoded::new(chunk, entry, packet, for_event, Scope::Payload);
+            let is_kept =
+                self.filter.as_ref().is_none_or(|filter| filter.test(&event) == Some(true));
+            for warning in casts
+                .into_iter()
+                .flatten()
+                .filter(|_| is_kept)
+                .filter_map(|&p| cast::left_over(&event, p))
+            {
+                warned.push(class);
+                warnings.push(warning);
+            }
+            is_kept
+        });
+    }
+}
+
+/// What a lane keeps for selecting by fields.
+#[derive(Debug, Default)]
+pub(crate) struct Sieve {
+    decoders: [Decoder; 2],
+    /// The classes whose casts have left bytes over.
+    warned: Vec<u32>,
+    pub warnings: Vec<String>,
 }

@@ -77,7 +77,7 @@ pub(crate) fn group(
         {
             let message =
                 format!("{} is no CTF stream, and was ignored", probe.file.path.display());
-            notes.push(Item::Warning(Warning(message)));
+            notes.push(Item::Warning(Warning::new(message)));
             continue;
         }
         let Some(First { class, id, order, is_timed, oddity }) = probe.first else {
@@ -86,7 +86,10 @@ pub(crate) fn group(
         };
         notes.extend(oddity.map(|oddity| {
             let outcome = "it was read all the same; is it from this trace?";
-            Item::Warning(Warning(format!("{}: {oddity}\n  {outcome}", probe.file.path.display())))
+            Item::Warning(Warning::new(format!(
+                "{}: {oddity}\n  {outcome}",
+                probe.file.path.display()
+            )))
         }));
         // Files continue one another only if their packets name the stream and can be ordered.
         let index = match id.filter(|_| is_timed) {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use ichno_ctf::decode::Plan;
 use ichno_ctf::model::{ClockScale, Identity, TraceClass};
 
+use crate::cast::{self, Cast};
 use crate::discover::{Folder, read_metadata};
+use crate::fields::Place;
 use crate::file::DataFile;
 use crate::{Damage, Error, Item, Warning};
 
@@ -22,6 +24,7 @@ pub struct Trace {
     pub(crate) ends_are_true: bool,
     /// Its producer may stamp an event before its packet's beginning.
     pub(crate) events_come_early: bool,
+    pub(crate) casts: Vec<Vec<Place>>,
 }
 
 impl Trace {
@@ -40,14 +43,16 @@ impl Trace {
         let version = ["tracer_major", "tracer_minor", "tracer_patch"]
             .map(|key| class.environment_integer(key).unwrap_or(0));
         let tracer = class.environment_text("tracer_name").unwrap_or_default();
-        Self {
+        let trace = Self {
+            casts: Vec::new(),
             ends_are_true: tracer == "ichno"
                 || (tracer.starts_with("lttng") && version >= [2, 11, 0]),
             events_come_early: tracer == "barectf" && version < [2, 3, 1],
             plan: Plan::new(class),
             path,
             first_class,
-        }
+        };
+        Self { casts: cast::places(&trace), ..trace }
     }
 }
 
@@ -63,7 +68,11 @@ struct Group {
 }
 
 /// Metadata that cannot be read is damage, unless none can be.
-pub(crate) fn load(folders: Vec<Folder>, notes: &mut Vec<Item>) -> Result<Vec<Loaded>, Error> {
+pub(crate) fn load(
+    folders: Vec<Folder>,
+    casts: &[Cast],
+    notes: &mut Vec<Item>,
+) -> Result<Vec<Loaded>, Error> {
     let mut groups: Vec<Group> = Vec::new();
     let mut by_identity: HashMap<Identity, Vec<usize>> = HashMap::new();
     let mut first_error = None;
@@ -100,10 +109,13 @@ pub(crate) fn load(folders: Vec<Folder>, notes: &mut Vec<Item>) -> Result<Vec<Lo
         return Err(error);
     }
 
+    casts
+        .iter()
+        .try_for_each(|cast| cast.apply(groups.iter_mut().map(|group| &mut group.class)))?;
     let mut first_class = 0;
     let traces = groups.into_iter().map(|Group { class, metadata, files, .. }| {
         for clock in class.clocks.iter().filter(|clock| i64::try_from(clock.offset_ns()).is_err()) {
-            notes.push(Item::Warning(Warning(format!(
+            notes.push(Item::Warning(Warning::new(format!(
                 "{}: the offset of clock `{}` does not fit 64-bit nanoseconds\n  \
                  its times count from the clock's zero instead",
                 metadata.display(),

@@ -240,27 +240,37 @@ impl Walker {
         let previous = self.previous.map(|previous| previous.counters);
         let earlier =
             previous.filter(|p| p.stream == packet.counters().stream).and_then(|p| p.begin);
-        let mut flaw = |cause: String, outcome| {
-            packet.flaws.push(Damage::at(&self.file.path, packet.offset, cause, outcome));
-        };
+        let (path, offset) = (&self.file.path, packet.offset);
         // A whole file with another UUID draws a warning when it is opened.
         if self.previous.is_some_and(|previous| match packet.head.foreign_uuid {
             true => !previous.foreign_uuid,
             false => previous.foreign_uuid && previous.offset == 0,
         }) {
-            flaw("the UUID changes at this packet".into(), "it was read all the same");
+            packet.flaws.push(Damage::at(
+                path,
+                offset,
+                "the UUID changes at this packet",
+                "it was read all the same",
+            ));
         }
         let Some(begin) = packet.begin else { return };
         if let Some(earlier) = earlier.filter(|&earlier| earlier > begin) {
-            let cause = format!("the clock jumps back {} cycles at this packet", earlier - begin);
-            flaw(cause, "its events were read in the order of the file");
+            let cause = format!(" {} cycles at this packet", earlier - begin);
+            packet.flaws.push(Damage::jump(
+                path,
+                offset,
+                cause,
+                "its events were read in the order of the file",
+            ));
         }
         if let Some(end) = packet.end.filter(|&end| end < begin) {
-            let cause = format!(
-                "the clock jumps back: a packet ends {} cycles before it begins",
-                begin - end
-            );
-            flaw(cause, "its events were read, but their times may be wrong");
+            let cause = format!(": a packet ends {} cycles before it begins", begin - end);
+            packet.flaws.push(Damage::jump(
+                path,
+                offset,
+                cause,
+                "its events were read, but their times may be wrong",
+            ));
             packet.end = None;
         }
     }

@@ -145,7 +145,12 @@ fn field_class(
         _ => return None,
     };
     Some(match length {
-        Some(length) => FieldClass::Array { element: element.into(), length, minimum_alignment: 1 },
+        Some(length) => FieldClass::Array {
+            element: element.into(),
+            length,
+            minimum_alignment: 1,
+            cast_from: None,
+        },
         None => element,
     })
 }

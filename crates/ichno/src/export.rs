@@ -1,10 +1,10 @@
 //! `ichno export`.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ichno_export::files::{self, Written};
+use ichno_ctf::model::Version;
+use ichno_export::{Format, Written, export};
 use serde_json::json;
 
 use crate::report::{self, Failure, Notes, Outcome, grouped, printable};
@@ -15,10 +15,16 @@ use crate::select::Selection;
 pub struct Arguments {
     /// The format to write
     #[arg(long, value_name = "FORMAT")]
-    to: Format,
-    /// A folder that is new or empty
+    to: To,
+    /// A folder that is new or empty; for Perfetto, a new file
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// For CTF: the version to write, if not the trace's own
+    #[arg(long, value_name = "VERSION", value_parser = ["1.8", "2"])]
+    ctf: Option<String>,
+    /// For Perfetto: a program or library that names the functions in the trace (repeatable)
+    #[arg(long, value_name = "FILE")]
+    binary: Vec<PathBuf>,
     /// List what was written as one JSON object
     #[arg(long)]
     json: bool,
@@ -27,44 +33,36 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum To {
     /// A file for each event name, and one of the losses
     Parquet,
     /// The same, as text
     Csv,
+    /// One file for Perfetto's viewer
+    Perfetto,
+    /// A sound trace of the selected events
+    Ctf,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let reader = arguments.selection.open(false)?;
-    let mut notes = Notes::default();
-    let format = match arguments.to {
-        Format::Parquet => files::Format::Parquet,
-        Format::Csv => files::Format::Csv,
-    };
-    make_folder(&arguments.output)?;
-    let written =
-        files::write(&reader, format, &arguments.output, &mut |item| notes.report(&item))?;
-    let text = if arguments.json {
-        let file = |Written { path, event, rows }| json!({"path": path.to_string_lossy(), "event": event, "rows": rows});
-        format!("{:#}\n", json!({"files": written.into_iter().map(file).collect::<Vec<_>>()}))
-    } else {
-        let line = |Written { path, rows, .. }| {
-            format!("{:>13}  {}\n", grouped(rows), printable(&path.to_string_lossy()))
-        };
-        written.into_iter().map(line).collect()
-    };
-    report::stdout()?.write_all(text.as_bytes())?;
-    notes.finish()
-}
-
-fn make_folder(path: &Path) -> Outcome {
-    let is_empty =
-        std::fs::create_dir_all(path).and_then(|()| Ok(path.read_dir()?.next().is_none()));
-    match is_empty {
-        Ok(true) => Ok(()),
-        Ok(false) => {
-            Err(Failure::Error(format!("{} is not empty\n  give a new folder", path.display())))
+    let version =
+        arguments.ctf.as_ref().map(|text| if text == "2" { Version::Ctf2 } else { Version::Ctf1 });
+    let format = match (arguments.to, version, &arguments.binary[..]) {
+        (To::Parquet, None, []) => Format::Parquet,
+        (To::Csv, None, []) => Format::Csv,
+        (To::Perfetto, None, binaries) => Format::Perfetto(binaries.into()),
+        (To::Ctf, version, []) => Format::Ctf(version),
+        _ => {
+            return Err(Failure::Usage(
+                "--ctf goes with --to ctf, and --binary with --to perfetto".into(),
+            ));
         }
-        Err(error) => Err(Failure::Error(format!("cannot make {}: {error}", path.display()))),
-    }
+    };
+    let (reader, mut notes) = (arguments.selection.open_with_progress()?, Notes::default());
+    let files = export(&reader, &format, &arguments.output, &mut |item| notes.tally(&item))?;
+    let line = |Written { path, rows, .. }: &_| {
+        format!("{:>13}  {}\n", grouped(*rows), printable(&path.to_string_lossy()))
+    };
+    report::result(&json!({"files": files}), arguments.json, |_| files.iter().map(line).collect())?;
+    notes.finish()
 }

@@ -1,17 +1,16 @@
 //! `ichno info`.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
 use clap::Args;
-use comfy_table::{CellAlignment, Table, presets};
 use ichno_ctf::model::{ClockClass, EnvironmentValue, Version};
 use ichno_export::{TimeFormat, format_time};
 use ichno_reader::internal::{Catalog, Stream, StreamSummary, Trace, catalog, summarize};
 use serde_json::{Map, Value, json};
 
-use crate::report::{self, Notes, Outcome, grouped, printable};
+use crate::report::{self, Notes, Outcome, grouped};
 use crate::select::Selection;
+use crate::table::table;
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -32,7 +31,7 @@ struct Info<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let reader = arguments.selection.open(false)?;
+    let reader = arguments.selection.open_with_progress()?;
     let mut notes = Notes::default();
     let summary = summarize(&reader, |item| notes.report(&item));
 
@@ -45,11 +44,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
     }
     let streams = catalog.streams.iter().map(|stream| &**stream).zip(summary.streams).collect();
     let info = Info { catalog, total, streams, by_name, damage: notes.damage };
-    let text = match arguments.json {
-        true => format!("{:#}\n", info.json()),
-        false => info.text(&TimeFormat::Date(arguments.selection.zone())),
-    };
-    report::stdout()?.write_all(text.as_bytes())?;
+    report::result(&info.json(), arguments.json, |_| {
+        info.text(&TimeFormat::Date(arguments.selection.zone()))
+    })?;
     notes.finish()
 }
 
@@ -196,22 +193,4 @@ fn number_json<T: ToString + TryInto<i64> + TryInto<u64> + Copy>(number: T) -> V
 
 fn version(trace: &Trace) -> &'static str {
     if trace.class().version == Version::Ctf1 { "1.8" } else { "2" }
-}
-
-/// Columns from `numbers` on are right-aligned. `None` without rows.
-fn table<const N: usize>(
-    header: [&str; N],
-    numbers: usize,
-    rows: impl Iterator<Item = [String; N]>,
-) -> Option<String> {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header);
-    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if index >= numbers {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    (!table.is_empty()).then(|| table.trim_fmt() + "\n")
 }

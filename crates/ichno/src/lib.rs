@@ -3,16 +3,21 @@
 //! This library is internal to ichno and has no stable API.
 
 mod babeltrace;
+mod check;
 mod export;
 mod follow;
 mod info;
+mod latency;
 mod print;
+mod progress;
 mod record;
 mod report;
+mod sched;
 mod sdk;
 mod select;
 mod stand_in;
 mod style;
+mod table;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -35,6 +40,12 @@ enum Command {
     Print(print::Arguments),
     /// Show time range, streams, clocks, event counts and loss
     Info(info::Arguments),
+    /// Say whether a trace can be trusted, and where not
+    Check(check::Arguments),
+    /// Measure the time between events, or in calls
+    Latency(latency::Arguments),
+    /// Show CPU time and wake-up latency, from a kernel trace
+    Sched(sched::Arguments),
     /// Write the events in another format
     Export(export::Arguments),
     /// Install the header and library for tracepoints in C and C++
@@ -48,6 +59,9 @@ pub fn run(words: Vec<OsString>) -> u8 {
         babeltrace::run(words)
     } else {
         match Cli::parse_from(words).command {
+            Command::Check(arguments) => check::run(&arguments),
+            Command::Latency(arguments) => latency::run(&arguments),
+            Command::Sched(arguments) => sched::run(&arguments),
             Command::Export(arguments) => export::run(&arguments),
             Command::Record(arguments) => record::run(&arguments),
             Command::Sdk(arguments) => sdk::run(&arguments),

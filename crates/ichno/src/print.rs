@@ -36,7 +36,10 @@ pub enum Format {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let reader = arguments.selection.open(arguments.style.clock_cycles)?;
-    write(arguments, &reader, report::stdout()?)
+    // Through a pipe, the text may well end on the same terminal as a bar.
+    let out = report::stdout()?;
+    let reader = if out.metadata()?.is_file() { crate::progress::follow(reader) } else { reader };
+    write(arguments, &reader, out)
 }
 
 pub fn write(arguments: &Arguments, reader: &Reader, mut out: File) -> Outcome {

@@ -1,11 +1,15 @@
 //! Standard output, standard error and the exit status.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use ichno_reader::{Item, LossKind};
+use serde::Serialize;
+
+use crate::progress;
 
 /// Damage that is shown before the rest is only counted.
 const DAMAGE_SHOWN: u64 = 20;
@@ -38,6 +42,7 @@ impl From<io::Error> for Failure {
 }
 
 pub fn exit(outcome: Outcome) -> u8 {
+    progress::end();
     if let Err(Failure::Usage(message) | Failure::Error(message)) = &outcome {
         say(format_args!("error: {message}"));
     }
@@ -51,7 +56,7 @@ pub fn exit(outcome: Outcome) -> u8 {
 
 /// Writes a line to standard error, in one piece and even if nobody listens.
 pub fn say(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    progress::aside(|| _ = io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 /// Standard output without its line buffer, for writers that bring their own.
@@ -61,10 +66,20 @@ pub fn stdout() -> io::Result<File> {
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
+/// Writes a command's result, as JSON or as what `text` makes of it.
+pub fn result<T: Serialize>(result: &T, is_json: bool, text: impl FnOnce(&T) -> String) -> Outcome {
+    progress::end();
+    let json =
+        || serde_json::to_string_pretty(result).map(|json| json + "\n").map_err(io::Error::from);
+    Ok(stdout()?.write_all(if is_json { json()? } else { text(result) }.as_bytes())?)
+}
+
 /// Tells the user of damage, warnings and losses as they come.
 #[derive(Default)]
 pub struct Notes {
     pub damage: u64,
+    losses: u64,
+    said: HashSet<String>,
 }
 
 impl Notes {
@@ -76,7 +91,9 @@ impl Notes {
                     say(format_args!("error: {damage}"));
                 }
             }
-            Item::Warning(warning) => say(format_args!("warning: {warning}")),
+            Item::Warning(warning) if self.said.insert(warning.to_string()) => {
+                say(format_args!("warning: {warning}"))
+            }
             // Every rotated chunk and snapshot starts late; `info` counts that.
             Item::Loss(loss) if loss.kind() != LossKind::EarlierPackets => {
                 say(format_args!("warning: {loss}"));
@@ -85,7 +102,21 @@ impl Notes {
         }
     }
 
+    /// For a result that accounts for losses by itself: they get one line at the end.
+    pub fn tally(&mut self, item: &Item) {
+        match item {
+            Item::Loss(loss) => self.losses += u64::from(loss.kind() != LossKind::EarlierPackets),
+            _ => self.report(item),
+        }
+    }
+
     pub fn finish(self) -> Outcome {
+        if self.losses > 0 {
+            let places = counted(self.losses, "place");
+            say(format_args!(
+                "warning: the tracer lost events at {places}; `ichno check` lists them"
+            ));
+        }
         if self.damage > DAMAGE_SHOWN {
             say(format_args!("error: and {} more damaged places", self.damage - DAMAGE_SHOWN));
         }
@@ -104,4 +135,9 @@ pub fn grouped(number: impl Into<u128>) -> String {
         small @ ..1000 => small.to_string(),
         large => format!("{},{:03}", grouped(large / 1000), large % 1000),
     }
+}
+
+pub fn counted(count: impl Into<u128>, noun: &str) -> String {
+    let count = count.into();
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }

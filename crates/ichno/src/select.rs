@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use ichno_export::TimeFormat;
 use ichno_reader::Reader;
-use ichno_reader::internal::{TimeSyntax, parse_time};
+use ichno_reader::internal::{Cast, TimeSyntax, parse_time};
 use jiff::tz::TimeZone;
 
 use crate::report::Failure;
@@ -18,6 +19,12 @@ pub struct Selection {
     /// Only events whose name matches; `*` is any text, `?` any character (repeatable)
     #[arg(short, long = "event", value_name = "GLOB")]
     pub events: Vec<String>,
+    /// Only events for which EXPRESSION is true, as in 'status != 200 && path =~ "^/api"'
+    #[arg(long = "where", value_name = "EXPRESSION", allow_hyphen_values = true)]
+    pub condition: Option<String>,
+    /// Read an array of integers or bytes as numbers of TYPE, such as f64 (repeatable)
+    #[arg(long, value_name = "FIELD=TYPE", value_delimiter = ',')]
+    pub cast: Vec<Cast>,
     /// Start at TIME: as printed, in RFC 3339, or in seconds
     #[arg(short, long, value_name = "TIME", allow_negative_numbers = true)]
     pub begin: Option<String>,
@@ -47,16 +54,29 @@ impl Selection {
         if self.clock_gmt { TimeZone::UTC } else { TimeZone::system() }
     }
 
+    pub fn time_format(&self) -> TimeFormat {
+        TimeFormat::TimeOfDay(self.zone())
+    }
+
+    /// For work that prints nothing until it is done.
+    pub fn open_with_progress(&self) -> Result<Reader, Failure> {
+        self.open(false).map(crate::progress::follow)
+    }
+
     /// `cycles` says that times are printed, and so may be typed, as clock cycles.
     pub fn open(&self, cycles: bool) -> Result<Reader, Failure> {
         let [seconds, ns] =
             [self.clock_offset, self.clock_offset_ns].map(Option::unwrap_or_default);
         let shift = i128::from(seconds) * 1_000_000_000 + i128::from(ns);
         let typed = self.typed_range()?;
-        let mut reader = Reader::open(&self.traces)?.shifted(shift);
+        let mut reader = Reader::open_cast(&self.traces, &self.cast)?.shifted(shift);
         if !self.events.is_empty() {
             reader = reader.named(&self.events)?;
         }
+        reader = self
+            .condition
+            .iter()
+            .try_fold(reader, |reader, text| ichno_script::select(reader, text))?;
         if typed != [None, None] {
             // A trace without a clock is an error, not wrong usage.
             reader = reader.begin(i64::MIN)?;

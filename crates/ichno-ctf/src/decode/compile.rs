@@ -233,6 +233,9 @@ impl<'a> Compiler<'a> {
                 let body = self.nested(alignment, |inner| inner.members(members));
                 self.push(Op::Structure { members: members.len() as u32, body, cell }, 1);
             }
+            FieldClass::Array { length, cast_from: Some(unit), .. } => {
+                self.packed(self.linkage.count(length), (*unit).into(), (*unit).into(), cell);
+            }
             FieldClass::Array { element, length, .. } => {
                 self.array(element, self.linkage.count(length), cell);
             }

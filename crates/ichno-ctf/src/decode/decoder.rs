@@ -21,6 +21,7 @@ pub struct Window<'a> {
 impl<'a> Window<'a> {
     /// `bytes` lie `origin` bits into their packet, and only their first `limit` bits count.
     /// Reading is faster with 24 bytes to spare after those.
+    #[inline]
     pub fn new(bytes: &'a [u8], origin: u64, limit: u64) -> Self {
         Self { bytes, origin, limit: limit.min(8 * bytes.len() as u64).min(u32::MAX.into()) }
     }

@@ -81,7 +81,8 @@ impl<'a> Field<'a> {
     #[inline(always)]
     pub fn elements(&self) -> Option<Elements<'a>> {
         let FieldClass::Array { element, .. } = self.class else { return None };
-        let (next, left) = unpair(self.cell);
+        let (next, count) = unpair(self.cell);
+        let left = self.cast_sizes().map_or(count, |(bytes, size)| bytes / size);
         let signed = element.is_signed();
         let packed = packed_element(element).and_then(|bits| {
             let stride = (u64::from(bits.length) + bits.alignment - 1) & !(bits.alignment - 1);
@@ -91,6 +92,31 @@ impl<'a> Field<'a> {
         Some(Elements { element, packed, next: next as u64, left })
     }
 
+    /// For an array that was cast: its bytes, and those of one element.
+    #[inline(always)]
+    pub fn cast_sizes(&self) -> Option<(usize, usize)> {
+        let FieldClass::Array { element, cast_from: Some(unit), .. } = self.class else {
+            return None;
+        };
+        Some((
+            unpair(self.cell).1 * (*unit as usize / 8),
+            element.fixed_length()?.length as usize / 8,
+        ))
+    }
+
+    /// This field, or what its variants and optionals hold.
+    #[inline]
+    pub fn content(self) -> Option<Self> {
+        match self.class {
+            FieldClass::Optional { .. } | FieldClass::Variant { .. } => match self.view() {
+                View::Optional(Some(inner)) | View::Variant(_, inner) => inner.content(),
+                _ => None,
+            },
+            _ => Some(self),
+        }
+    }
+
+    #[inline]
     pub fn view(&self) -> View<'a> {
         let (first, second) = unpair(self.cell);
         match self.class {
@@ -146,7 +172,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn wide_bits(&self, bits: &FixedLength) -> BigUint {
+    pub(crate) fn wide_bits(&self, bits: &FixedLength) -> BigUint {
         match bits.length {
             ..=64 => self.cell.into(),
             _ => read_wide(self.bytes, unpair(self.cell).0 as u64, bits),

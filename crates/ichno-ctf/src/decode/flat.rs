@@ -59,7 +59,7 @@ impl Flat {
                     Some(length) => Self::Text(count(length)?),
                     None => Self::Terminated,
                 },
-                FieldClass::Array { element, length, minimum_alignment: ..=8 } => {
+                FieldClass::Array { element, length, minimum_alignment: ..=8, cast_from: None } => {
                     Self::Numbers(WholeNumber::new(element)?, count(length)?)
                 }
                 class => Self::Number(WholeNumber::new(class)?),

@@ -292,6 +292,43 @@ impl Plan {
         })
     }
 
+    /// The first of [`event_fields`](Self::event_fields), without the work for the others.
+    #[inline]
+    pub fn common_context<'a>(
+        &'a self,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+        record: Record,
+    ) -> Option<Field<'a>> {
+        let cell = self.enter_body(decoder, head, window, record).0?;
+        Some(Field::new(
+            self.class.streams[head.stream].common_context.as_ref()?,
+            cell,
+            &decoder.cells,
+            window.bytes,
+        ))
+    }
+
+    /// Returns the common context's cell, and the position after it.
+    #[inline(always)]
+    fn enter_body(
+        &self,
+        decoder: &mut Decoder,
+        head: &PacketHead,
+        window: &Window<'_>,
+        record: Record,
+    ) -> (Option<u64>, u64) {
+        self.enter_packet(decoder, head);
+        decoder.cells_used = 0;
+        let (stream, mut position) = (&self.streams[head.stream], u64::from(record.body));
+        if self.linkage.header_is_used {
+            stream.general_header(decoder, window, record.start.into()).expect(CHECKED);
+        }
+        let common = stream.store_common_context.as_ref();
+        (common.map(|store| store.run(decoder, window, &mut position)), position)
+    }
+
     /// The common context, specific context and payload of a record that
     /// [`skip_event`](Self::skip_event) accepted.
     pub fn event_fields<'a>(
@@ -301,17 +338,9 @@ impl Plan {
         window: &Window<'a>,
         record: Record,
     ) -> [Option<Field<'a>>; 3] {
-        self.enter_packet(decoder, head);
-        decoder.cells_used = 0;
-        let (stream, event) =
-            (&self.streams[head.stream], &self.class.events[record.class as usize]);
-        if self.linkage.header_is_used {
-            stream.general_header(decoder, window, record.start.into()).expect(CHECKED);
-        }
+        let (common, mut position) = self.enter_body(decoder, head, window, record);
+        let event = &self.class.events[record.class as usize];
         let [specific, payload] = self.stores(record.class as usize);
-        let mut position = u64::from(record.body);
-        let common = stream.store_common_context.as_ref();
-        let common = common.map(|store| store.run(decoder, window, &mut position));
         let specific = specific.as_ref().map(|store| store.run(decoder, window, &mut position));
         let payload = payload.as_ref().map(|store| store.run(decoder, window, &mut position));
         let (cells, bytes) = (&decoder.cells[..], window.bytes);

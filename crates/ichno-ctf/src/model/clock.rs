@@ -31,6 +31,14 @@ impl ClockClass {
         }
     }
 
+    /// Moves every time by `ns`, rounded down to a cycle.
+    pub fn shift(&mut self, ns: i128) {
+        let (giga, frequency) = (i128::from(GIGA), i128::from(self.frequency));
+        let cycles = self.offset_cycles + ns.rem_euclid(giga) * frequency / giga;
+        self.offset_seconds += ns.div_euclid(giga) + cycles.div_euclid(frequency);
+        self.offset_cycles = cycles.rem_euclid(frequency);
+    }
+
     /// Nanoseconds from the origin to the clock's zero, rounded down.
     pub fn offset_ns(&self) -> i128 {
         let giga = i128::from(GIGA);

@@ -33,6 +33,8 @@ pub enum FieldClass {
         element: Box<FieldClass>,
         length: Length,
         minimum_alignment: u64,
+        /// Where the user has cast the array: the bits in each of the units that `length` counts.
+        cast_from: Option<u32>,
     },
     /// `ranges` is `None` where the selector is a boolean.
     Optional {
@@ -130,6 +132,34 @@ impl FieldClass {
             Self::Array { element: inner, .. } | Self::Optional { field: inner, .. } => vec![inner],
             _ => Vec::new(),
         }
+    }
+
+    /// The same bytes as an array of `element`, which is given their byte order. `None` unless they
+    /// are whole bytes with nothing between them.
+    pub fn cast(&self, order: ByteOrder, element: impl Fn(ByteOrder) -> Self) -> Option<Self> {
+        let (length, unit, order) = match self {
+            Self::Blob { length, .. } | Self::String { length: Some(length), .. } => {
+                (length, 8, order)
+            }
+            Self::Array { element: old, length, .. } if matches!(**old, Self::Integer(_)) => {
+                let is_packed = |b: &&FixedLength| {
+                    b.length.is_multiple_of(8)
+                        && b.length <= 64
+                        && u64::from(b.length).is_multiple_of(b.alignment)
+                };
+                let bits =
+                    old.fixed_length().filter(is_packed).filter(|_| self.alignment() >= 8)?;
+                (length, bits.length, bits.byte_order)
+            }
+            _ => return None,
+        };
+        let (element, length) = (element(order).into(), length.clone());
+        Some(Self::Array {
+            element,
+            length,
+            minimum_alignment: self.alignment(),
+            cast_from: Some(unit),
+        })
     }
 
     pub fn is_signed(&self) -> bool {

@@ -4,6 +4,7 @@ use num_bigint::BigInt;
 
 use super::WriteError::{self, Mismatch};
 use crate::Value;
+use crate::decode::{Field, View};
 use crate::model::*;
 
 /// Builds one packet. The caller keeps lengths and selectors true to the fields they describe.
@@ -24,7 +25,7 @@ impl Encoder {
     }
 
     pub fn encode(&mut self, class: &FieldClass, value: &Value) -> Result<(), WriteError> {
-        self.advance_to(self.position.next_multiple_of(class.alignment()));
+        self.align(class.alignment());
         match (class, value) {
             (FieldClass::Integer(IntegerClass { bits: None, signed, .. }), _) => {
                 self.leb128(integer(value)?, *signed);
@@ -72,12 +73,49 @@ impl Encoder {
         Ok(())
     }
 
+    /// Writes a decoded field again, to the bit.
+    pub fn copy(&mut self, field: Field<'_>) {
+        self.align(field.class.alignment());
+        match (field.class, field.class.fixed_length()) {
+            (_, Some(bits))
+                if bits.length % 8 == 0
+                    && bits.length <= 64
+                    && bits.alignment >= 8
+                    && !bits.reversed =>
+            {
+                let size = bits.length as usize / 8;
+                match bits.byte_order {
+                    ByteOrder::Little => self.append(&field.bits().to_le_bytes()[..size]),
+                    ByteOrder::Big => self.append(&field.bits().to_be_bytes()[8 - size..]),
+                }
+            }
+            (_, Some(bits)) => self.bits(bits, &field.wide_bits(bits).into()),
+            (FieldClass::String { length: None, encoding }, _) => {
+                self.append(field.bytes());
+                self.append(&[0; 4][..encoding.unit()]);
+            }
+            (FieldClass::String { .. } | FieldClass::Blob { .. } | FieldClass::Integer(_), _) => {
+                self.append(field.bytes())
+            }
+            _ => match field.view() {
+                View::Array(elements) => elements.for_each(|element| self.copy(element)),
+                View::Optional(Some(content)) | View::Variant(_, content) => self.copy(content),
+                _ => field.members().for_each(|(_, member)| self.copy(member)),
+            },
+        }
+    }
+
+    pub fn align(&mut self, alignment: u64) {
+        self.advance_to(self.position.next_multiple_of(alignment));
+    }
+
     fn advance_to(&mut self, position: u64) {
         self.position = position;
         self.bytes.resize(position.div_ceil(8) as usize, 0);
     }
 
-    fn append(&mut self, bytes: &[u8]) {
+    /// At a whole byte.
+    pub fn append(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.position += 8 * bytes.len() as u64;
     }

@@ -2,6 +2,7 @@
 
 mod encoder;
 mod json;
+mod names;
 mod tsdl;
 
 pub use encoder::Encoder;

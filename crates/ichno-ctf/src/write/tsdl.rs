@@ -145,7 +145,7 @@ impl Writer<'_> {
                     self.text += &format!(" align({minimum_alignment})");
                 }
             }
-            FieldClass::Array { element, length, minimum_alignment } => {
+            FieldClass::Array { element, length, minimum_alignment, .. } => {
                 if *minimum_alignment > element.alignment() {
                     return Err(NeedsCtf2("arrays with an alignment of their own"));
                 }

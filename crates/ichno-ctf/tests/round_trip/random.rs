@@ -127,7 +127,12 @@ impl Random {
             (3 | 4, _) if depth < 4 => {
                 let element = self.class(depth + 1, keys).into();
                 let own = self.version == Version::Ctf2 && self.rng.u8(..4) == 0;
-                FieldClass::Array { element, length, minimum_alignment: if own { 32 } else { 1 } }
+                FieldClass::Array {
+                    element,
+                    length,
+                    minimum_alignment: if own { 32 } else { 1 },
+                    cast_from: None,
+                }
             }
             (5, Some(selector)) if depth < 4 => {
                 let option = |n| VariantOption {

@@ -12,6 +12,7 @@ use arrow_schema::SchemaRef;
 use ichno_reader::internal::summarize;
 use ichno_reader::{Error, Item, Reader};
 
+use crate::destination::{Written, cannot_write, make_folder};
 use crate::table::{self, Names, Table};
 
 const LOSSES: &str = "losses";
@@ -26,15 +27,6 @@ const FILES_PER_PASS: u64 = 256;
 pub enum Format {
     Parquet,
     Csv,
-}
-
-/// A file that was written.
-#[derive(Debug)]
-pub struct Written {
-    pub path: PathBuf,
-    /// `None` for the losses.
-    pub event: Option<String>,
-    pub rows: u64,
 }
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -78,17 +70,14 @@ impl Output {
     }
 }
 
-fn cannot_write(path: &Path) -> impl Fn(Failure) -> Error {
-    move |error| Error::new(format!("cannot write {}: {error}", path.display()))
-}
-
-/// Writes into `folder`, which must exist, and hands every item that is no event to `note`.
+/// Writes into `folder`, and hands every item that is no event to `note`.
 pub fn write(
     reader: &Reader,
     format: Format,
     folder: &Path,
     note: &mut (dyn FnMut(Item) + Send),
 ) -> Result<Vec<Written>, Error> {
+    make_folder(folder)?;
     let schema = losses::schema(reader);
     let mut losses = Some(Output::create(folder.join(LOSSES), format, &schema, None)?);
     let (mut names, mut written) = (Names::from([LOSSES]), Vec::new());

@@ -30,6 +30,7 @@ impl FieldParser {
             match kind {
                 "structure" => self.structure(object, depth + 1),
                 "static-length-array" | "dynamic-length-array" => Ok(FieldClass::Array {
+                    cast_from: None,
                     element: self.inner(object, "element-field-class", depth + 1)?.into(),
                     length: length(object, kind)?,
                     minimum_alignment: alignment(object, "minimum-alignment")?,

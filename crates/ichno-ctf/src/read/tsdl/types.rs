@@ -285,7 +285,7 @@ impl<'a> Parser<'a> {
                 true => FieldClass::String { length: Some(length), encoding: Encoding::Utf8 },
                 false => {
                     let element = Box::new(element.class);
-                    FieldClass::Array { element, length, minimum_alignment: 1 }
+                    FieldClass::Array { element, length, minimum_alignment: 1, cast_from: None }
                 }
             });
         }

@@ -1,0 +1,160 @@
+//! Everything that makes a trace less than the whole truth.
+
+mod advice;
+mod clock;
+
+use std::convert::Infallible;
+
+use ichno_reader::internal::{Batch, Boundary, Decoders, Detail, Window, catalog, map_batches};
+use ichno_reader::{Error, Item, LossKind, Reader};
+use serde::Serialize;
+
+use crate::Notes;
+use crate::losses::Hole;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub events: u64,
+    pub findings: Vec<Finding>,
+    /// What would have avoided the losses.
+    pub advice: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_field: Option<clock::Agreement>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub stream: String,
+    /// Of events or packets, as the kind says; `None` where nobody knows.
+    pub count: Option<u64>,
+    pub possible: Window,
+    pub likely: Window,
+    pub message: String,
+    /// For a wrong clock: the first of the events, and how many wraps early they are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<clock::Suspect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wraps: Option<i64>,
+}
+
+#[derive(Clone, Default)]
+struct Packets {
+    open: usize,
+    end: Option<i64>,
+    /// The finding that waits for an open packet's end.
+    overlap: Option<usize>,
+}
+
+#[derive(Default)]
+struct Part {
+    events: u64,
+    notes: Vec<(usize, Item)>,
+    readings: Vec<clock::Reading>,
+}
+
+/// Warnings that are no findings go to `notes`.
+pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Result<Report, Error> {
+    let places = clock_field.map(|name| clock::Places::new(reader, name)).transpose()?;
+    let mut comparison = places.as_ref().map(|_| clock::Comparison::new(reader));
+    let mut streams = vec![Packets::default(); catalog(reader).streams.len()];
+    let (mut events, mut findings, mut advice) = (0, Vec::new(), advice::Advice::default());
+    let new_worker = || {
+        let (mut decoders, places) = (Decoders::default(), &places);
+        move |batch: Batch, part: &mut Part| {
+            if let Some(places) = places {
+                decoders.each(
+                    &batch,
+                    |class| places.depth(class),
+                    |event| part.readings.extend(places.read(event)),
+                );
+            }
+            (part.events, part.notes) = (batch.events.len() as u64, batch.notes);
+        }
+    };
+    let Ok(()) = map_batches::<_, Infallible, _>(
+        &reader.clone().detailed(Detail::Boundaries),
+        new_worker,
+        |part: &mut Part| {
+            events += part.events;
+            for (_, item) in part.notes.drain(..) {
+                advice.note(&item);
+                match item {
+                    Item::Boundary(boundary) => {
+                        streams[boundary.stream.rank].pass(&boundary, &mut findings)
+                    }
+                    _ if let Some(finding) = finding(&item) => findings.push(finding),
+                    _ => notes(item),
+                }
+            }
+            comparison.iter_mut().for_each(|comparison| {
+                part.readings.drain(..).for_each(|r| comparison.add(&r, &mut findings))
+            });
+            Ok(())
+        },
+    );
+    let clock_field = comparison.map(|comparison| comparison.finish(&mut findings));
+    Ok(Report { events, findings, advice: advice.finish(), clock_field })
+}
+
+fn finding(item: &Item) -> Option<Finding> {
+    let (kind, stream, count, message) = match item {
+        Item::Loss(loss) => {
+            (loss.kind().name(), loss.stream_path(), Some(loss.count()), loss.to_string())
+        }
+        Item::Damage(damage) => (
+            if damage.is_jump() { "time-backwards" } else { "damage" },
+            damage.path(),
+            None,
+            damage.to_string(),
+        ),
+        Item::Warning(warning) => {
+            ("counter-reset", warning.reset_stream()?, None, warning.to_string())
+        }
+        _ => return None,
+    };
+    let (possible, likely) =
+        Hole::of(item).map(|hole| (hole.possible, hole.likely)).unwrap_or_default();
+    let is_overwritten = matches!(item, Item::Loss(l) if l.kind() == LossKind::DiscardedEvents && l.circumstances().is_overwritten);
+    let message =
+        if is_overwritten { message.replace(" discarded", " overwritten") } else { message };
+    Some(Finding {
+        kind,
+        stream: stream.display().to_string(),
+        count,
+        possible,
+        likely,
+        message,
+        ..Finding::default()
+    })
+}
+
+impl Packets {
+    fn pass(&mut self, boundary: &Boundary, findings: &mut Vec<Finding>) {
+        let (Some(time), Some(_)) = (boundary.time, &boundary.packet) else { return };
+        if boundary.is_end {
+            (self.open, self.end) = (self.open.saturating_sub(1), Some(time));
+            if let Some(finding) = self.overlap.take().map(|index| &mut findings[index]) {
+                (finding.possible.1, finding.likely.1) = (Some(time), Some(time));
+            }
+            return;
+        }
+        if self.open > 0 || self.end > Some(time) {
+            let (stream, window) = (
+                boundary.stream.path().display(),
+                (Some(time), self.end.filter(|_| self.open == 0)),
+            );
+            self.overlap = (self.open > 0).then_some(findings.len());
+            findings.push(Finding {
+                kind: "overlapping-packets",
+                stream: stream.to_string(),
+                count: Some(1),
+                possible: window,
+                likely: window,
+                message: format!("{stream}: a packet begins before the one before it ends"),
+                ..Finding::default()
+            });
+        }
+        self.open += 1;
+    }
+}

@@ -1,0 +1,202 @@
+//! A distribution for each value of what results are grouped by.
+
+use foldhash::HashMap;
+use ichno_ctf::model::FieldClass;
+use ichno_reader::internal::{Place, catalog, nearest};
+use ichno_reader::{Error, Reader};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Measure, Need, Options, Report};
+use crate::distribution::{Budget, Distribution, Summary};
+use crate::key;
+use crate::walk::World;
+
+const GROUPS: usize = 1 << 16;
+/// Groups by thread, where no field has this name.
+const THREAD: &str = "thread";
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub key: Map<String, Value>,
+    /// The key as `ichno print` would spell it.
+    #[serde(skip)]
+    pub shown: Vec<String>,
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// For calls. `total_ns` then counts a recursion once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_ns: Option<u128>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub distribution: Distribution,
+    pub total: u128,
+    pub own: u128,
+    /// For periods: the last occurrence.
+    pub last: Option<i64>,
+    label: u32,
+    thread: u32,
+    values: Box<[u8]>,
+}
+
+pub(super) struct Groups {
+    pub states: Vec<State>,
+    pub budget: Budget,
+    /// Each group holds the events of one thread.
+    pub is_by_thread: bool,
+    label_column: Option<&'static str>,
+    thread_column: bool,
+    fields: Vec<(String, FieldClass)>,
+    indexes: HashMap<Box<[u8]>, usize>,
+    /// The index for each label, where that is the whole key.
+    by_label: Vec<Option<usize>>,
+    scratch: Vec<u8>,
+}
+
+impl Groups {
+    pub fn new(reader: &Reader, options: &Options, needs: &mut [Need]) -> Result<Self, Error> {
+        let (mut fields, mut thread_column) = (Vec::new(), false);
+        for name in &options.by {
+            let (mut found, mut places, mut names) = (None, Vec::new(), vec![THREAD]);
+            for (need, (trace, class)) in
+                needs.iter_mut().zip(catalog(reader).classes()).filter(|(n, _)| n.begins || n.ends)
+            {
+                let place = Place::find(trace, class, name);
+                found = found.or(place.map(|(_, class)| class));
+                names.extend(Place::names(trace, class));
+                places.push((need, place.map(|(place, _)| place)));
+            }
+            match found {
+                Some(class) => {
+                    fields.push((name.clone(), class.clone()));
+                    places.into_iter().for_each(|(need, place)| need.by.push(place));
+                }
+                None if name == THREAD => thread_column = true,
+                None => {
+                    return Err(Error::new(format!(
+                        "the events have no field `{name}`{}",
+                        nearest(name, &names)
+                    )));
+                }
+            }
+        }
+        let label_column = match options.measure {
+            Measure::Calls { .. } => Some("function"),
+            Measure::Syscalls => Some("syscall"),
+            _ => None,
+        };
+        Ok(Self {
+            states: Vec::new(),
+            budget: Budget::new(options.slowest),
+            is_by_thread: thread_column || options.by.iter().any(|name| name == "vtid"),
+            label_column,
+            thread_column,
+            fields,
+            indexes: HashMap::default(),
+            by_label: Vec::new(),
+            scratch: Vec::new(),
+        })
+    }
+
+    /// Each field's value is from `first` or, where that lacks it, from `second`.
+    #[inline]
+    pub fn find(
+        &mut self,
+        label: u32,
+        thread: u32,
+        first: &[u8],
+        second: &[u8],
+    ) -> Result<usize, Error> {
+        match self.by_label.get(label as usize) {
+            Some(&Some(index)) => Ok(index),
+            _ => self.look_up(label, if self.thread_column { thread } else { 0 }, first, second),
+        }
+    }
+
+    fn look_up(
+        &mut self,
+        label: u32,
+        thread: u32,
+        first: &[u8],
+        second: &[u8],
+    ) -> Result<usize, Error> {
+        self.scratch.clear();
+        self.scratch.extend([label, thread].map(u32::to_le_bytes).as_flattened());
+        for (first, second) in key::split(first).zip(key::split(second)) {
+            self.scratch.extend_from_slice(if key::is_absent(first) { second } else { first });
+        }
+        if let Some(&index) = self.indexes.get(&*self.scratch) {
+            return Ok(index);
+        }
+        let index = self.states.len();
+        if index == GROUPS {
+            return Err(Error::new(format!(
+                "there are more groups than the limit of {GROUPS}\n  group by a field with fewer values"
+            )));
+        }
+        self.indexes.insert(self.scratch[..].into(), index);
+        self.states.push(State {
+            label,
+            thread,
+            values: self.scratch[8..].into(),
+            ..State::default()
+        });
+        if self.fields.is_empty() && !self.thread_column {
+            self.by_label.resize(self.by_label.len().max(label as usize + 1), None);
+            self.by_label[label as usize] = Some(index);
+        }
+        Ok(index)
+    }
+
+    pub fn finish(mut self, world: &World) -> Report {
+        let columns = self.label_column.into_iter().chain(self.thread_column.then_some(THREAD));
+        let columns: Vec<_> = columns
+            .map(str::to_owned)
+            .chain(self.fields.iter().map(|field| field.0.clone()))
+            .collect();
+        if columns.is_empty() && self.states.is_empty() {
+            self.states.push(State::default());
+        }
+        let is_calls = self.label_column == Some("function");
+        let group = |state: State| {
+            let label = self.label_column.map(|_| &world.labels[state.label as usize]);
+            let thread = self.thread_column.then(|| &world.threads[state.thread as usize]);
+            let mut parts: Vec<_> =
+                label.map(|label| (Value::from(&**label), label.clone())).into_iter().collect();
+            parts.extend(thread.map(|thread| match thread.tid().filter(|&tid| tid != 0) {
+                Some(tid) => (tid.into(), format!("{} {tid}", thread.name)),
+                None => (thread.name.clone().into(), thread.name.clone()),
+            }));
+            parts.extend(key::split(&state.values).map(key::to_json).zip(&self.fields).map(
+                |(value, (_, class))| {
+                    let text = key::to_text(&value, Some(class));
+                    (value, text)
+                },
+            ));
+            let (values, shown): (Vec<_>, _) = parts.into_iter().unzip();
+            let mut summary = state.distribution.finish();
+            summary.total_ns = if is_calls { state.total } else { summary.total_ns };
+            Group {
+                key: columns.iter().cloned().zip(values).collect(),
+                shown,
+                summary,
+                self_ns: is_calls.then_some(state.own),
+            }
+        };
+        let mut groups: Vec<_> = self.states.into_iter().map(group).collect();
+        // A call's group is made at its entry, before anyone knows whether it is selected.
+        groups.retain(|Group { key, summary: s, .. }| {
+            key.is_empty() || s.count + s.set_aside + s.without_end > 0
+        });
+        groups.sort_by_key(|Group { summary, .. }| {
+            std::cmp::Reverse(if self.label_column.is_some() {
+                summary.total_ns
+            } else {
+                summary.p99_ns.unwrap_or(0).into()
+            })
+        });
+        Report { groups, columns }
+    }
+}

@@ -1,0 +1,328 @@
+//! Walks a trace as steps that know their thread, their CPU and what they mean.
+
+mod addresses;
+mod meaning;
+mod world;
+
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+use ichno_ctf::decode::View;
+use ichno_ctf::model::Scope;
+use ichno_reader::internal::{Batch, Decoded, Decoders, Place, catalog, map_batches};
+use ichno_reader::{Error, Item, Reader};
+pub use meaning::{CallKind, Meaning};
+use meaning::{Naming, Role, Who};
+pub use world::{Cpu, Identity, Thread, World};
+
+use crate::Notes;
+
+/// `label` is `None` for an exit from the innermost call of its kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Callee {
+    pub kind: CallKind,
+    pub label: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Act {
+    Plain,
+    Enter(Callee),
+    Leave(Callee),
+    /// `was_unknown`: what the CPU's unknown thread did, `from` did.
+    Switch {
+        from: u32,
+        to: u32,
+        is_preempted: bool,
+        was_unknown: bool,
+    },
+    Wake(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub time: i64,
+    pub class: u32,
+    pub stream: u32,
+    pub thread: u32,
+    /// At a switch, the CPU's unknown thread.
+    pub unknown_thread: u32,
+    /// Only in kernel traces.
+    pub cpu: Option<u32>,
+    pub act: Act,
+    /// What `--where` and `-e` say of it; `None` where the event lacks the fields.
+    pub selected: Option<bool>,
+}
+
+/// Whether an interval is selected, given what is said of the events at its ends.
+pub fn both(begin: Option<bool>, end: Option<bool>) -> bool {
+    begin.or(end) == Some(true) && end != Some(false)
+}
+
+pub trait Visitor: Send {
+    /// What is taken from each event on any core, beside bytes that its batch shares.
+    type Extra: Send;
+
+    fn event(
+        &mut self,
+        step: &Step,
+        extra: &Self::Extra,
+        bytes: &[u8],
+        world: &World,
+    ) -> Result<(), Error>;
+    fn note(&mut self, item: &Item, world: &World) -> Result<(), Error>;
+}
+
+/// An event, before its threads are looked up.
+struct Mark {
+    time: i64,
+    class: u32,
+    stream: u32,
+    tid: Option<u32>,
+    cpu: Option<u32>,
+    /// An address, or the tids and state that the role names.
+    values: [u64; 2],
+    selected: Option<bool>,
+}
+
+struct Marks<X> {
+    events: Vec<(Mark, X)>,
+    bytes: Vec<u8>,
+    /// A thread's host, tid, pid and name.
+    names: Vec<(u32, u32, Option<u32>, Option<String>)>,
+    notes: Vec<(usize, Item)>,
+}
+
+impl<X> Default for Marks<X> {
+    fn default() -> Self {
+        Self { events: Vec::new(), bytes: Vec::new(), names: Vec::new(), notes: Vec::new() }
+    }
+}
+
+pub struct Walk {
+    reader: Reader,
+    /// By class number.
+    pub meanings: Vec<Meaning>,
+    pub world: World,
+    /// By process (or thread, where that is all that is known) and address.
+    functions: HashMap<(u32, u64), u32>,
+}
+
+impl Walk {
+    pub fn new(reader: &Reader) -> Result<Self, Error> {
+        if let Some(stream) =
+            catalog(reader).streams.iter().find(|s| s.trace.class().clock(s.class).is_none())
+        {
+            return Err(Error::new(format!(
+                "{} has no clock, so its events have no times",
+                stream.path().display()
+            )));
+        }
+        let mut world = World::new();
+        let meanings = meaning::meanings(reader, &mut world);
+        Ok(Self { reader: reader.clone(), meanings, world, functions: HashMap::default() })
+    }
+
+    /// Gives addresses their names. This reads the trace once, if there are any `binaries`.
+    pub fn name_functions(&mut self, binaries: &[PathBuf], notes: Notes<'_>) -> Result<(), Error> {
+        for (place, name) in addresses::name(&self.reader, &self.meanings, binaries, notes)? {
+            self.functions.insert(place, self.world.label(&name));
+        }
+        Ok(())
+    }
+
+    /// Visits the events of the classes that `wants`, whatever else is selected, and the context
+    /// switches that tell their threads. `extract` may read the scopes up to `depth`.
+    pub fn run<V: Visitor>(
+        &mut self,
+        wants: impl Fn(usize) -> bool,
+        depth: impl Fn(usize) -> Scope,
+        extract: impl Fn(&Decoded<'_>, &mut Vec<u8>) -> V::Extra + Sync,
+        visitor: &mut V,
+        notes: Notes<'_>,
+    ) -> Result<(), Error> {
+        let Self { reader, meanings, world, functions } = self;
+        let meanings = &meanings[..];
+        let tracks = meanings.iter().enumerate().any(|(n, meaning)| meaning.is_kernel && wants(n));
+        let is_helper = |n: usize| {
+            tracks && matches!(meanings[n].role, Role::Switch { .. } | Role::Describe(_))
+        };
+        let (all, filter) = reader.unselected();
+        let applies = |n: usize| filter.as_ref().is_some_and(|filter| filter.applies(n));
+        let depth =
+            |n: usize| if applies(n) { Scope::Payload } else { depth(n).max(meanings[n].depth()) };
+        let depths: Vec<_> = (0..meanings.len()).map(depth).collect();
+
+        let new_worker = || {
+            let mut decoders = Decoders::default();
+            let (depths, filter, extract, reader) = (&depths, &filter, &extract, &*reader);
+            move |mut batch: Batch, marks: &mut Marks<V::Extra>| {
+                marks.events.clear();
+                marks.bytes.clear();
+                marks.notes = std::mem::take(&mut batch.notes);
+                let mut seen = [0; 64];
+                decoders.each(
+                    &batch,
+                    |class| depths[class],
+                    |event| {
+                        let class = event.class_number();
+                        let selected = match filter {
+                            _ if !reader.wants(class) => Some(false),
+                            Some(filter) => {
+                                filter.applies(class).then(|| filter.test(event)).flatten()
+                            }
+                            None => Some(true),
+                        };
+                        let mark =
+                            mark(event, &meanings[class], selected, &mut seen, &mut marks.names);
+                        marks.events.push((mark, extract(event, &mut marks.bytes)));
+                    },
+                );
+            }
+        };
+        let mut resolver =
+            Resolver { world, functions, recent: vec![None; catalog(reader).streams.len()] };
+        map_batches(&all.narrowed(|n| wants(n) || is_helper(n)), new_worker, |marks| {
+            for (host, tid, pid, name) in marks.names.drain(..) {
+                let index = resolver.world.thread(Identity::Tid { host, tid });
+                let thread = &mut resolver.world.threads[index as usize];
+                thread.pid = pid.or(thread.pid);
+                thread.name = name.unwrap_or(std::mem::take(&mut thread.name));
+            }
+            let mut done = 0;
+            let stops = marks.notes.drain(..).map(|(after, note)| (after, Some(note)));
+            for (after, note) in stops.chain([(marks.events.len(), None)]) {
+                for (mark, extra) in &marks.events[std::mem::replace(&mut done, after)..after] {
+                    let step = resolver.step(mark, &meanings[mark.class as usize]);
+                    visitor.event(&step, extra, &marks.bytes, resolver.world)?;
+                }
+                if let Some(note) = note {
+                    visitor.note(&note, resolver.world)?;
+                    notes(note);
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+#[inline]
+fn number(event: &Decoded<'_>, place: Option<Place>) -> Option<u64> {
+    Some(event.get(place?))
+        .filter(|field| field.class.fixed_length().is_some())
+        .map(|field| field.bits())
+}
+
+#[inline]
+fn mark(
+    event: &Decoded<'_>,
+    meaning: &Meaning,
+    selected: Option<bool>,
+    seen: &mut [u64; 64],
+    names: &mut Vec<(u32, u32, Option<u32>, Option<String>)>,
+) -> Mark {
+    // A thread's name is taken once in a batch.
+    let mut meet = |who: Who| {
+        let tid = number(event, who.tid)? as u32;
+        let key =
+            u64::from(tid) << 2 | u64::from(who.pid.is_some()) << 1 | u64::from(who.name.is_some());
+        if tid != 0 && std::mem::replace(&mut seen[tid as usize % seen.len()], key) != key {
+            let name = who.name.and_then(|place| match event.get(place).view() {
+                View::Text(text) => Some(String::from_utf8_lossy(&text).into_owned()),
+                _ => None,
+            });
+            names.push((meaning.host, tid, number(event, who.pid).map(|pid| pid as u32), name));
+        }
+        Some(tid)
+    };
+    let tid = meet(meaning.who);
+    let mut wide = |who| meet(who).map_or(0, u64::from);
+    let values = match meaning.role {
+        Role::Call { naming: Naming::Address(place), .. } => {
+            [number(event, Some(place)).unwrap_or(0), addresses::process(event, meaning).into()]
+        }
+        Role::Switch { from, to, state } => {
+            [wide(from) << 32 | wide(to), number(event, state).unwrap_or(0)]
+        }
+        Role::Wake { who, success } => [wide(who), number(event, success).unwrap_or(1)],
+        Role::Describe(who) => [wide(who), 0],
+        _ => [0, 0],
+    };
+    let cpu = number(event, meaning.cpu.filter(|_| meaning.is_kernel)).map(|cpu| cpu as u32);
+    let (class, stream) = (event.class_number() as u32, event.chunk.stream.rank as u32);
+    Mark { time: event.entry.time, class, stream, tid, cpu, values, selected }
+}
+
+struct Resolver<'a> {
+    world: &'a mut World,
+    functions: &'a mut HashMap<(u32, u64), u32>,
+    /// By stream: the last event's tid and CPU number, and their indexes.
+    recent: Vec<Option<Recent>>,
+}
+
+#[derive(Clone, Copy)]
+struct Recent {
+    numbers: (Option<u32>, Option<u32>),
+    thread: Option<u32>,
+    cpu: Option<u32>,
+}
+
+impl Resolver<'_> {
+    fn thread(&mut self, host: u32, tid: u32, cpu: Option<u32>) -> u32 {
+        self.world
+            .thread(cpu.filter(|_| tid == 0).map_or(Identity::Tid { host, tid }, Identity::Idle))
+    }
+
+    #[inline]
+    fn step(&mut self, mark: &Mark, meaning: &Meaning) -> Step {
+        let &Mark { time, class, stream, selected, values, .. } = mark;
+        let numbers = (mark.tid, mark.cpu);
+        let Recent { thread, cpu, .. } = match self.recent[stream as usize] {
+            Some(recent) if recent.numbers == numbers => recent,
+            _ => {
+                let cpu = mark.cpu.map(|number| self.world.cpu(meaning.host, number));
+                let thread = match (mark.tid, cpu) {
+                    (Some(tid), _) => Some(self.thread(meaning.host, tid, cpu)),
+                    (None, None) => Some(self.world.thread(Identity::Unnamed(meaning.trace))),
+                    _ => None,
+                };
+                *self.recent[stream as usize].insert(Recent { numbers, thread, cpu })
+            }
+        };
+        let running = cpu.and_then(|cpu| self.world.cpus[cpu as usize].running);
+        let unknown = |world: &mut World| world.thread(Identity::Unknown(cpu.unwrap_or_default()));
+        let mut thread = thread.or(running).unwrap_or_else(|| unknown(self.world));
+        let mut unknown_thread = 0;
+        let act =
+            match (&meaning.role, cpu) {
+                (Role::Call { kind, naming, is_entry }, _) => {
+                    let label =
+                        match naming {
+                            Naming::Fixed(label) => Some(*label),
+                            Naming::Address(_) => {
+                                let place = (values[1] as u32, values[0]);
+                                Some(*self.functions.entry(place).or_insert_with(|| {
+                                    self.world.label(&format!("{:#X}", values[0]))
+                                }))
+                            }
+                            Naming::Innermost => is_entry.then_some(World::UNKNOWN),
+                        };
+                    (if *is_entry { Act::Enter } else { Act::Leave })(Callee { kind: *kind, label })
+                }
+                (Role::Switch { .. }, Some(index)) => {
+                    let [from, to] = [values[0] >> 32, values[0]]
+                        .map(|tid| self.thread(meaning.host, tid as u32, cpu));
+                    self.world.cpus[index as usize].running = Some(to);
+                    let was_unknown = running.is_none() && mark.tid.is_none();
+                    (unknown_thread, thread) = (thread, from);
+                    // The bits above the sleeping states mark preemption, and differ between kernels.
+                    Act::Switch { from, to, is_preempted: values[1] & 0xFF == 0, was_unknown }
+                }
+                (Role::Wake { .. }, _) if values[1] != 0 => {
+                    Act::Wake(self.thread(meaning.host, values[0] as u32, cpu))
+                }
+                _ => Act::Plain,
+            };
+        Step { time, class, stream, thread, unknown_thread, cpu, act, selected }
+    }
+}

@@ -1,0 +1,73 @@
+//! Gives a trace class the names that TSDL needs.
+
+use std::collections::HashSet;
+
+use crate::model::*;
+
+impl TraceClass {
+    /// With every name of an event's field escaped, which keeps it from being a keyword and keeps
+    /// a leading underscore. Booleans and bit arrays become the integers that they are laid out as.
+    pub fn for_tsdl(&self) -> Self {
+        let mut class = self.clone();
+        let is_word = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        class.environment.retain(|key, _| is_word(key));
+        for (index, clock) in
+            class.clocks.iter_mut().enumerate().filter(|(_, clock)| !is_word(&clock.id))
+        {
+            clock.id = format!("clock_{index}");
+        }
+        let mut plain = HashSet::new();
+        self.streams
+            .iter()
+            .flat_map(|stream| &stream.packet_context)
+            .flat_map(FieldClass::members)
+            .for_each(|member| {
+                plain.extend(is_plain(member).then(|| member.name.clone()));
+            });
+        let streams =
+            class.streams.iter_mut().flat_map(|s| [&mut s.packet_context, &mut s.common_context]);
+        let events =
+            class.events.iter_mut().flat_map(|e| [&mut e.specific_context, &mut e.payload]);
+        streams.chain(events).flatten().for_each(|root| escape(root, &plain, &mut Vec::new()));
+        class.events.iter_mut().for_each(|event| _ = event.name.get_or_insert_default());
+        class
+    }
+}
+
+/// Other readers look for these in a packet's context by their exact names.
+fn is_plain(member: &Member) -> bool {
+    member.class.has_role() || &*member.name == "cpu_id"
+}
+
+/// `path` leads to `class`.
+fn escape(class: &mut FieldClass, plain: &HashSet<Name>, path: &mut Vec<Name>) {
+    if let Some(location) = class.location_mut() {
+        // Babeltrace 2.0 cannot parse a variant's tag that begins with its scope.
+        let outer = path
+            .iter()
+            .zip(&location.path[..location.path.len() - 1])
+            .take_while(|(a, b)| a == b)
+            .count();
+        let escaped = |name: &Name| {
+            if plain.contains(name) { name.clone() } else { format!("_{name}").into() }
+        };
+        (location.origin, location.path) =
+            (Origin::Nearest, location.path[outer..].iter().map(escaped).collect());
+    }
+    match class {
+        FieldClass::Structure { members, .. } => {
+            for member in members {
+                member.escaped = !plain.contains(&member.name);
+                path.push(member.name.clone());
+                escape(&mut member.class, plain, path);
+                path.pop();
+            }
+        }
+        FieldClass::Boolean(bits) | FieldClass::BitArray { bits, flags: None } => {
+            *class = FieldClass::Integer(IntegerClass::new(Some(*bits), false));
+        }
+        _ => class.children_mut().into_iter().for_each(|child| escape(child, plain, path)),
+    }
+}

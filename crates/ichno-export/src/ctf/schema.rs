@@ -1,0 +1,109 @@
+//! The classes of a rewritten trace: its own fields, under headers that any selection fits.
+
+use ichno_ctf::PACKET_MAGIC;
+use ichno_ctf::model::*;
+use ichno_ctf::write::{to_json, to_tsdl};
+
+/// What a packet's header and context begin with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Head {
+    pub class: u64,
+    pub stream: u64,
+    pub bits: u64,
+    pub times: (u64, u64),
+    pub sequence: u64,
+    pub discarded: u64,
+}
+
+pub const HEADER_BYTES: usize = 20;
+const HEADER: [Role; 3] = [Role::Magic, Role::DataStreamClassId, Role::DataStreamId];
+/// Those of the clock come last.
+const CONTEXT: [Role; 6] = [
+    Role::TotalLength,
+    Role::ContentLength,
+    Role::SequenceNumber,
+    Role::DiscardedEvents,
+    Role::Timestamp,
+    Role::EndTimestamp,
+];
+
+impl Head {
+    pub fn header(&self) -> Vec<u8> {
+        [&PACKET_MAGIC.to_le_bytes()[..], &self.class.to_le_bytes(), &self.stream.to_le_bytes()]
+            .concat()
+    }
+
+    pub fn context(&self, has_clock: bool) -> Vec<u8> {
+        let Self { bits, sequence, discarded, times, .. } = *self;
+        let words = [bits.next_multiple_of(8), bits, sequence, discarded, times.0, times.1];
+        words[..if has_clock { 6 } else { 4 }].iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+}
+
+fn members(scope: Scope, roles: &[Role]) -> Vec<Member> {
+    let member = |&role: &Role| {
+        let length = if role == Role::Magic || role == Role::EventRecordClassId { 32 } else { 64 };
+        let class = IntegerClass::new(Some(FixedLength::new(length, ByteOrder::Little, 8)), false);
+        let class = FieldClass::Integer(IntegerClass { roles: vec![role], ..class });
+        Member::new(role.tsdl_name(scope).expect("the scope has this role"), class)
+    };
+    roles.iter().map(member).collect()
+}
+
+pub fn rewritten(old: &TraceClass, version: Version) -> TraceClass {
+    let mut new = TraceClass { version, ..old.clone() };
+    // With the old identity, readers would take both for chunks of one trace.
+    new.uuid = None;
+    new.identity.uid = None;
+    new.packet_header = Some(FieldClass::structure(members(Scope::PacketHeader, &HEADER)));
+    for stream in &mut new.streams {
+        let timed = usize::from(stream.clock.is_some());
+        let mut context = members(Scope::PacketContext, &CONTEXT[..4 + 2 * timed]);
+        let own = stream.packet_context.iter().flat_map(FieldClass::members);
+        context.extend(own.filter(|member| !member.class.has_role()).cloned());
+        stream.packet_context = Some(FieldClass::structure(context));
+        let header =
+            members(Scope::EventHeader, &[Role::EventRecordClassId, Role::Timestamp][..1 + timed]);
+        stream.event_header = Some(FieldClass::structure(header));
+    }
+    if new.events.iter().any(|event| event.id > u32::MAX.into()) {
+        new.events.iter_mut().zip(0..).for_each(|(event, id)| event.id = id);
+    }
+    new
+}
+
+/// Fails unless the text, when read, takes every length and option from where `class` does.
+pub fn metadata(class: &TraceClass) -> Result<String, String> {
+    let (text, hint) = match class.version {
+        Version::Ctf1 => (
+            to_tsdl(&class.for_tsdl()).map_err(|error| format!("{error}\n  use --ctf 2"))?,
+            "\n  try --ctf 2",
+        ),
+        Version::Ctf2 => (to_json(class), ""),
+    };
+    match ichno_ctf::read::parse(text.as_bytes()) {
+        Ok(read) if dependencies(&read.class) == dependencies(class) => Ok(text),
+        Ok(_) => {
+            Err(format!("this version cannot name what a length or a variant depends on{hint}"))
+        }
+        Err(error) => {
+            Err(format!("this version cannot describe the trace's fields ({error}){hint}"))
+        }
+    }
+}
+
+fn dependencies(class: &TraceClass) -> Vec<(&FieldLocation, Vec<&Range>)> {
+    let mut found = Vec::new();
+    for root in class.roots() {
+        root.walk(&mut |field| {
+            let options =
+                if let FieldClass::Variant { options, .. } = field { &options[..] } else { &[] };
+            found.extend(
+                field
+                    .location()
+                    .map(|location| (location, options.iter().flat_map(|o| &o.ranges).collect())),
+            );
+        });
+    }
+    found
+}

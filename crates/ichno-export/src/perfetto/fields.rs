@@ -1,0 +1,98 @@
+//! Fields as Perfetto's debug annotations.
+
+use std::collections::HashMap;
+
+use ichno_ctf::decode::{Field, View};
+use ichno_ctf::model::{FieldClass, IntegerClass};
+use ichno_reader::Reader;
+use ichno_reader::internal::{Decoded, Place, catalog};
+use prost::Message;
+
+use super::schema::{DebugAnnotation, InternedName, TrackEvent, Value};
+
+/// What the track already tells.
+const OF_THE_THREAD: [&str; 5] = ["vpid", "vtid", "pid", "tid", "procname"];
+
+/// For each class, its fields and the ids of their names.
+pub struct Annotations(Vec<Vec<(Place, u64)>>);
+
+impl Annotations {
+    pub fn new(reader: &Reader) -> (Self, Vec<InternedName>) {
+        let mut ids = HashMap::new();
+        let of_class = |(trace, class): (&std::sync::Arc<_>, _)| {
+            let mut fields: Vec<(Place, u64)> = Vec::new();
+            for (place, name, _) in Place::every(trace, class) {
+                let is_payload = place.scope() == ichno_ctf::model::Scope::Payload;
+                let is_hidden = !is_payload
+                    && Place::find(trace, class, name).is_some_and(|inner| inner.0 != place);
+                if is_payload || !OF_THE_THREAD.contains(&name) {
+                    let (name, next) = (
+                        format!("{}{name}", if is_hidden { "context." } else { "" }),
+                        ids.len() as u64 + 1,
+                    );
+                    fields.push((place, *ids.entry(name).or_insert(next)));
+                }
+            }
+            fields
+        };
+        let classes = catalog(reader).classes().map(of_class).collect();
+        let mut names: Vec<_> =
+            ids.into_iter().map(|(name, iid)| InternedName { iid, name }).collect();
+        names.sort_by_key(|name| name.iid);
+        (Self(classes), names)
+    }
+
+    pub fn encode(&self, event: &Decoded<'_>, out: &mut Vec<u8>) {
+        let fields = self.0[event.class_number()].iter();
+        let debug_annotations = fields
+            .map(|&(place, name_iid)| DebugAnnotation { name_iid, ..annotation(event.get(place)) });
+        let part =
+            TrackEvent { debug_annotations: debug_annotations.collect(), ..TrackEvent::default() };
+        part.encode(out).expect("a vector grows");
+    }
+}
+
+pub fn named(name: &str, value: Value) -> DebugAnnotation {
+    DebugAnnotation { name: name.to_owned(), value: Some(value), ..DebugAnnotation::default() }
+}
+
+fn annotation(field: Field<'_>) -> DebugAnnotation {
+    let mut annotation = DebugAnnotation::default();
+    let Some(field) = field.content() else { return annotation };
+    let is_hex = matches!(field.class, FieldClass::Integer(IntegerClass { display_base: 16, .. }));
+    annotation.value = Some(match field.view() {
+        View::Integer(number) if field.class.mappings().is_some() => {
+            let labels: Vec<&str> = field.labels().into_iter().map(|label| &**label).collect();
+            Value::String(format!("{} ({number})", labels.join(", ")))
+        }
+        View::Integer(number) => match (u64::try_from(number), i64::try_from(number)) {
+            (Ok(number), _) if is_hex => Value::Pointer(number),
+            (_, Ok(number)) if field.class.is_signed() => Value::Int(number),
+            (Ok(number), _) => Value::Uint(number),
+            _ => Value::String(number.to_string()),
+        },
+        View::WideInteger(number) => Value::String(number.to_string()),
+        View::Boolean(boolean) => Value::Bool(boolean),
+        View::Float(number) => Value::Double(number),
+        View::WideFloat(number) => Value::String(number.to_decimal()),
+        View::Text(text) => Value::String(String::from_utf8_lossy(&text).into_owned()),
+        View::Blob(bytes) => {
+            Value::String(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+        }
+        View::Array(elements) if elements.len() == 0 => Value::String("[]".to_owned()),
+        View::Array(elements) => {
+            return DebugAnnotation {
+                array_values: elements.map(self::annotation).collect(),
+                ..annotation
+            };
+        }
+        _ => {
+            let members = field.members().map(|(m, field)| DebugAnnotation {
+                name: m.name.to_string(),
+                ..self::annotation(field)
+            });
+            return DebugAnnotation { dict_entries: members.collect(), ..annotation };
+        }
+    });
+    annotation
+}

@@ -1,0 +1,155 @@
+//! Finds fields by name once for each class, and reads them for each event.
+
+use std::fmt::Debug;
+
+use ichno_ctf::decode::{Decoder, Field};
+use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
+
+use crate::Reader;
+use crate::merge::Batch;
+use crate::packet::Packet;
+use crate::reader::catalog;
+use crate::scan::{Chunk, Entry};
+use crate::trace::Trace;
+
+/// A member of one of an event's scopes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Index into [`Scope::NAMED`].
+    root: u8,
+    member: u32,
+}
+
+impl Place {
+    /// The innermost scope's first, without the format's own bookkeeping.
+    pub fn every<'a>(
+        trace: &'a Trace,
+        class: &'a EventRecordClass,
+    ) -> impl Iterator<Item = (Self, &'a str, &'a FieldClass)> {
+        Scope::NAMED.into_iter().zip(0..).flat_map(move |(scope, root)| {
+            let members =
+                trace.class().root(class, scope).into_iter().flat_map(FieldClass::members);
+            let shown = members.zip(0..).filter(|(member, _)| !member.class.has_role());
+            shown.map(move |(m, member)| (Self { root, member }, &*m.name, &m.class))
+        })
+    }
+
+    pub fn all<'a>(
+        trace: &'a Trace,
+        class: &'a EventRecordClass,
+        name: &str,
+    ) -> impl Iterator<Item = (Self, &'a FieldClass)> {
+        Self::every(trace, class)
+            .filter(move |found| found.1 == name)
+            .map(|(place, _, class)| (place, class))
+    }
+
+    pub fn find<'a>(
+        trace: &'a Trace,
+        class: &'a EventRecordClass,
+        name: &str,
+    ) -> Option<(Self, &'a FieldClass)> {
+        Self::all(trace, class, name).next()
+    }
+
+    pub fn names<'a>(
+        trace: &'a Trace,
+        class: &'a EventRecordClass,
+    ) -> impl Iterator<Item = &'a str> {
+        Self::every(trace, class).map(|(_, name, _)| name)
+    }
+
+    /// The last scope to decode, for all of `places`.
+    pub fn depth(places: impl IntoIterator<Item = Self>) -> Scope {
+        places.into_iter().map(Self::scope).max().unwrap_or(Scope::PacketContext)
+    }
+
+    pub fn scope(self) -> Scope {
+        Scope::NAMED[usize::from(self.root)]
+    }
+}
+
+/// Of the selected classes.
+pub fn field_names(reader: &Reader) -> Vec<&str> {
+    let selected =
+        catalog(reader).classes().enumerate().filter(|(number, _)| reader.wants(*number));
+    selected.flat_map(|(_, (trace, class))| Place::names(trace, class)).collect()
+}
+
+/// An event whose fields can be read.
+pub struct Decoded<'a> {
+    pub chunk: &'a Chunk,
+    pub entry: &'a Entry,
+    /// In the order of [`Scope::NAMED`].
+    pub roots: [Option<Field<'a>>; 4],
+}
+
+impl<'a> Decoded<'a> {
+    /// Has the scopes up to `depth`.
+    #[inline(always)]
+    pub(crate) fn new(
+        chunk: &'a Chunk,
+        entry: &'a Entry,
+        packet: Option<Field<'a>>,
+        decoder: &'a mut Decoder,
+        depth: Scope,
+    ) -> Self {
+        let Packet { trace, head, .. } = &*chunk.packet;
+        let [common, specific, payload] = match depth {
+            Scope::SpecificContext | Scope::Payload => chunk.fields(decoder, entry),
+            Scope::CommonContext => [
+                trace.plan.common_context(decoder, head, &chunk.window(), entry.record),
+                None,
+                None,
+            ],
+            _ => [None; 3],
+        };
+        Self { chunk, entry, roots: [payload, specific, common, packet] }
+    }
+
+    #[inline]
+    pub fn class_number(&self) -> usize {
+        self.chunk.class_number(self.entry)
+    }
+
+    #[inline]
+    pub fn get(&self, place: Place) -> Field<'a> {
+        self.roots[usize::from(place.root)]
+            .expect("its scope was decoded")
+            .member(place.member as usize)
+    }
+}
+
+#[derive(Default)]
+pub struct Decoders {
+    packets: Vec<Decoder>,
+    event: Decoder,
+}
+
+impl Decoders {
+    /// Visits each event. `depth` gives the last scope to decode, for a class's number.
+    #[inline]
+    pub fn each(
+        &mut self,
+        batch: &Batch,
+        depth: impl Fn(usize) -> Scope,
+        mut visit: impl FnMut(&Decoded<'_>),
+    ) {
+        self.packets.resize_with(batch.chunks.len().max(self.packets.len()), Decoder::default);
+        let packets = batch.chunks.iter().zip(&mut self.packets);
+        let packets: Vec<_> =
+            packets.map(|(chunk, decoder)| chunk.packet.context(decoder)).collect();
+        for (&(index, _), (chunk, entry)) in batch.events.iter().zip(batch.events()) {
+            let depth = depth(chunk.class_number(entry));
+            visit(&Decoded::new(chunk, entry, packets[index as usize], &mut self.event, depth));
+        }
+    }
+}
+
+/// Selects events by their fields.
+pub trait Filter: Debug + Send + Sync {
+    /// Whether [`test`](Self::test) can give an answer for the class with this number.
+    fn applies(&self, class: usize) -> bool;
+    /// `None` where the answer depends on a field that the event lacks.
+    fn test(&self, event: &Decoded<'_>) -> Option<bool>;
+}

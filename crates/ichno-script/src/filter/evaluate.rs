@@ -1,0 +1,200 @@
+//! Evaluates a selection. Integers are exact: an overflow of 128 bits, like a division by zero, is
+//! unknown.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use ichno_ctf::decode::{Field, View};
+use ichno_reader::internal::{Decoded, NO_TIME, Place};
+use regex::bytes::Regex;
+
+use crate::syntax::expression::Operator::{self, *};
+
+#[derive(Clone, Debug)]
+pub enum Value<'a> {
+    Integer(i128),
+    Float(f64),
+    Text(Cow<'a, [u8]>),
+    Field(Field<'a>),
+}
+
+#[derive(Debug)]
+pub enum Node {
+    Unknown,
+    Constant(Value<'static>),
+    Time,
+    Field(Place),
+    Member(Box<Node>, String),
+    Element(Box<[Node; 2]>),
+    Defined(Box<Node>),
+    Length(Box<Node>),
+    Contains(Box<[Node; 2]>),
+    Matches(Box<Node>, Arc<Regex>),
+    Unary(&'static str, Box<Node>),
+    Binary(Operator, Box<[Node; 2]>),
+    CompareText(Operator, Box<[Node; 2]>),
+    Choice(Box<[Node; 3]>),
+}
+
+impl Node {
+    /// `Unknown`, if that is all that it can give.
+    pub fn folded(self) -> Self {
+        let is_unknown = |node: &Self| matches!(node, Self::Unknown);
+        let folds = match &self {
+            Self::Binary(And | Or, both) => both.iter().all(is_unknown),
+            Self::Binary(_, both) | Self::CompareText(_, both) | Self::Contains(both) => {
+                both.iter().any(is_unknown)
+            }
+            Self::Length(inner) | Self::Matches(inner, _) | Self::Unary(_, inner) => {
+                is_unknown(inner)
+            }
+            _ => false,
+        };
+        if folds { Self::Unknown } else { self }
+    }
+
+    pub fn truth(&self, event: &Decoded<'_>) -> Option<bool> {
+        match self.number(event)? {
+            Value::Integer(number) => Some(number != 0),
+            Value::Float(number) => Some(number != 0.0),
+            _ => None,
+        }
+    }
+
+    fn number<'a>(&'a self, event: &Decoded<'a>) -> Option<Value<'a>> {
+        match self.value(event)? {
+            Value::Field(field) => match field.view() {
+                View::Integer(number) => Some(Value::Integer(number)),
+                View::Boolean(boolean) => Some(Value::Integer(boolean.into())),
+                View::Float(number) => Some(Value::Float(number)),
+                _ => None,
+            },
+            value => Some(value),
+        }
+    }
+
+    fn integer(&self, event: &Decoded<'_>) -> Option<i128> {
+        if let Value::Integer(number) = self.number(event)? { Some(number) } else { None }
+    }
+
+    /// Whether the string, or any of an enumeration's labels, passes `test`.
+    fn any_text(&self, event: &Decoded<'_>, mut test: impl FnMut(&[u8]) -> bool) -> Option<bool> {
+        match self.value(event)? {
+            Value::Field(field) if field.class.mappings().is_some() => {
+                Some(field.labels().iter().any(|label| test(label.as_bytes())))
+            }
+            value => Some(test(&text(value)?)),
+        }
+    }
+
+    fn value<'a>(&'a self, event: &Decoded<'a>) -> Option<Value<'a>> {
+        let truth = |truth: bool| Some(Value::Integer(truth.into()));
+        let field = |node: &'a Self| {
+            if let Value::Field(field) = node.value(event)? { Some(field) } else { None }
+        };
+        match self {
+            Self::Unknown => None,
+            Self::Constant(Value::Text(text)) => Some(Value::Text(Cow::Borrowed(text))),
+            Self::Constant(value) => Some(value.clone()),
+            Self::Time => {
+                (event.entry.time != NO_TIME).then(|| Value::Integer(event.entry.time.into()))
+            }
+            Self::Field(place) => event.get(*place).content().map(Value::Field),
+            Self::Member(outer, name) => field(outer)?
+                .members()
+                .find(|(member, _)| *member.name == **name)?
+                .1
+                .content()
+                .map(Value::Field),
+            Self::Element(both) => {
+                let index = usize::try_from(both[1].integer(event)?).ok()?;
+                match field(&both[0])?.view() {
+                    View::Array(mut elements) => elements.nth(index)?.content().map(Value::Field),
+                    View::Blob(bytes) => Some(Value::Integer((*bytes.get(index)?).into())),
+                    _ => None,
+                }
+            }
+            Self::Defined(inner) => truth(inner.value(event).is_some()),
+            Self::Length(inner) => Some(Value::Integer(text(inner.value(event)?)?.len() as i128)),
+            Self::Contains(both) => {
+                let part = text(both[1].value(event)?)?;
+                truth(both[0].any_text(event, |text| memchr::memmem::find(text, &part).is_some())?)
+            }
+            Self::Matches(inner, regex) => {
+                truth(inner.any_text(event, |text| regex.is_match(text))?)
+            }
+            Self::Unary("!", inner) => truth(!inner.truth(event)?),
+            Self::Unary("~", inner) => Some(Value::Integer(!inner.integer(event)?)),
+            Self::Unary(_, inner) => arithmetic(Subtract, Value::Integer(0), inner.number(event)?),
+            Self::Binary(operator @ (And | Or), both) => {
+                let (decides, first) = (*operator == Or, both[0].truth(event));
+                let second = if first == Some(decides) { first } else { both[1].truth(event) };
+                truth(if second == Some(decides) { decides } else { first.and(second)? })
+            }
+            Self::Binary(Join, both) => Some(Value::Text(
+                [text(both[0].value(event)?)?, text(both[1].value(event)?)?].concat().into(),
+            )),
+            Self::Binary(operator, both) => {
+                arithmetic(*operator, both[0].number(event)?, both[1].number(event)?)
+            }
+            Self::CompareText(operator, both) => {
+                let right = text(both[1].value(event)?)?;
+                let positive = if *operator == NotEqual { Equal } else { *operator };
+                let holds =
+                    both[0].any_text(event, |left| positive.holds(Some(left.cmp(&right))))?;
+                truth(holds == (positive == *operator))
+            }
+            Self::Choice(all) => all[if all[0].truth(event)? { 1 } else { 2 }].value(event),
+        }
+    }
+}
+
+fn text(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
+    match value {
+        Value::Text(text) => Some(text),
+        Value::Field(field) => match field.view() {
+            View::Text(text) => Some(text),
+            _ => field.labels().first().map(|label| label.as_bytes().into()),
+        },
+        _ => None,
+    }
+}
+
+/// Converting the integer alone would make neighbours above 2^53 equal.
+fn mixed_order(integer: i128, float: f64) -> Option<Ordering> {
+    Some((integer as f64).partial_cmp(&float)?.then(integer.cmp(&(float as i128))))
+}
+
+fn arithmetic<'a>(operator: Operator, left: Value<'a>, right: Value<'a>) -> Option<Value<'a>> {
+    use Value::{Float, Integer};
+    let (a, b, order) = match (left, right) {
+        (Integer(a), Integer(b)) => {
+            return Some(Integer(match operator {
+                Add => a.checked_add(b)?,
+                Subtract => a.checked_sub(b)?,
+                Multiply => a.checked_mul(b)?,
+                Divide => a.checked_div(b)?,
+                Remainder => a.checked_rem(b)?,
+                ShiftLeft => a.checked_mul(2_i128.checked_pow(b.try_into().ok()?)?)?,
+                ShiftRight => a >> u32::try_from(b).ok()?.min(127),
+                BitAnd => a & b,
+                BitOr => a | b,
+                BitXor => a ^ b,
+                _ => operator.holds(Some(a.cmp(&b))).into(),
+            }));
+        }
+        (Integer(a), Float(b)) => (a as f64, b, mixed_order(a, b)),
+        (Float(a), Integer(b)) => (a, b as f64, mixed_order(b, a).map(Ordering::reverse)),
+        (Float(a), Float(b)) => (a, b, a.partial_cmp(&b)),
+        _ => return None,
+    };
+    match operator {
+        Add => Some(Float(a + b)),
+        Subtract => Some(Float(a - b)),
+        Multiply => Some(Float(a * b)),
+        Divide => Some(Float(a / b)),
+        Remainder => Some(Float(a % b)),
+        _ => operator.is_comparison().then(|| Integer(operator.holds(order).into())),
+    }
+}

@@ -1,0 +1,141 @@
+//! `ichno check`.
+
+use clap::Args;
+use ichno_analysis::check::{self, Finding, Report};
+use ichno_export::{TimeFormat, format_time};
+
+use crate::report::{self, Failure, Notes, Outcome, counted, grouped, printable};
+use crate::select::Selection;
+
+/// So few findings are listed without being asked for.
+const FEW: usize = 3;
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct Arguments {
+    /// Compare each event's time with this field, in which the program put nanoseconds
+    #[arg(long, value_name = "FIELD")]
+    clock_field: Option<String>,
+    /// List every finding
+    #[arg(short = 'v', long, alias = "verbose")]
+    details: bool,
+    /// Write one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let (reader, mut notes) = (arguments.selection.open_with_progress()?, Notes::default());
+    let found =
+        check::run(&reader, arguments.clock_field.as_deref(), &mut |item| notes.report(&item))?;
+    match report::result(&found, arguments.json, |found| text(found, arguments)) {
+        Ok(()) | Err(Failure::OutputClosed) if !found.findings.is_empty() => {
+            Err(Failure::Status(1))
+        }
+        outcome => outcome,
+    }
+}
+
+fn text(report: &Report, arguments: &Arguments) -> String {
+    let Report { events, findings, advice, clock_field } = report;
+    let mut lines = vec![match findings.len() {
+        0 => format!("{}, and nothing is missing or damaged", counted(*events, "event")),
+        _ => format!(
+            "{}, with {}",
+            counted(*events, "event"),
+            counted(findings.len() as u64, "finding")
+        ),
+    }];
+    let mut kinds: Vec<_> = findings.iter().map(|finding| finding.kind).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    let format = arguments.selection.time_format();
+    let mut has_more = false;
+    for kind in kinds {
+        let all: Vec<_> = findings.iter().filter(|finding| finding.kind == kind).collect();
+        lines.push(headline(kind, &all));
+        let shown = if arguments.details {
+            all.len()
+        } else if all.len() <= FEW {
+            FEW
+        } else {
+            0
+        };
+        has_more |= shown == 0
+            || all.iter().any(|finding| finding.events.len() > FEW && !arguments.details);
+        lines.extend(
+            all.iter().take(shown).flat_map(|finding| details(finding, arguments.details, &format)),
+        );
+    }
+    if let Some(clock) = clock_field {
+        let range = clock
+            .min_ns
+            .zip(clock.max_ns)
+            .map(|(min, max)| format!(", which they follow by {min} to {max} ns"));
+        lines.push(format!(
+            "the times of {} agree with the field{}",
+            counted(clock.agreeing, "event"),
+            range.unwrap_or_default()
+        ));
+    }
+    lines.extend(advice.iter().map(|advice| format!("hint: {advice}")));
+    lines.extend(has_more.then(|| "--details lists each finding".to_owned()));
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn headline(kind: &str, all: &[&Finding]) -> String {
+    let total: u128 = all.iter().map(|finding| u128::from(finding.count.unwrap_or(0))).sum();
+    let (events, packets, places) =
+        (counted(total, "event"), counted(total, "packet"), counted(all.len() as u64, "place"));
+    match kind {
+        "discarded-events"
+            if all.iter().all(|finding| finding.message.ends_with("overwritten")) =>
+        {
+            format!("{events} overwritten, at {places}")
+        }
+        "discarded-events" => format!("{events} discarded, at {places}"),
+        "lost-packets" => format!("{packets} overwritten or lost, at {places}"),
+        "late-start" => format!(
+            "a late start: {packets} missing before the first of {}",
+            counted(all.len() as u64, "stream")
+        ),
+        "earlier-events" => {
+            format!("{events} discarded before the trace begins, or in its first packets")
+        }
+        "overlapping-packets" => {
+            format!("{} overlapping the one before; ichno orders their events by time", packets)
+        }
+        "time-backwards" => format!("time runs backwards, at {places}"),
+        "counter-reset" => format!("a counter of losses starts again, at {places}"),
+        "wrapped-clock" => format!("{events} off by whole wraps of the short timestamp"),
+        "wrong-clock" => format!("{events} far from the field's time"),
+        _ => format!("damage, at {places}"),
+    }
+}
+
+fn details(finding: &Finding, is_whole: bool, format: &TimeFormat) -> Vec<String> {
+    let window = |(begin, end): (Option<i64>, Option<i64>)| {
+        let time = |time: Option<i64>, open: &str| {
+            time.map_or(open.to_owned(), |time| format!("[{}]", format_time(time, format)))
+        };
+        format!("from {} to {}", time(begin, "the start"), time(end, "the end"))
+    };
+    let mut lines: Vec<_> = finding.message.lines().map(|line| format!("  {line}")).collect();
+    let Finding { possible, likely, events, .. } = finding;
+    match possible == likely {
+        _ if *possible == (None, None) && possible == likely => {}
+        true => lines.push(format!("    {}", window(*possible))),
+        false => lines.extend([
+            format!("    possibly {}", window(*possible)),
+            format!("    likely   {}", window(*likely)),
+        ]),
+    }
+    lines.extend(events.iter().take(if is_whole { events.len() } else { FEW }).map(|event| {
+        let (sign, size) =
+            (if event.off_by_ns < 0 { "-" } else { "+" }, grouped(event.off_by_ns.unsigned_abs()));
+        format!("    [{}] {}: {sign}{size} ns", format_time(event.time_ns, format), event.name)
+    }));
+    lines
+}
