@@ -7,17 +7,32 @@ use std::process::Command;
 const SHIM: &str = "../ichno-preload/shim";
 
 fn main() {
-    for input in ["../ichno-ring", "../ichno-tracer", "../ichno-preload", "../../Cargo.toml"] {
-        println!("cargo::rerun-if-changed={input}");
+    for input in [
+        "ichno-ring",
+        "ichno-tracer",
+        "ichno-preload",
+        "ichno-capture",
+        "ichno-patch",
+        "../Cargo.toml",
+    ] {
+        println!("cargo::rerun-if-changed=../{input}");
     }
     let shim = |name: &str| Path::new(SHIM).join(name);
-    link("libichno.so.1", &[archive("ichno-tracer", "c-api")]);
+    let exports = format!("-Wl,--version-script={SHIM}/exports.map,--undefined=ichno_attach");
+    link("libichno.so.1", &exports, &[archive("ichno-tracer", "c-api")]);
     let inputs =
         [shim("hooks.c"), shim("log.c"), shim("rcu.c"), archive("ichno-preload", "embedded")];
-    let stand_in = [link("liblttng-ust.so.1", &inputs)];
+    let stand_in = [link("liblttng-ust.so.1", &exports, &inputs)];
     // These two exist for their names. Their symbols are found in what they depend on.
-    link("liblttng-ust-tracepoint.so.1", &stand_in);
-    link("liblttng-ust-common.so.1", &stand_in);
+    link("liblttng-ust-tracepoint.so.1", &exports, &stand_in);
+    link("liblttng-ust-common.so.1", &exports, &stand_in);
+    // It patches before any other library's constructor can make a call, or start a thread.
+    let first = "-Wl,--exclude-libs=ALL,-z,initfirst";
+    link(
+        "libichno-patch.so",
+        first,
+        &["../ichno-patch/src/hooks.S".into(), archive("ichno-patch", "embedded")],
+    );
 }
 
 fn setting(name: &str) -> String {
@@ -41,7 +56,7 @@ fn archive(package: &str, feature: &str) -> PathBuf {
     folder.join(target).join("embedded").join(format!("lib{}.a", package.replace('-', "_")))
 }
 
-fn link(soname: &str, inputs: &[PathBuf]) -> PathBuf {
+fn link(soname: &str, options: &str, inputs: &[PathBuf]) -> PathBuf {
     let library = Path::new(&setting("OUT_DIR")).join(soname);
     let mut compiler = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".into()));
     compiler.args([
@@ -57,7 +72,7 @@ fn link(soname: &str, inputs: &[PathBuf]) -> PathBuf {
     // Never unloaded: it holds mutexes that the C library has linked into a list. Bound at once:
     // lazy binding is not safe in a signal handler.
     compiler.arg(format!("-Wl,-soname,{soname},-z,nodelete,-z,now,-z,defs,--gc-sections"));
-    compiler.arg(format!("-Wl,--version-script={SHIM}/exports.map,--undefined=ichno_attach"));
+    compiler.arg(options);
     compiler.arg("-Wl,--no-as-needed").args(inputs).args(["-Wl,--as-needed", "-ldl", "-lm"]);
     run(compiler.arg("-o").arg(&library));
     library

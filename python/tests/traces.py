@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/trace"
 SHARED = Path(os.environ.get("ICHNO_CORPUS", ROOT.parent / "shared"))
-COMMAND = Path(sys.executable).with_name("ichno")
+COMMAND = Path(os.environ.get("ICHNO_COMMAND", Path(sys.executable).with_name("ichno")))
 # 2024-05-01 13:45:40.098211969 UTC, which no float holds.
 START = 1_714_571_140_098_211_969
 

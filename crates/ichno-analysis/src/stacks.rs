@@ -7,9 +7,14 @@ pub const DEPTH: usize = 1 << 16;
 /// How far an exit looks for its entry, below calls that never returned.
 const SEARCH: usize = 1 << 10;
 
+/// How far an entry looks for a call that had its frame.
+const RECENT: usize = 8;
+
 pub struct Frame<T> {
     pub kind: CallKind,
     pub label: u32,
+    /// As in [`Callee`].
+    pub frame: u64,
     pub begin: i64,
     pub data: T,
 }
@@ -45,19 +50,27 @@ impl<T> Stacks<T> {
             close_all(stale, &mut close);
         }
         let stack = self.of(step.thread);
-        let (kind, label, is_exit) = match step.act {
-            Act::Leave(Callee { kind, label }) => (kind, label, true),
+        let (callee, reach) = match step.act {
             // System calls do not nest.
-            Act::Enter(Callee { kind: CallKind::Syscall, .. }) => (CallKind::Syscall, None, false),
+            Act::Enter(callee @ Callee { kind: CallKind::Syscall, .. }) => {
+                (Callee { label: None, ..callee }, 1)
+            }
+            Act::Leave(callee) => {
+                (callee, if callee.kind == CallKind::Syscall { 1 } else { SEARCH })
+            }
             Act::Enter(_) if stack.len() >= DEPTH => {
                 close_all(stack.drain(..DEPTH / 2).collect(), &mut close);
                 return false;
             }
+            // A call whose frame is used again was left by `longjmp` or an exception.
+            Act::Enter(callee @ Callee { frame: 1.., .. }) => (callee, RECENT),
             _ => return false,
         };
-        let is_it =
-            |frame: &Frame<T>| frame.kind == kind && label.is_none_or(|label| label == frame.label);
-        let reach = if kind == CallKind::Syscall { 1 } else { SEARCH };
+        let (Callee { kind, label, frame }, is_exit) = (callee, matches!(step.act, Act::Leave(_)));
+        let is_it = |open: &Frame<T>| {
+            (open.kind, open.frame) == (kind, frame)
+                && label.is_none_or(|label| label == open.label)
+        };
         let Some(above) = stack.iter().rev().take(reach).position(is_it) else { return false };
         for left in (0..=above).rev() {
             let frame = stack.pop().expect("it was found");

@@ -49,6 +49,11 @@ pub fn catch_signals() {
     }
 }
 
+/// Whether a signal has asked for the end.
+pub(crate) fn is_interrupted() -> bool {
+    ENDING.iter().any(|signal| RECEIVED.load(SeqCst) & 1 << signal != 0)
+}
+
 pub(crate) struct Children {
     command: Pid,
     /// The command's, once it has ended.

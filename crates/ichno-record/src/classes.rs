@@ -53,7 +53,9 @@ impl Classes {
     #[inline(always)]
     pub fn get(&mut self, session: &Session, class: u16) -> Option<&Class> {
         let trace = &mut self.trace;
-        self.known[usize::from(class)].get_or_insert_with(|| add(trace, session, class)).as_ref()
+        self.known[usize::from(class)]
+            .get_or_insert_with(|| add(trace, description(session, class)?))
+            .as_ref()
     }
 }
 
@@ -64,9 +66,9 @@ pub(crate) fn description(session: &Session, class: u16) -> Option<Description> 
 }
 
 #[cold]
-fn add(trace: &mut TraceClass, session: &Session, class: u16) -> Option<Class> {
-    let Description { name, log_level, emf_uri, fields } = description(session, class)?;
-    let mut class = Class { id: trace.events.len() as u16, parts: Vec::new(), rest: 0 };
+pub(crate) fn add(trace: &mut TraceClass, description: Description) -> Option<Class> {
+    let Description { name, log_level, emf_uri, fields } = description;
+    let mut class = Class { id: trace.events.len().try_into().ok()?, parts: Vec::new(), rest: 0 };
     let (mut members, mut names) = (Vec::<Member>::new(), HashSet::new());
     for (index, description) in fields.iter().enumerate() {
         let FieldType { kind, shape, bytes, .. } = description.field;

@@ -70,6 +70,11 @@ impl Clock {
         stamp
     }
 
+    /// Whether a stamp is too far ahead to be a matter of cores that differ.
+    pub fn is_absurd(&self, stamp: u64) -> bool {
+        stamp >= sys::stamp(self.uses_tsc) + 1_000_000
+    }
+
     fn push(&mut self, reading: Reading) {
         // Some machines restart the TSC when they wake from sleep.
         if self.readings.last().is_some_and(|last| last.stamp >= reading.stamp) {

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use ichno_ring::Session;
 
 use crate::Error;
+use crate::account::{Account, Ending};
 use crate::tenant::Capture;
-use crate::writer::{Account, Ending, Writer};
+use crate::writer::Writer;
 
 /// Ended threads share one buffer's size for each thread that ever ran at once, and at least this.
 const SMALLEST_HISTORY: usize = 64 << 20;

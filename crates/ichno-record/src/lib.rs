@@ -8,16 +8,23 @@
 //!
 //! **It is fast** for the program, because the work per event that can wait is done here.
 //!
+//! [`probe`] runs a script's plan instead, by the kernel's uprobes or by [`patch`]es, and delivers
+//! its hits in time order.
+//!
 //! This crate is internal to ichno and has no stable API.
 
+mod account;
 mod child;
 mod classes;
 mod clock;
 mod file;
 mod flight;
+mod kernel;
 mod memory;
 mod options;
 mod output;
+pub mod patch;
+pub mod probe;
 mod recorder;
 mod rotation;
 mod schema;

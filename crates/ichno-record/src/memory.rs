@@ -1,9 +1,11 @@
 //! Makes the shared memory, and copies records out of it.
 #![allow(unsafe_code)]
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -58,12 +60,15 @@ impl Memory {
         Ok(Self { session, file, rings: Vec::new() })
     }
 
-    /// The value of [`VARIABLE`].
-    pub fn address(&self) -> io::Result<OsString> {
-        let inode = rustix::fs::fstat(&self.file)?.st_ino;
+    /// Tells `command` where the memory is.
+    pub fn offer(&self, command: &mut Command) -> Result<(), Error> {
+        let needs_proc = |error: io::Error| Error::Setup(format!("recording needs /proc: {error}"));
+        let inode = rustix::fs::fstat(&self.file).map_err(too_little)?.st_ino;
         // Not `getpid`: /proc may belong to an outer pid namespace.
-        let pid = std::fs::read_link("/proc/self")?;
-        Ok(format!("/proc/{}/fd/{}:{inode}", pid.display(), self.file.as_raw_fd()).into())
+        let pid = std::fs::read_link("/proc/self").map_err(needs_proc)?;
+        let address = format!("/proc/{}/fd/{}:{inode}", pid.display(), self.file.as_raw_fd());
+        command.env(OsStr::from_bytes(VARIABLE.to_bytes()), address);
+        Ok(())
     }
 
     fn ring(&mut self, slot: usize) -> io::Result<*const u8> {

@@ -20,6 +20,29 @@ pub struct Options {
     pub version: Version,
     /// Whether to stamp with the TSC where the kernel trusts it.
     pub allows_tsc: bool,
+    /// The functions whose calls are recorded: `GLOB`, or `GLOB@FILE` for those of some files.
+    pub functions: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (output, include, exclude, buffer_bytes, contexts, max_bytes, functions) =
+            Default::default();
+        let (log_level, mode, version) = (u8::MAX, Mode::Discard, Version::Ctf1);
+        Self {
+            output,
+            include,
+            exclude,
+            log_level,
+            mode,
+            buffer_bytes,
+            contexts,
+            max_bytes,
+            version,
+            allows_tsc: true,
+            functions,
+        }
+    }
 }
 
 /// What a thread does when its ring is full.

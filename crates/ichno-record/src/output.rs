@@ -40,7 +40,7 @@ pub(crate) struct Output {
     max_bytes: Option<u64>,
     /// A stream is written when it holds this much.
     pub packet_bytes: usize,
-    /// The event classes in the metadata on disk, and its size.
+    /// The event classes and settings in the metadata on disk, and its size.
     metadata: (usize, u64),
     template: Head,
     /// By the stream that writes it.
@@ -115,13 +115,14 @@ impl Output {
     }
 
     fn write_metadata(&mut self, trace: &TraceClass) -> Result<(), Error> {
-        if self.metadata.0 != trace.events.len() {
+        let items = trace.events.len() + trace.environment.len();
+        if self.metadata.0 != items {
             let text = match trace.version {
                 Version::Ctf1 => to_tsdl(trace).expect("the recorder uses only what CTF 1.8 has"),
                 Version::Ctf2 => to_json(trace),
             };
             file::replace(&self.folder, "metadata", text.as_bytes())?;
-            self.metadata = (trace.events.len(), text.len() as u64);
+            self.metadata = (items, text.len() as u64);
             self.live.iter_mut().for_each(|live| live.metadata.clone_from(&text));
         }
         Ok(())

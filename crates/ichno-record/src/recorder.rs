@@ -1,24 +1,24 @@
 //! The recorder's loop.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::{Duration, Instant};
 
-use ichno_ring::layout::{LIVE, MARK_BYTES, RECORD_HEADER, VARIABLE};
+use ichno_ring::layout::{LIVE, MARK_BYTES, RECORD_HEADER};
 use ichno_ring::{Session, sys};
 
+use crate::account::{Account, Ending};
 use crate::child::{Children, SESSION, catch_signals};
 use crate::classes::{Classes, description};
 use crate::clock::Clock;
 use crate::flight::{History, write_capture};
 use crate::memory::Memory;
 use crate::output::Output;
+use crate::patch::{Server, Shared, recorded_functions};
 use crate::schema::{self, Owner};
 use crate::tenant::Tenant;
-use crate::writer::{Account, Ending, Writer};
+use crate::writer::Writer;
 use crate::{Error, Live, Lost, Mode, Options, Summary};
 
 /// The longest sleep, which is also the longest time between two readings of the clocks.
@@ -51,18 +51,19 @@ pub fn record(
     let session = memory.session;
     let _ = SESSION.set(session);
     catch_signals();
-    let address = memory
-        .address()
-        .map_err(|error| Error::Setup(format!("recording needs /proc: {error}")))?;
+    memory.offer(command)?;
+    let patcher = (!options.functions.is_empty()).then(|| Server::bind(command)).transpose()?;
+    let patches =
+        patcher.map(|server| server.serve(recorded_functions(session, &options.functions), false));
     let trace = schema::trace_class(options.version, &options.contexts);
     let output = Output::create(&options.output, options.max_bytes, &trace, observer.is_live())?;
-    command.env(OsStr::from_bytes(VARIABLE.to_bytes()), address);
     let mut recorder = Recorder {
         memory,
         writer: Writer::new(session, clock, Classes::new(trace), output, options.contexts.clone()),
         history: (options.mode == Mode::Overwrite).then(History::default),
         tenants: BTreeMap::new(),
         copy: Vec::new(),
+        patches,
         threads: 0,
         start: 0,
         last_reading: 0,
@@ -95,6 +96,7 @@ pub fn record(
         largest_event: u64::from(session.settings.chunk_bytes)
             - (MARK_BYTES + RECORD_HEADER) as u64,
         failure,
+        patches: recorder.patches.map(|patches| patches.report()),
     })
 }
 
@@ -117,6 +119,7 @@ struct Recorder {
     /// By slot.
     tenants: BTreeMap<usize, Tenant>,
     copy: Vec<u8>,
+    patches: Option<Shared>,
     threads: u64,
     /// Stamps.
     start: u64,
@@ -131,6 +134,9 @@ impl Recorder {
         loop {
             header.doorbell.store(0, SeqCst);
             let news = children.poll();
+            if let Some(cost) = self.patches.as_ref().and_then(Shared::cost_ns) {
+                schema::state_cost(&mut self.writer.classes.trace, cost);
+            }
             let asked = header.snapshots_wanted.load(Acquire);
             let crashed = self
                 .history

@@ -19,12 +19,7 @@ pub(crate) const NATIVE: ByteOrder =
     if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };
 
 /// The thread whose events a packet holds. All zeros stands for threads that are not told apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Owner {
-    pub pid: u32,
-    pub tid: u32,
-    pub name: [u8; 16],
-}
+pub(crate) type Owner = ichno_capture::Thread;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Head {
@@ -131,6 +126,14 @@ fn event_header_class() -> FieldClass {
         selector: FieldLocation::sibling("id".into()),
     };
     FieldClass::structure(vec![first, Member::new("v", variant)])
+}
+
+/// Notes what timing one call costs the program, as it was measured there.
+pub(crate) fn state_cost(trace: &mut TraceClass, ns: u64) {
+    const KEY: &str = "ichno_call_cost_ns";
+    if trace.environment_integer(KEY).is_none() {
+        trace.environment.extend([(KEY.to_owned(), EnvironmentValue::Integer(ns.into()))]);
+    }
 }
 
 /// A new trace, with no event classes yet.

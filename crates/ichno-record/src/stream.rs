@@ -42,8 +42,13 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub fn enter(&mut self, owner: Owner, start: u64, contexts: &[Context]) {
-        (self.context, self.cpu_at) = schema::context_bytes(contexts, &owner);
+        self.speak_for(&owner, contexts);
         (self.owner, self.time) = (owner, start);
+    }
+
+    /// Sets the context of the next events.
+    pub fn speak_for(&mut self, owner: &Owner, contexts: &[Context]) {
+        (self.context, self.cpu_at) = schema::context_bytes(contexts, owner);
     }
 
     /// Bytes that wait to be written.

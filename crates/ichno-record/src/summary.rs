@@ -20,6 +20,8 @@ pub struct Summary {
     pub largest_event: u64,
     /// What stopped the recording before the command ended.
     pub failure: Option<Error>,
+    /// If functions were to be recorded.
+    pub patches: Option<crate::patch::Report>,
 }
 
 /// Events, by why they are not in the trace.

@@ -6,9 +6,10 @@ use ichno_ring::layout::{FREE, RELEASED, Slot};
 use ichno_ring::{Position, sys};
 
 use crate::Error;
+use crate::account::{Account, Ending};
 use crate::memory::Memory;
 use crate::schema::Owner;
-use crate::writer::{Account, Ending, Writer};
+use crate::writer::Writer;
 
 pub(crate) struct Tenant {
     index: usize,
@@ -53,34 +54,58 @@ impl Tenant {
         cutoff: u64,
         copy: &mut Vec<u8>,
     ) -> Result<bool, Error> {
-        let (ring, count) = (&self.slot.ring, memory.session.settings.chunk_count);
-        let head = ring.head();
-        if head.chunk.wrapping_sub(self.position.chunk) >= count {
-            // No sound writer gets this far ahead. The next mark tells what is skipped.
-            self.position = Position { chunk: head.chunk, offset: 0 };
-            ring.release(head.chunk);
-        }
+        let head = self.head(memory);
         while self.position != head {
-            let readable = ring.readable(self.position, head);
-            copy.clear();
-            memory.copy(self.index, &readable, copy)?;
+            self.read(memory, head, copy)?;
             let used = writer.write(&mut self.account, copy, cutoff)?;
             if used < copy.len() {
                 self.position.offset += used as u32;
                 return Ok(false);
-            } else if !readable.is_whole {
-                self.position = head;
-                break;
             }
-            self.position = Position { chunk: self.position.chunk.wrapping_add(1), offset: 0 };
-            ring.release(self.position.chunk);
-            // Pairs with the writer, which says that it waits and then looks at the tail.
-            std::sync::atomic::fence(SeqCst);
-            if self.is_waiting() {
-                sys::wake(&ring.tail);
-            }
+            self.pass(head);
         }
         Ok(true)
+    }
+
+    /// Moves the records of one chunk out of the ring. Returns whether any were waiting.
+    pub fn take(&mut self, memory: &mut Memory, copy: &mut Vec<u8>) -> Result<bool, Error> {
+        let head = self.head(memory);
+        if self.position == head {
+            return Ok(false);
+        }
+        self.read(memory, head, copy)?;
+        self.pass(head);
+        Ok(true)
+    }
+
+    fn head(&mut self, memory: &Memory) -> Position {
+        let head = self.slot.ring.head();
+        if head.chunk.wrapping_sub(self.position.chunk) >= memory.session.settings.chunk_count {
+            // No sound writer gets this far ahead. The next mark tells what is skipped.
+            self.position = Position { chunk: head.chunk, offset: 0 };
+            self.slot.ring.release(head.chunk);
+        }
+        head
+    }
+
+    fn read(&self, memory: &mut Memory, head: Position, copy: &mut Vec<u8>) -> Result<(), Error> {
+        copy.clear();
+        memory.copy(self.index, &self.slot.ring.readable(self.position, head), copy)
+    }
+
+    /// Goes past what was just read.
+    fn pass(&mut self, head: Position) {
+        if self.position.chunk == head.chunk {
+            self.position = head;
+            return;
+        }
+        self.position = Position { chunk: self.position.chunk.wrapping_add(1), offset: 0 };
+        self.slot.ring.release(self.position.chunk);
+        // Pairs with the writer, which says that it waits and then looks at the tail.
+        std::sync::atomic::fence(SeqCst);
+        if self.is_waiting() {
+            sys::wake(&self.slot.ring.tail);
+        }
     }
 
     /// Copies what is new in a ring that its writer overwrites.

@@ -121,6 +121,17 @@ pub struct FieldDescription {
 }
 
 impl Description {
+    pub fn write(&self, describer: &mut Describer<'_>) {
+        describer.event(&[self.name.as_bytes()], self.log_level);
+        for FieldDescription { name, field, labels } in &self.fields {
+            describer.field(&[name.as_bytes()], *field);
+            labels
+                .iter()
+                .for_each(|(label, low, high)| describer.label(label.as_bytes(), *low, *high));
+        }
+        self.emf_uri.iter().for_each(|uri| describer.emf_uri(uri.as_bytes()));
+    }
+
     /// `None` unless `bytes` follow the grammar.
     pub fn parse(mut bytes: &[u8]) -> Option<Self> {
         fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

@@ -35,6 +35,11 @@ pub struct Source {
 }
 
 impl Source {
+    pub fn quote(&self, span: Span) -> &str {
+        self.text.get(span.start as usize..span.end as usize).unwrap_or_default()
+    }
+
+    /// Without the word for its level.
     pub fn render(&self, diagnostic: &Diagnostic) -> String {
         let Span { start, end } = diagnostic.span;
         let mut lines = diagnostic.message.lines().map(str::trim_start);

@@ -1,9 +1,19 @@
-//! What a program's file says of itself: names and addresses from ELF.
+//! What a program's file says of itself: names and addresses from ELF, lines and variables from
+//! DWARF, and from its code, where a probe can go.
+//!
+//! **It is fast** because debug information is read only when it is asked for, a unit at a time.
 //!
 //! This crate is internal to ichno and has no stable API.
 
 mod binary;
+pub mod code;
+pub mod dwarf;
+mod frames;
+mod indirect;
+mod marks;
 mod names;
+pub mod search;
 
 pub use binary::{Binary, Function};
-pub use names::source_name;
+pub use marks::Mark;
+pub use names::{Pattern, source_name};

@@ -1,6 +1,7 @@
 //! Symbols as their source spells them.
 
 use cpp_demangle::{DemangleOptions, Symbol};
+use wildmatch::WildMatch;
 
 /// With its namespaces, and without parameters or a hash: `robot::Arm::move`.
 pub fn source_name(symbol: &str) -> String {
@@ -8,9 +9,76 @@ pub fn source_name(symbol: &str) -> String {
     if let Ok(name) = rustc_demangle::try_demangle(symbol) {
         return format!("{name:#}");
     }
+    // The compiler's copies of a whole function are that function. A part of one is not.
+    let is_copy = |suffix: &str| {
+        let known = ["constprop", "isra", "lto_priv", "llvm", "localalias", "__uniq"];
+        suffix.split('.').all(|word| known.contains(&word) || word.parse::<u128>().is_ok())
+    };
+    let symbol = symbol.split_once('.').filter(|(_, rest)| is_copy(rest)).map_or(symbol, |s| s.0);
     let options = DemangleOptions::new().no_params().no_return_type();
     let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()).flatten();
     parsed
         .and_then(|parsed| parsed.demangle_with_options(&options).ok())
         .unwrap_or_else(|| symbol.to_owned())
+}
+
+/// Whether it names a function's rarely run code, which is jumped to and never called.
+pub(crate) fn is_fragment(symbol: &str) -> bool {
+    symbol.ends_with(".cold") || symbol.contains(".cold.")
+}
+
+/// A glob of names. It may leave out leading namespaces, and template arguments.
+#[derive(Clone, Debug)]
+pub struct Pattern(Vec<WildMatch>);
+
+impl Pattern {
+    /// Any of `globs`.
+    pub fn new<S: AsRef<str>>(globs: impl IntoIterator<Item = S>) -> Self {
+        Self(globs.into_iter().map(|glob| WildMatch::new(glob.as_ref())).collect())
+    }
+
+    fn is(&self, text: &str) -> bool {
+        self.0.iter().any(|glob| glob.matches(text))
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        if !name.contains([':', '<', '[']) {
+            return self.is(name);
+        }
+        let plain = without_arguments(name);
+        let mut tails = plain.match_indices("::").map(|(at, _)| &plain[at + 2..]);
+        self.is(name) || self.is(&plain) || tails.any(|tail| self.is(tail))
+    }
+
+    /// Whether it matches the end of `path`, from any folder on.
+    pub fn matches_path(&self, path: &str) -> bool {
+        self.is(path) || path.match_indices('/').any(|(at, _)| self.is(&path[at + 1..]))
+    }
+}
+
+fn without_arguments(name: &str) -> String {
+    let (stem, operator) = name.split_at(name.find("operator").unwrap_or(name.len()));
+    let mut depth = 0_u32;
+    let outside = stem.chars().filter(|c| {
+        let before = depth;
+        depth = (depth + u32::from("<[".contains(*c))).saturating_sub(">]".contains(*c).into());
+        before == 0 && depth == 0
+    });
+    outside.chain(operator.chars()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_as_people_write_them() {
+        let matches = |glob, symbol| Pattern::new([glob]).matches(&source_name(symbol));
+        for glob in ["move", "Arm::move", "robot::Arm::move", "robot::*", "robot::Arm<int>::move"] {
+            assert!(matches(glob, "_ZN5robot3ArmIiE4moveEi.isra.0"), "{glob}");
+        }
+        assert!(!matches("ove", "_ZN5robot3ArmIiE4moveEi"));
+        assert!(matches("parse", "parse.constprop.0") && !matches("parse", "parse.part.0"));
+        assert!(matches("app::run", "_ZN3app3run17h0123456789abcdefE"));
+    }
 }

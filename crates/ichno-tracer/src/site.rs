@@ -12,7 +12,7 @@ use crate::thread::{commit, reserve};
 /// An enabled event class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Class(pub(crate) u16);
+pub struct Class(pub u16);
 
 impl Class {
     /// One that the recorder's table has no room for. Its events are counted as lost.

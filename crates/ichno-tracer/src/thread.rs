@@ -88,17 +88,50 @@ fn thread() -> &'static Thread {
 /// Stamps an event and reserves `size` bytes for it. Unless lost, it must be committed.
 #[inline]
 pub fn reserve(class: Class, size: usize) -> Reservation {
+    reserve_quickly(class, size).unwrap_or_else(|| reserve_slowly(thread(), class, size))
+}
+
+/// `None` where [`reserve`] would do more than stamp the event.
+#[inline(always)]
+pub fn reserve_quickly(class: Class, size: usize) -> Option<Reservation> {
     let thread = thread();
     let writer = &thread.writers[0];
     if thread.epoch.get().is_some_and(|(now, then)| now.load(Relaxed) == then) && !writer.busy.get()
     {
         writer.set_busy(true);
         if writer.has_room(size) && class != Class::UNKNOWN {
-            return writer.begin(class);
+            return Some(writer.begin(class));
         }
         writer.set_busy(false);
     }
-    reserve_slowly(thread, class, size)
+    None
+}
+
+impl Reservation {
+    /// Moves the event to this moment.
+    ///
+    /// # Safety
+    /// It must be open.
+    #[inline(always)]
+    pub unsafe fn restamp(&self) {
+        // SAFETY: the stamp ends the header, which precedes the payload.
+        unsafe {
+            self.data
+                .cast::<u64>()
+                .sub(1)
+                .write_unaligned(sys::stamp((*self.writer).uses_tsc.get()))
+        }
+    }
+
+    /// Ends it, as if it had never been made.
+    ///
+    /// # Safety
+    /// It must be this thread's latest, and open.
+    #[inline(always)]
+    pub unsafe fn abandon(self) {
+        // SAFETY: the writer lasts as long as the thread.
+        unsafe { (*self.writer).set_busy(false) }
+    }
 }
 
 /// # Safety

@@ -116,7 +116,7 @@ pub fn caveats<'a>(summaries: impl Iterator<Item = &'a Summary> + Clone) -> Stri
     lines.into_iter().flatten().collect()
 }
 
-fn text(Report { groups, columns }: &Report, arguments: &Arguments) -> String {
+fn text(Report { groups, columns, call_cost_ns }: &Report, arguments: &Arguments) -> String {
     let sums: &[&str] = if arguments.calls {
         &["total", "self"]
     } else if arguments.syscalls {
@@ -145,6 +145,11 @@ fn text(Report { groups, columns }: &Report, arguments: &Arguments) -> String {
         return "no intervals\n".to_owned();
     };
     let mut sections = vec![table + &caveats(groups.iter().map(|group| &group.summary))];
+    if let Some(cost) = call_cost_ns {
+        let names: Vec<_> =
+            groups.iter().filter(|group| group.too_short).map(|group| &*group.shown[0]).collect();
+        sections[0] += &(crate::patches::cost(*cost, &names) + "\n");
+    }
     let shown = if arguments.details || groups.len() <= FEW { groups.len() } else { 1 };
     for Group { shown, summary, .. } in
         groups[..shown].iter().filter(|group| group.summary.count > 0)

@@ -8,14 +8,16 @@ mod export;
 mod follow;
 mod info;
 mod latency;
+mod patches;
+mod preload;
 mod print;
+mod probe;
 mod progress;
 mod record;
 mod report;
 mod sched;
 mod sdk;
 mod select;
-mod stand_in;
 mod style;
 mod table;
 
@@ -34,8 +36,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program and record its tracepoints
+    /// Run a program and record its tracepoints and functions
     Record(record::Arguments),
+    /// Run a SystemTap script on a program, or on a trace
+    Probe(probe::Arguments),
     /// Print events as Babeltrace 2 does, or as JSON
     Print(print::Arguments),
     /// Show time range, streams, clocks, event counts and loss
@@ -64,6 +68,7 @@ pub fn run(words: Vec<OsString>) -> u8 {
             Command::Sched(arguments) => sched::run(&arguments),
             Command::Export(arguments) => export::run(&arguments),
             Command::Record(arguments) => record::run(&arguments),
+            Command::Probe(arguments) => probe::run(&arguments),
             Command::Sdk(arguments) => sdk::run(&arguments),
             Command::Print(arguments) => print::run(&arguments),
             Command::Info(arguments) => info::run(&arguments),

@@ -1,18 +1,17 @@
 //! `ichno record`.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use clap::{Args, ValueEnum};
 use ichno_ctf::model::{LOG_LEVELS, Version};
-use ichno_record::{Context, Error, Mode, Options, Summary};
+use ichno_record::{Context, Mode, Options, Summary};
 
 use crate::follow::Follower;
 use crate::report::{Failure, Outcome, grouped, printable, say};
-use crate::stand_in;
+use crate::{patches, preload};
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -26,6 +25,12 @@ pub struct Arguments {
     /// Leave out events whose name matches (repeatable)
     #[arg(short = 'x', long, value_name = "GLOB", value_delimiter = ',')]
     exclude: Vec<String>,
+    /// Also record the calls of the functions that match, in any file or as GLOB@FILE (repeatable)
+    #[arg(short, long = "function", value_name = "GLOB", value_delimiter = ',')]
+    functions: Vec<String>,
+    /// Name every function that could not be patched
+    #[arg(short, long, requires = "functions")]
+    verbose: bool,
     /// Only events at least this severe: emergency, alert, critical, error, warning, notice, info, debug
     #[arg(long, value_name = "LEVEL", default_value = "debug", value_parser = log_level)]
     loglevel: u8,
@@ -82,7 +87,7 @@ enum VersionName {
     Two,
 }
 
-fn size(text: &str) -> Result<u64, parse_size::Error> {
+pub fn size(text: &str) -> Result<u64, parse_size::Error> {
     // As in LTTng, K is 1,024.
     parse_size::Config::new().with_binary().parse_size(text)
 }
@@ -129,6 +134,7 @@ impl Arguments {
             max_bytes: self.max_size,
             version: [Version::Ctf1, Version::Ctf2][self.ctf as usize],
             allows_tsc: !self.no_tsc,
+            functions: self.functions.clone(),
         }
     }
 }
@@ -138,28 +144,30 @@ pub fn run(arguments: &Arguments) -> Outcome {
     command.args(&arguments.command[1..]);
     // Past `ulimit -f`, a write is then an error and not the end of the recorder.
     ichno_record::catch_signals();
-    if stand_in::gains_privileges(&arguments.command[0]) {
+    if preload::gains_privileges(&arguments.command[0]) {
         let program = arguments.command[0].display();
         say(format_args!(
             "ichno: {program} is not recorded: it is set-uid, set-gid or has capabilities"
         ));
     } else if !arguments.no_lttng
-        && let Err(reason) = stand_in::prepare(&mut command)
+        && let Err(reason) = preload::stand_in(&mut command)
     {
         say(format_args!("ichno: LTTng tracepoints are not recorded: {reason}"));
     }
+    if !arguments.functions.is_empty() {
+        match patches::obstacle(&arguments.command[0])
+            .map_or_else(|| preload::patcher(&mut command), Err)
+        {
+            Ok(()) => {}
+            Err(reason) => say(format_args!(
+                "ichno: no function of {} is patched: {reason}",
+                arguments.command[0].display()
+            )),
+        }
+    }
     let mut follower = Follower::new(arguments.print)?;
-    let summary = ichno_record::record(&arguments.options(), &mut command, &mut follower).map_err(
-        |error| {
-            say(format_args!("error: {error}"));
-            // As a shell would.
-            Failure::Status(match error {
-                Error::Launch { source, .. } if source.kind() == ErrorKind::NotFound => 127,
-                Error::Launch { .. } => 126,
-                _ => 1,
-            })
-        },
-    )?;
+    let summary = ichno_record::record(&arguments.options(), &mut command, &mut follower)
+        .map_err(Failure::from)?;
     say(describe(&summary, arguments).join("\n  "));
     match summary.status.code().or(summary.status.signal().map(|signal| 128 + signal)) {
         Some(0) | None if summary.failure.is_none() => Ok(()),
@@ -203,6 +211,16 @@ fn describe(summary: &Summary, arguments: &Arguments) -> Vec<String> {
     lines.extend(
         causes.iter().filter(|(n, _)| *n > 0).map(|(n, cause)| format!("{} {cause}", grouped(*n))),
     );
+    if let Some(report) = &summary.patches {
+        lines.extend(
+            report.files.iter().flat_map(|file| patches::describe(file, arguments.verbose)),
+        );
+        lines.extend(report.files.is_empty().then(|| "no function matches --function in any file that was loaded; is the program stripped?".into()));
+        lines.extend(report.misses_later_files.then(|| patches::MISSES_LATER_FILES.into()));
+        lines.extend(
+            report.cost_ns.map(|cost| format!("recording a call cost the program {cost} ns")),
+        );
+    }
     if let Some(signal) = summary.status.signal() {
         lines.push(format!("the command was ended by signal {signal}"));
     }
@@ -210,7 +228,7 @@ fn describe(summary: &Summary, arguments: &Arguments) -> Vec<String> {
         lines.push(
             "the trace stops at the error above; later events are neither kept nor counted".into(),
         );
-    } else if *kept == 0 && lost.total() == 0 {
+    } else if *kept == 0 && lost.total() == 0 && summary.patches.is_none() {
         lines.push(format!("nothing was recorded: {}", why_nothing(summary)));
     }
     lines

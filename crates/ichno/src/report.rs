@@ -31,6 +31,17 @@ impl From<ichno_reader::Error> for Failure {
     }
 }
 
+impl From<ichno_record::Error> for Failure {
+    fn from(error: ichno_record::Error) -> Self {
+        let ichno_record::Error::Launch { source, .. } = &error else {
+            return Self::Error(error.to_string());
+        };
+        say(format_args!("error: {error}"));
+        // As a shell would.
+        Self::Status(if source.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    }
+}
+
 /// An error in writing the output.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {

@@ -71,7 +71,7 @@ impl Visitor for Calls<'_> {
             }
         });
         match (step.act, closed) {
-            (_, Some(Frame { label, begin, data: call, kind })) => {
+            (_, Some(Frame { label, begin, data: call, kind, .. })) => {
                 if let Some(caller) = self.stacks.of(step.thread).last_mut() {
                     caller.data.inner = caller
                         .data
@@ -96,12 +96,18 @@ impl Visitor for Calls<'_> {
                     state.own += u128::from(duration.saturating_sub(call.inner));
                 }
             }
-            (Act::Enter(Callee { kind, label: Some(label) }), _) => {
+            (Act::Enter(Callee { kind, label: Some(label), frame }), _) => {
                 let group = self.groups.find(label, step.thread, by, by)?;
                 let counted = self.counted.get(&(step.thread, group)).copied().unwrap_or(0);
                 let by = key::split(by).any(key::is_absent).then(|| by.into());
                 let data = Call { group, by, selected: step.selected, inner: 0, counted };
-                self.stacks.of(step.thread).push(Frame { kind, label, begin: step.time, data });
+                self.stacks.of(step.thread).push(Frame {
+                    kind,
+                    label,
+                    frame,
+                    begin: step.time,
+                    data,
+                });
             }
             (Act::Leave(Callee { label, .. }), _) if step.selected == Some(true) => {
                 let label = label.unwrap_or(World::UNKNOWN);

@@ -179,6 +179,7 @@ impl Groups {
             let mut summary = state.distribution.finish();
             summary.total_ns = if is_calls { state.total } else { summary.total_ns };
             Group {
+                too_short: false,
                 key: columns.iter().cloned().zip(values).collect(),
                 shown,
                 summary,
@@ -187,7 +188,7 @@ impl Groups {
         };
         let mut groups: Vec<_> = self.states.into_iter().map(group).collect();
         // A call's group is made at its entry, before anyone knows whether it is selected.
-        groups.retain(|Group { key, summary: s, .. }| {
+        groups.retain(|Group { too_short: false, key, summary: s, .. }| {
             key.is_empty() || s.count + s.set_aside + s.without_end > 0
         });
         groups.sort_by_key(|Group { summary, .. }| {
@@ -197,6 +198,6 @@ impl Groups {
                 summary.p99_ns.unwrap_or(0).into()
             })
         });
-        Report { groups, columns }
+        Report { call_cost_ns: None, groups, columns }
     }
 }

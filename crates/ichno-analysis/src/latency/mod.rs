@@ -48,6 +48,9 @@ pub struct Report {
     /// What the keys' parts are called.
     #[serde(skip)]
     pub columns: Vec<String>,
+    /// What timing one call cost the program, where ichno patched it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_cost_ns: Option<u64>,
 }
 
 /// What is needed of one event class.
@@ -116,7 +119,22 @@ pub fn run(reader: &Reader, options: &Options, notes: Notes<'_>) -> Result<Repor
             calls.finish();
         }
     }
-    Ok(groups.finish(&walk.world))
+    let mut report = groups.finish(&walk.world);
+    if matches!(options.measure, Measure::Calls { .. }) {
+        let costs = catalog(reader)
+            .traces
+            .iter()
+            .filter_map(|trace| trace.class().environment_integer("ichno_call_cost_ns"));
+        report.call_cost_ns = costs.max().and_then(|cost| cost.try_into().ok());
+        for group in &mut report.groups {
+            group.too_short = group
+                .summary
+                .p50_ns
+                .zip(report.call_cost_ns)
+                .is_some_and(|(median, cost)| median / 2 < cost);
+        }
+    }
+    Ok(report)
 }
 
 fn needs(

@@ -20,6 +20,12 @@ pub enum CallKind {
 pub(super) enum Naming {
     Fixed(u32),
     Address(Place),
+    /// An index into these labels, and the call's frame.
+    Listed {
+        labels: Vec<u32>,
+        index: Place,
+        frame: Place,
+    },
     /// The innermost call of its kind.
     Innermost,
 }
@@ -56,6 +62,28 @@ pub struct Meaning {
 impl Meaning {
     pub fn call_kind(&self) -> Option<CallKind> {
         if let Role::Call { kind, .. } = self.role { Some(kind) } else { None }
+    }
+
+    /// For a span or function: whether it is the entry, and the labels that it can have.
+    /// `None` for those stands for any that an address is given.
+    pub fn callees(&self) -> Option<(bool, Option<&[u32]>)> {
+        let Role::Call { kind: CallKind::Span | CallKind::Function, naming, is_entry } = &self.role
+        else {
+            return None;
+        };
+        Some((
+            *is_entry,
+            match naming {
+                Naming::Fixed(label) => Some(std::slice::from_ref(label)),
+                Naming::Listed { labels, .. } => Some(labels),
+                Naming::Address(_) | Naming::Innermost => None,
+            },
+        ))
+    }
+
+    /// The field that gives the CPU.
+    pub fn cpu(&self) -> Option<Place> {
+        self.cpu
     }
 
     pub fn is_switch(&self) -> bool {
@@ -176,6 +204,23 @@ fn role(trace: &Trace, class: &EventRecordClass, names: &HashSet<&str>, world: &
             field(&["addr"]).map_or(Naming::Innermost, Naming::Address),
             event == "func_entry",
         ),
+        ("ichno", event @ ("call" | "return"))
+            if let Some(((index, listed), frame)) =
+                Place::find(trace, class, "function").zip(field(&["frame"])) =>
+        {
+            let names = listed.mappings().map_or(&[][..], |mappings| mappings.all());
+            let ranges = || {
+                names.iter().flat_map(|name| name.ranges.iter().map(move |range| (range.0, name)))
+            };
+            let mut labels = vec![World::UNKNOWN; ranges().count()];
+            for (value, name) in ranges() {
+                labels
+                    .get_mut(value as usize)
+                    .into_iter()
+                    .for_each(|label| *label = world.label(&name.label));
+            }
+            call(CallKind::Function, Naming::Listed { labels, index, frame }, event == "call")
+        }
         ("", "exit_syscall") => call(CallKind::Syscall, Naming::Innermost, false),
         _ if let Some(name) = after(&["syscall_exit_", "syscalls:sys_exit_"]) => {
             call(CallKind::Syscall, Naming::Fixed(world.label(name)), false)

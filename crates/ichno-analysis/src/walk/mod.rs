@@ -22,6 +22,8 @@ use crate::Notes;
 pub struct Callee {
     pub kind: CallKind,
     pub label: Option<u32>,
+    /// The same at both ends of a call, where the tracer tells; otherwise 0.
+    pub frame: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,6 +131,11 @@ impl Walk {
             self.functions.insert(place, self.world.label(&name));
         }
         Ok(())
+    }
+
+    /// The labels that [`name_functions`](Self::name_functions) has given.
+    pub fn named_functions(&self) -> impl Iterator<Item = u32> {
+        self.functions.values().copied().collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
     /// Visits the events of the classes that `wants`, whatever else is selected, and the context
@@ -241,6 +248,9 @@ fn mark(
         Role::Call { naming: Naming::Address(place), .. } => {
             [number(event, Some(place)).unwrap_or(0), addresses::process(event, meaning).into()]
         }
+        Role::Call { naming: Naming::Listed { index, frame, .. }, .. } => {
+            [index, frame].map(|place| number(event, Some(place)).unwrap_or(0))
+        }
         Role::Switch { from, to, state } => {
             [wide(from) << 32 | wide(to), number(event, state).unwrap_or(0)]
         }
@@ -305,9 +315,17 @@ impl Resolver<'_> {
                                     self.world.label(&format!("{:#X}", values[0]))
                                 }))
                             }
+                            Naming::Listed { labels, .. } => Some(
+                                labels.get(values[0] as usize).copied().unwrap_or(World::UNKNOWN),
+                            ),
                             Naming::Innermost => is_entry.then_some(World::UNKNOWN),
                         };
-                    (if *is_entry { Act::Enter } else { Act::Leave })(Callee { kind: *kind, label })
+                    let frame = if matches!(naming, Naming::Listed { .. }) { values[1] } else { 0 };
+                    (if *is_entry { Act::Enter } else { Act::Leave })(Callee {
+                        kind: *kind,
+                        label,
+                        frame,
+                    })
                 }
                 (Role::Switch { .. }, Some(index)) => {
                     let [from, to] = [values[0] >> 32, values[0]]

@@ -227,8 +227,9 @@ impl Visitor for Timeline<'_> {
         });
         let (kind, name_iid) = match step.act {
             _ if ends_slice => (SLICE_END, 0),
-            Act::Enter(Callee { kind, label: Some(label) }) => {
+            Act::Enter(Callee { kind, label: Some(label), frame }) => {
                 self.stacks.of(step.thread).push(Frame {
+                    frame,
                     kind,
                     label,
                     begin: step.time,

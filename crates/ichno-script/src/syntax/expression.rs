@@ -2,6 +2,7 @@
 
 use super::Parser;
 use super::lexer::Kind;
+use super::statement::Statement;
 use crate::diagnostic::{Result, Span};
 
 /// Later passes recurse this deep, also along a chain like `a || b || c`.
@@ -91,7 +92,7 @@ pub struct Expression {
     /// The operands, in the order in which they are written.
     pub parts: Vec<Expression>,
     pub span: Span,
-    height: u32,
+    pub height: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -124,6 +125,7 @@ pub enum Form {
         by: i64,
         is_after: bool,
     },
+    Statement(Statement),
 }
 
 impl Expression {
@@ -152,7 +154,12 @@ impl Parser {
         })
     }
 
-    fn node(&self, form: Form, parts: Vec<Expression>, start: Span) -> Result<Expression> {
+    pub(super) fn node(
+        &self,
+        form: Form,
+        parts: Vec<Expression>,
+        start: Span,
+    ) -> Result<Expression> {
         let node = Expression::new(form, parts, self.since(start));
         match node.height > HEIGHT {
             true => {

@@ -1,4 +1,5 @@
-//! Puts ichno's stand-in for LTTng-UST before the real one, for a command and its descendants.
+//! Has a command and its descendants load ichno's libraries: the stand-in for LTTng-UST, which goes
+//! before the real one, and the library that patches functions.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -9,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::fs::{Access, Mode, StatVfsMountFlags};
+use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::process::{getegid, geteuid};
 
 use crate::sdk::install;
@@ -18,11 +19,34 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_bytes!(concat!(env!("OUT_DIR"), "/", $name)) as &[u8])),*] };
 }
 
-static LIBRARIES: [(&str, &[u8]); 3] =
-    embed!("liblttng-ust.so.1", "liblttng-ust-tracepoint.so.1", "liblttng-ust-common.so.1");
+static LIBRARIES: [(&str, &[u8]); 4] = embed!(
+    "liblttng-ust.so.1",
+    "liblttng-ust-tracepoint.so.1",
+    "liblttng-ust-common.so.1",
+    "libichno-patch.so"
+);
 
 /// The error says why LTTng's tracepoints will not be recorded.
-pub fn prepare(command: &mut Command) -> Result<(), String> {
+pub fn stand_in(command: &mut Command) -> Result<(), String> {
+    let folder = load(command, &LIBRARIES[..3])?;
+    // Scripts often replace this variable or `LD_PRELOAD`, and an RPATH overrules this one.
+    set(command, "LD_LIBRARY_PATH", |given| [folder.into()].into_iter().chain(given).collect());
+    Ok(())
+}
+
+pub fn patcher(command: &mut Command) -> Result<(), String> {
+    load(command, &LIBRARIES[3..]).map(drop)
+}
+
+/// Makes a list with colons, from the one that `command` would get.
+fn set(command: &mut Command, name: &str, change: impl FnOnce(Option<OsString>) -> Vec<OsString>) {
+    let own = command.get_envs().find(|(key, _)| *key == name).and_then(|(_, value)| value);
+    let given = own.map(OsString::from).or_else(|| env::var_os(name));
+    command.env(name, change(given.filter(|given| !given.is_empty())).join(OsStr::new(":")));
+}
+
+/// Returns their folder.
+fn load(command: &mut Command, libraries: &[(&str, &[u8])]) -> Result<PathBuf, String> {
     let homes = [
         Some(env::temp_dir()),
         env::home_dir().map(|home| home.join(".cache")),
@@ -36,24 +60,13 @@ pub fn prepare(command: &mut Command) -> Result<(), String> {
     let first = attempts.next().unwrap_or(Err(String::new()));
     let folder = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
 
-    // Scripts often replace one of these two variables, and an RPATH overrules the second.
-    let preloads = LIBRARIES.map(|(name, _)| folder.join(name).into_os_string());
-    let joined = |parts: &mut dyn Iterator<Item = OsString>| {
-        parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(OsStr::new(":"))
-    };
-    command.env("LD_PRELOAD", joined(&mut env::var_os("LD_PRELOAD").into_iter().chain(preloads)));
-    command.env(
-        "LD_LIBRARY_PATH",
-        joined(&mut [folder.into()].into_iter().chain(env::var_os("LD_LIBRARY_PATH"))),
-    );
+    let paths = libraries.iter().map(|(name, _)| folder.join(name).into_os_string());
+    set(command, "LD_PRELOAD", |given| given.into_iter().chain(paths).collect());
     // AddressSanitizer refuses to start behind any preload, though ours wraps nothing of its.
-    command.env(
-        "ASAN_OPTIONS",
-        joined(
-            &mut ["verify_asan_link_order=0".into()].into_iter().chain(env::var_os("ASAN_OPTIONS")),
-        ),
-    );
-    Ok(())
+    set(command, "ASAN_OPTIONS", |given| {
+        ["verify_asan_link_order=0".into()].into_iter().chain(given).collect()
+    });
+    Ok(folder)
 }
 
 /// The files stay, since processes that outlive the recording keep the variables that name them.
@@ -101,18 +114,7 @@ fn unpack(home: &Path) -> io::Result<PathBuf> {
 
 /// Whether the loader will ignore the environment for `program`, because it gains privileges.
 pub fn gains_privileges(program: &OsStr) -> bool {
-    let has_folder = program.as_encoded_bytes().contains(&b'/');
-    let folders = if has_folder {
-        vec![PathBuf::new()]
-    } else {
-        env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
-    };
-    let mut candidates = folders.into_iter().map(|folder| folder.join(program));
-    let Some(path) =
-        candidates.find(|path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
-    else {
-        return false;
-    };
+    let Some(path) = ichno_symbols::search::program(program) else { return false };
     let Ok(status) = fs::metadata(&path) else { return false };
     let mode = Mode::from_raw_mode(status.mode());
     (mode.contains(Mode::SUID) && status.uid() != geteuid().as_raw())

@@ -1,0 +1,125 @@
+//! The values that one site captures, and their form in a hit's payload.
+//!
+//! ```text
+//! u64 faults, if any output can fault │ u64 for each number │ each text, and a null byte
+//! ```
+//!
+//! Bit *n* of the faults says that output *n* met memory that could not be read.
+
+use crate::Formula;
+
+pub const VALUES: usize = 32;
+pub const SAVES: usize = 4;
+/// With the null byte. SystemTap's limit is the same.
+pub const TEXT_BYTES: usize = 512;
+const DEPTH: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Integer,
+    Single,
+    Double,
+    /// The formula gives its address.
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Output {
+    pub formula: Formula,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Recipe {
+    pub outputs: Vec<Output>,
+    /// What an entry keeps, in the program, for the reads that its return makes.
+    pub saves: Vec<Formula>,
+    pub can_fault: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Captured<'a> {
+    Integer(i64),
+    Float(f64),
+    Text(&'a [u8]),
+    Fault,
+}
+
+impl Recipe {
+    /// Returns the output's index, which is that of an equal one that `may_share` accepts.
+    /// `saves` are those of the call's entry.
+    pub fn add(
+        &mut self,
+        mut output: Output,
+        saves: &mut Vec<Formula>,
+        may_share: impl Fn(usize) -> bool,
+    ) -> Result<usize, String> {
+        save(&mut output.formula, saves)?;
+        if let Some(index) =
+            (0..self.outputs.len()).find(|&index| self.outputs[index] == output && may_share(index))
+        {
+            return Ok(index);
+        } else if self.outputs.len() == VALUES {
+            return Err(format!("one probe point captures at most {VALUES} values"));
+        }
+        self.can_fault |= output.kind == Kind::Text
+            || output.formula.any(&|part| matches!(part, Formula::Load(..) | Formula::Saved(_)));
+        self.outputs.push(output);
+        Ok(self.outputs.len() - 1)
+    }
+
+    pub fn texts(&self) -> usize {
+        self.outputs.iter().filter(|output| output.kind == Kind::Text).count()
+    }
+
+    /// Of the payload before its texts.
+    pub fn fixed_bytes(&self) -> usize {
+        8 * (usize::from(self.can_fault) + self.outputs.len() - self.texts())
+    }
+
+    pub fn uses(&self, test: impl Fn(&Formula) -> bool) -> bool {
+        let formulas = self.outputs.iter().map(|output| &output.formula);
+        formulas.chain(&self.saves).any(|formula| formula.any(&test))
+    }
+
+    /// One value for each output. What a short payload lacks is a fault.
+    pub fn unpack<'a>(&'a self, payload: &'a [u8]) -> impl Iterator<Item = Captured<'a>> {
+        let (fixed, texts) = payload.split_at(self.fixed_bytes().min(payload.len()));
+        let mut words = fixed.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+        let mut texts = texts.split(|&byte| byte == 0);
+        let faults = if self.can_fault { words.next().unwrap_or(0) } else { 0 };
+        self.outputs.iter().enumerate().map(move |(index, output)| {
+            let value = match output.kind {
+                Kind::Text => texts.next().map(Captured::Text),
+                Kind::Integer => words.next().map(|word| Captured::Integer(word as i64)),
+                Kind::Double => words.next().map(|word| Captured::Float(f64::from_bits(word))),
+                Kind::Single => {
+                    words.next().map(|word| Captured::Float(f32::from_bits(word as u32).into()))
+                }
+            };
+            value.filter(|_| faults >> index & 1 == 0).unwrap_or(Captured::Fault)
+        })
+    }
+}
+
+fn save(formula: &mut Formula, saves: &mut Vec<Formula>) -> Result<(), String> {
+    if formula.depth() > DEPTH {
+        return Err(format!("this address is nested past the limit of {DEPTH} levels"));
+    }
+    match formula {
+        Formula::AtEntry(inner) => {
+            save(inner, &mut Vec::new())?;
+            let index = saves.iter().position(|known| known == &**inner).unwrap_or(saves.len());
+            if index == SAVES {
+                return Err(format!("a return reads through at most {SAVES} values of its entry"));
+            } else if index == saves.len() {
+                saves.push((**inner).clone());
+            }
+            *formula = Formula::Saved(index as u8);
+            Ok(())
+        }
+        Formula::Load(address, _) => save(address, saves),
+        Formula::Binary(_, both) => both.iter_mut().try_for_each(|part| save(part, saves)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,43 @@
+//! Runs a probe script on live programs or on a recorded trace: capture, then compute.
+//!
+//! **The caller** compiles a [`Program`](ichno_script::Program) and gives it to [`Live`] or to
+//! [`replay`], with a [`Console`] for what it prints.
+//!
+//! **The library** finds the places that each probe point stands for, in a program's files or among
+//! a trace's event classes, and feeds their hits to the script's engine.
+//!
+//! This crate is internal to ichno and has no stable API.
+
+mod fields;
+mod files;
+mod listing;
+mod live;
+mod native;
+mod point;
+mod replay;
+mod spots;
+mod tracepoints;
+
+pub use files::Files;
+use ichno_script::Unmatched;
+pub use listing::{list, list_trace};
+pub use live::{Live, Planned};
+pub use replay::replay;
+
+pub trait Console: Send {
+    /// Returns whether anyone still reads.
+    fn write(&mut self, output: &[u8]) -> bool;
+    fn warn(&mut self, text: &str);
+}
+
+/// What the numbers that a script has printed leave out.
+#[derive(Debug, Default)]
+pub struct Caveats {
+    pub unmatched: Unmatched,
+    /// Hits that found their buffer full.
+    pub dropped: u64,
+    /// What timing one call cost the program, where that was measured.
+    pub cost_ns: Option<u64>,
+    /// Functions most of whose calls took less than twice that.
+    pub too_short: Vec<String>,
+}

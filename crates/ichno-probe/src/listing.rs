@@ -1,0 +1,77 @@
+//! `-L`: what a probe point matches, with the variables there.
+
+use ichno_reader::Reader;
+use ichno_reader::internal::{Place, catalog};
+use ichno_script::{Group, Miss, Source, Term, parse_point};
+use wildmatch::WildMatch;
+
+use crate::Files;
+use crate::native::Native;
+use crate::point::{Kind, Wanted};
+use crate::replay::event_names;
+use crate::spots::spots;
+
+fn lines(
+    text: &str,
+    find: impl FnOnce(Wanted) -> Result<Vec<String>, String>,
+) -> Result<Vec<String>, String> {
+    let source = Source { name: "-L".into(), text: text.into() };
+    let point = parse_point(text).map_err(|error| source.render(&error))?;
+    let wanted = Wanted::new(&point)
+        .map_err(|(Miss::Absent(error) | Miss::Wrong(error))| source.render(&error))?;
+    let mut lines = find(wanted).map_err(|reason| source.render(&point.span.says(reason)))?;
+    lines.sort();
+    lines.dedup();
+    Ok(lines)
+}
+
+pub fn list(text: &str, mut files: Files) -> Result<Vec<String>, String> {
+    lines(text, |wanted| {
+        let Wanted::Code(code) = wanted else {
+            return Err("events are listed from a trace\n add --trace DIR".into());
+        };
+        let (mut lines, mut reason) = (Vec::new(), String::new());
+        for (file, head) in files.find(&code)? {
+            let binary = &files.all[file];
+            for spot in spots(binary, &code, true, &mut Vec::new())
+                .map_err(|why| reason = why)
+                .unwrap_or_default()
+            {
+                let (entry, own) = (
+                    Native::new(binary, &spot, false),
+                    Native::new(binary, &spot, spot.kind == Kind::Return),
+                );
+                let all = own.variables(Group::Result).into_iter().map(|found| (&own, found));
+                let all = all
+                    .chain(entry.variables(Group::Both).into_iter().map(|found| (&entry, found)));
+                let readable = all.filter(|(native, (name, _))| {
+                    let term = Term::Variable(name.clone());
+                    native.output(&term).is_ok()
+                        || native.output(&Term::AddressOf(term.into())).is_ok()
+                });
+                let variables: String =
+                    readable.map(|(_, (name, kind))| format!(" ${name}:{kind}")).collect();
+                lines.push(format!("{head}{}{variables}", spot.describe(code.kind)));
+            }
+        }
+        if lines.is_empty() { Err(reason) } else { Ok(lines) }
+    })
+}
+
+pub fn list_trace(text: &str, reader: &Reader) -> Result<Vec<String>, String> {
+    lines(text, |wanted| {
+        let Wanted::Event(glob) = wanted else {
+            return Err("a trace lists its events\n write event(\"*\")".into());
+        };
+        let classes = catalog(reader)
+            .classes()
+            .filter(|(_, class)| WildMatch::new(&glob).matches(class.name()));
+        let line = |(trace, class): (&std::sync::Arc<_>, &ichno_ctf::model::EventRecordClass)| {
+            event_names(class.name()).point
+                + &Place::names(trace, class).map(|name| format!(" ${name}")).collect::<String>()
+        };
+        Some(classes.map(line).collect::<Vec<_>>())
+            .filter(|lines| !lines.is_empty())
+            .ok_or("no event in the trace matches".into())
+    })
+}

@@ -1,0 +1,373 @@
+//! Runs a script over a recorded trace, whose events stand for hits.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+use ichno_analysis::Notes;
+use ichno_analysis::losses::{Doubt, Losses};
+use ichno_analysis::stacks::{Frame, Stacks};
+use ichno_analysis::walk::{Act, Callee, Step, Visitor, Walk, World};
+use ichno_ctf::model::{EventRecordClass, Scope};
+use ichno_reader::internal::{Decoded, Trace, catalog, nearest};
+use ichno_reader::{Error, Item, Reader};
+use ichno_script::{
+    Diagnostic, Engine, Host, Literal, Miss, Moment, Names, Program, Value, parse_point,
+};
+use ichno_symbols::dwarf::Line;
+use smallvec::SmallVec;
+use wildmatch::WildMatch;
+
+use crate::fields::{Fields, Path, saved};
+use crate::point::{Code, Kind, Selector, Wanted};
+use crate::spots::mark_pattern;
+use crate::{Caveats, Console};
+
+/// The engine's places are the classes by number, and then these pairs of a class and a function.
+type Places = HashMap<(u32, u32), usize>;
+
+struct Binder<'a> {
+    classes: Vec<(&'a Trace, &'a EventRecordClass)>,
+    walk: &'a Walk,
+    paths: Vec<RefCell<Vec<Path>>>,
+    is_wanted: Vec<bool>,
+    places: Places,
+}
+
+impl<'a> Binder<'a> {
+    fn fields(&self, class: usize) -> Fields<'_> {
+        Fields {
+            trace: self.classes[class].0,
+            class: self.classes[class].1,
+            paths: &self.paths[class],
+            entry: None,
+        }
+    }
+
+    fn place(&mut self, class: usize, label: u32) -> usize {
+        let next = self.classes.len() + self.places.len();
+        self.is_wanted[class] = true;
+        *self.places.entry((class as u32, label)).or_insert(next)
+    }
+
+    /// Each class that enters or leaves calls, with each function that it can name.
+    fn ends(&self, is_entry: bool) -> Vec<(usize, u32)> {
+        let callees = self
+            .walk
+            .meanings
+            .iter()
+            .enumerate()
+            .filter_map(|(class, meaning)| Some((class, meaning.callees()?)));
+        let mut all = Vec::new();
+        for (class, (_, labels)) in callees.filter(|(_, callees)| callees.0 == is_entry) {
+            let labels: Vec<_> =
+                labels.map_or_else(|| self.walk.named_functions().collect(), Vec::from);
+            all.extend(labels.into_iter().map(|label| (class, label)));
+        }
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    fn attach(
+        &mut self,
+        program: &Program,
+        engine: &mut Engine<'_>,
+        handler: usize,
+    ) -> Result<(), Miss> {
+        let point = program.point(handler);
+        let absent = |message: String| Miss::Absent(point.span.says(message));
+        let (wanted, mut found) = (Wanted::new(point)?, 0);
+        for (class, (_, description)) in self.classes.clone().into_iter().enumerate() {
+            let names = match &wanted {
+                Wanted::Event(glob) => WildMatch::new(glob)
+                    .matches(description.name())
+                    .then(|| event_names(description.name())),
+                Wanted::Code(code) => saved_hit(description, code),
+            };
+            if let Some(names) = names {
+                (self.is_wanted[class], found) = (true, found + 1);
+                engine.arm(handler, class, names, &mut self.fields(class), None)?;
+            }
+        }
+        let (asked, known): (_, Vec<_>) = match &wanted {
+            Wanted::Event(glob) => {
+                (glob.clone(), self.classes.iter().map(|(_, class)| class.name()).collect())
+            }
+            Wanted::Code(code) => {
+                let selector = Selector::new(&code.text).map_err(absent)?;
+                found += self.attach_calls(engine, handler, code.kind, &selector)?;
+                (selector.name, self.walk.world.labels[1..].iter().map(|label| &**label).collect())
+            }
+        };
+        let what = if matches!(wanted, Wanted::Event(_)) {
+            "no event"
+        } else {
+            "nothing that is recorded"
+        };
+        (found > 0).then_some(()).ok_or_else(|| {
+            absent(format!("{what} in the trace matches `{asked}`{}", nearest(&asked, &known)))
+        })
+    }
+
+    fn attach_calls(
+        &mut self,
+        engine: &mut Engine<'_>,
+        handler: usize,
+        kind: Kind,
+        selector: &Selector,
+    ) -> Result<usize, Miss> {
+        let (labels, mut entries) = (&self.walk.world.labels, HashMap::<_, Vec<_>>::default());
+        let mut ends = self.ends(kind != Kind::Return);
+        ends.retain(|&(_, label)| {
+            matches!(kind, Kind::Function | Kind::Call | Kind::Return)
+                && selector.pattern.matches(&labels[label as usize])
+        });
+        self.ends(true)
+            .into_iter()
+            .filter(|_| kind == Kind::Return)
+            .for_each(|(class, label)| entries.entry(label).or_default().push(class));
+        for &(class, label) in &ends {
+            let (function, place) = (labels[label as usize].clone(), self.place(class, label));
+            let made = || {
+                format!(
+                    "process.function({function:?}).{}",
+                    if kind == Kind::Return { "return" } else { "call" }
+                )
+            };
+            let point = saved(self.classes[class].1).map_or_else(made, |parts| parts[0].to_owned());
+            let entries = entries.get(&label).map_or(&[][..], Vec::as_slice);
+            // A saved return may come without its entry, which nothing then needed.
+            let first = entries.first().copied().unwrap_or(class);
+            let mut target = Fields {
+                entry: (kind == Kind::Return).then(|| self.fields(first).into()),
+                ..self.fields(class)
+            };
+            let mut entry = self.fields(first);
+            let entry = (kind == Kind::Return).then_some((label as usize, &mut entry as _));
+            let opener =
+                engine.arm(handler, place, Names { point, function }, &mut target, entry)?;
+            for &class in entries {
+                let place = self.place(class, label);
+                opener.iter().try_for_each(|opener| {
+                    engine.arm_entry(opener, place, &mut self.fields(class))
+                })?;
+            }
+        }
+        Ok(ends.len())
+    }
+}
+
+pub(crate) fn event_names(name: &str) -> Names {
+    Names { point: format!("event({name:?})"), function: name.to_owned() }
+}
+
+/// If the class is of a saved statement, inlined copy or mark that `code` asks for.
+fn saved_hit(class: &EventRecordClass, code: &Code) -> Option<Names> {
+    let point = saved(class).filter(|_| class.name() == "ichno:hit")?[0];
+    let Wanted::Code(own) = Wanted::new(&parse_point(point).ok()?).ok()? else { return None };
+    let (function, place) = own.text.split_once('@').unwrap_or((&own.text, ":0"));
+    let (file, number) = place.rsplit_once(':')?;
+    let (line, selector) =
+        (Line { file: file.into(), number: number.parse().ok()? }, Selector::new(&code.text).ok()?);
+    let is_it = match (code.kind, own.kind) {
+        (Kind::Mark, Kind::Mark) => mark_pattern(code).matches(function),
+        (Kind::Statement, Kind::Statement) | (Kind::Function | Kind::Inline, Kind::Inline) => {
+            selector.pattern.matches(function) && selector.selects(&line, 0)
+        }
+        _ => false,
+    };
+    is_it.then(|| Names { point: point.into(), function: function.into() })
+}
+
+struct Surroundings<'a> {
+    program: &'a Program,
+    console: &'a mut dyn Console,
+    losses: Losses,
+}
+
+impl Host for Surroundings<'_> {
+    fn write(&mut self, output: &[u8]) -> bool {
+        self.console.write(output)
+    }
+
+    fn warn(&mut self, warning: &Diagnostic) {
+        self.console.warn(&self.program.source.render(warning));
+    }
+
+    fn symbol(&mut self, _: u32, _: u64) -> Option<String> {
+        None
+    }
+
+    #[inline]
+    fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool {
+        self.losses.doubt(Some(tid).filter(|&tid| tid != 0), begin, end) == Doubt::Likely
+    }
+}
+
+struct Player<'a> {
+    engine: Engine<'a>,
+    host: Surroundings<'a>,
+    places: Places,
+    /// For calls whose events name no frame.
+    stacks: Stacks<()>,
+    time: i64,
+}
+
+impl Visitor for Player<'_> {
+    type Extra = (Option<u32>, SmallVec<[Value; 1]>);
+
+    #[inline]
+    fn event(
+        &mut self,
+        step: &Step,
+        (cpu, values): &Self::Extra,
+        _: &[u8],
+        world: &World,
+    ) -> Result<(), Error> {
+        let thread = &world.threads[step.thread as usize];
+        let (pid, tid) = (thread.pid.unwrap_or(0), thread.tid().unwrap_or(0));
+        let mut moment = Moment {
+            time: step.time,
+            pid,
+            tid,
+            cpu: *cpu,
+            name: thread.name.as_bytes(),
+            frame: 0,
+            values,
+        };
+        self.time = step.time;
+        self.engine.hit(step.class as usize, &moment, &mut self.host);
+        if let Act::Enter(callee) | Act::Leave(callee) = step.act
+            && !self.places.is_empty()
+            && let Some((label, frame)) = self.call(step, callee)
+            && let Some(&place) = self.places.get(&(step.class, label))
+        {
+            moment.frame = frame;
+            self.engine.hit(place, &moment, &mut self.host);
+        }
+        // The caller knows this from a real error.
+        if self.engine.is_over() { Err(Error::new(String::new())) } else { Ok(()) }
+    }
+
+    fn note(&mut self, item: &Item, _: &World) -> Result<(), Error> {
+        self.host.losses.note(item);
+        Ok(())
+    }
+}
+
+impl Player<'_> {
+    /// The function, and the frame; where the trace has none, the thread and the depth stand for it.
+    #[inline]
+    fn call(
+        &mut self,
+        step: &Step,
+        Callee { kind, mut label, frame }: Callee,
+    ) -> Option<(u32, u64)> {
+        if frame != 0 {
+            return Some((label?, frame));
+        }
+        let is_matched =
+            self.stacks.settle(step, |closed: Frame<()>, _: &mut [Frame<()>], is_own| {
+                label = label.or(is_own.then_some(closed.label))
+            });
+        let stack = self.stacks.of(step.thread);
+        let frame = u64::from(step.thread) << 32 | stack.len() as u64;
+        match step.act {
+            Act::Enter(_) => {
+                stack.push(Frame { kind, label: label?, frame: 0, begin: step.time, data: () })
+            }
+            _ if !is_matched => return Some((label?, u64::MAX)),
+            _ => {}
+        }
+        Some((label?, frame))
+    }
+}
+
+/// An error is rendered.
+pub fn replay(
+    program: &Program,
+    reader: &Reader,
+    console: &mut dyn Console,
+    notes: Notes<'_>,
+) -> Result<Caveats, String> {
+    let (mut walk, mut engine) =
+        (Walk::new(reader).map_err(|error| error.to_string())?, Engine::new(program));
+    if walk
+        .meanings
+        .iter()
+        .any(|meaning| meaning.callees().is_some_and(|callees| callees.1.is_none()))
+    {
+        walk.name_functions(&named_files(program), notes).map_err(|error| error.to_string())?;
+    }
+    let classes: Vec<_> =
+        catalog(reader).classes().map(|(trace, class)| (&**trace, class)).collect();
+    let (paths, is_wanted) = (vec![RefCell::default(); classes.len()], vec![false; classes.len()]);
+    let mut binder = Binder { classes, walk: &walk, paths, is_wanted, places: Places::default() };
+    let attached = program.attach(&mut |handler| {
+        if engine.arm_own(handler)? { Ok(()) } else { binder.attach(program, &mut engine, handler) }
+    });
+    attached.map_err(|error| program.source.render(&error))?;
+    let Binder { paths, is_wanted, places, .. } = binder;
+    let paths: Vec<_> = paths.into_iter().map(RefCell::into_inner).collect();
+    let cpus: Vec<_> = walk
+        .meanings
+        .iter()
+        .map(|meaning| meaning.cpu().filter(|_| program.needs().details))
+        .collect();
+
+    let first = reader
+        .items()
+        .find_map(|item| if let Item::Event(event) = item { event.time_ns() } else { None });
+    let (time, sees_all) = (first.unwrap_or(0), engine.has_timers());
+    let mut host =
+        Surroundings { program, console, losses: Losses::new(reader, |class| is_wanted[class]) };
+    engine.begin(time, 0, 0, &mut host);
+    let mut player = Player { engine, host, places, stacks: Stacks::default(), time };
+    let extract = |event: &Decoded<'_>, _: &mut Vec<u8>| {
+        let cpu = cpus[event.class_number()]
+            .map(|place| event.get(place))
+            .filter(|cpu| cpu.class.fixed_length().is_some());
+        (
+            cpu.map(|cpu| cpu.bits() as u32),
+            paths[event.class_number()].iter().map(|path| path.read(event)).collect(),
+        )
+    };
+    let depth = |class: usize| {
+        paths[class]
+            .iter()
+            .map(Path::scope)
+            .chain(cpus[class].map(|cpu| cpu.scope()))
+            .max()
+            .unwrap_or(Scope::PacketContext)
+    };
+    // A timer runs to the trace's last event, whatever that is.
+    let walked = match player.engine.is_over() {
+        true => Ok(()),
+        false => walk.run(|class| sees_all || is_wanted[class], depth, extract, &mut player, notes),
+    };
+    let Player { engine, mut host, time, .. } = player;
+    walked.or_else(|error| if engine.is_over() { Ok(()) } else { Err(error.to_string()) })?;
+    let unmatched = engine.end(time, &mut host).map_err(|error| program.source.render(&error))?;
+    Ok(Caveats { unmatched, ..Caveats::default() })
+}
+
+/// Those that the script's probe points name and that are here, to give addresses their names.
+fn named_files(program: &Program) -> Vec<PathBuf> {
+    let components = program
+        .points()
+        .flat_map(|point| &point.components)
+        .filter(|component| ["process", "library"].contains(&&*component.name));
+    let paths = components.filter_map(|component| {
+        if let Some(Literal::Text(path)) = &component.argument {
+            Some(String::from_utf8_lossy(path).into_owned().into())
+        } else {
+            None
+        }
+    });
+    paths
+        .filter(|path: &PathBuf| path.is_file())
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}

@@ -1,0 +1,197 @@
+//! Attaches handlers to places.
+
+use super::Engine;
+use crate::diagnostic::{Result, Span};
+use crate::plan::{Bindings, Group, Plan, Slot, Target, Term, plan};
+use crate::program::{Miss, Type};
+use crate::syntax::script::Literal;
+use crate::value::Value;
+
+/// As in SystemTap.
+const SHORTEST_TIMER_NS: i64 = 100_000;
+
+/// What `pp()` and `ppfunc()` give.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub point: String,
+    pub function: String,
+}
+
+/// A handler at one place.
+pub(super) struct Armed {
+    pub handler: usize,
+    pub point: Value,
+    pub function: Value,
+    pub bindings: Bindings,
+    /// Tells the calls of this handler and function from others, if it keeps values of theirs.
+    pub call: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Place {
+    pub handlers: Vec<Armed>,
+    /// What returns need of this entry: their `@entry` operands, and these values of the hit.
+    pub openers: Vec<(Armed, Vec<usize>)>,
+}
+
+/// What a handler of returns needs at each of the function's entries.
+pub struct Opener {
+    handler: usize,
+    names: Names,
+    call: u32,
+    kept: Vec<(Term, Option<Type>, Span)>,
+}
+
+impl Armed {
+    fn new(handler: usize, names: &Names, bindings: Bindings, call: Option<u32>) -> Self {
+        Self {
+            handler,
+            point: Value::text(&names.point),
+            function: Value::text(&names.function),
+            bindings,
+            call,
+        }
+    }
+}
+
+impl Engine<'_> {
+    fn place(&mut self, index: usize) -> &mut Place {
+        self.places.resize_with(self.places.len().max(index + 1), Place::default);
+        &mut self.places[index]
+    }
+
+    /// Where the script leaves a type open, the first target that knows it decides.
+    fn learn(&mut self, plan: &Plan) {
+        let mut has_learned = false;
+        for &(access, found) in &plan.found {
+            let unknown = self.program.accesses[access];
+            has_learned |= self.types.get(unknown).is_none()
+                && self.types.join(unknown, found, Span::default()).is_ok();
+        }
+        if has_learned {
+            self.settle_zeros();
+        }
+    }
+
+    /// Runs `handler` at each hit of `place`; the caller numbers the places. For a return, `entry`
+    /// is a number for the function and one of its entries, and the result is for all of them.
+    pub fn arm(
+        &mut self,
+        handler: usize,
+        place: usize,
+        names: Names,
+        target: &mut dyn Target,
+        entry: Option<(usize, &mut dyn Target)>,
+    ) -> Result<Option<Opener>> {
+        let (function, entry) = entry.unzip();
+        let own = &self.program.handlers[handler];
+        let plan = plan(self.program, &self.wanted, own, target, entry, false)?;
+        self.learn(&plan);
+        let Plan { bindings, kept, .. } = plan;
+        let call =
+            function.filter(|_| !own.entries.is_empty() || !kept.is_empty()).map(|function| {
+                self.calls.number(
+                    handler,
+                    function,
+                    kept.iter().map(|kept| kept.0.clone()).collect(),
+                )
+            });
+        let armed = Armed::new(handler, &names, bindings, call);
+        self.place(place).handlers.push(armed);
+        Ok(call.map(|call| Opener { handler, names, call, kept }))
+    }
+
+    pub fn arm_entry(
+        &mut self,
+        opener: &Opener,
+        place: usize,
+        target: &mut dyn Target,
+    ) -> Result<()> {
+        if self.place(place).openers.iter().any(|(armed, _)| armed.call == Some(opener.call)) {
+            return Ok(());
+        }
+        let plan = plan(
+            self.program,
+            &self.wanted,
+            &self.program.handlers[opener.handler],
+            target,
+            None,
+            true,
+        )?;
+        self.learn(&plan);
+        let slots = opener.kept.iter().map(|(term, wanted, span)| {
+            let slot = crate::plan::capture(target, term, *wanted);
+            slot.map(|slot| slot.index)
+                .map_err(|reason| crate::plan::unreadable(self.program, *span, &reason))
+        });
+        let armed = (
+            Armed::new(opener.handler, &opener.names, plan.bindings, Some(opener.call)),
+            slots.collect::<Result<_>>()?,
+        );
+        self.place(place).openers.push(armed);
+        Ok(())
+    }
+
+    /// Attaches a handler of `begin`, `end`, `error`, `never` or a timer. Returns whether it is one.
+    pub fn arm_own(&mut self, handler: usize) -> Result<bool, Miss> {
+        let own = &self.program.handlers[handler];
+        let components = own.point.components.iter().map(|component| match component.argument {
+            Some(Literal::Integer(number)) => (&*component.name, Some(number)),
+            _ => (&*component.name, None),
+        });
+        let (list, number) = match components.collect::<Vec<_>>()[..] {
+            [("never", None)] => return Ok(true),
+            [("begin" | "oneshot", order)] => (&mut self.begins, order.unwrap_or(0)),
+            [("end", order)] => (&mut self.ends, order.unwrap_or(0)),
+            [("error", order)] => (&mut self.errors, order.unwrap_or(0)),
+            // A timer runs outside the program and cannot fall in step with it, so it needs no jitter.
+            [("timer", None), (unit, Some(count))]
+            | [("timer", None), (unit, Some(count)), ("randomize", Some(_))] => (
+                &mut self.timers,
+                interval(unit, count).map_err(|reason| own.point.span.says(reason))?,
+            ),
+            [("timer", _), ..] => {
+                return Err(Miss::Absent(own.point.span.says(interval("", 0).unwrap_err())));
+            }
+            _ => return Ok(false),
+        };
+        let bindings = plan(self.program, &self.wanted, own, &mut Nowhere, None, false)?.bindings;
+        let names = Names { point: own.point.to_string(), ..Names::default() };
+        list.push((number, Armed::new(handler, &names, bindings, None)));
+        Ok(true)
+    }
+}
+
+fn interval(unit: &str, count: i64) -> Result<i64, &'static str> {
+    let ns = match unit {
+        "s" | "sec" => count.saturating_mul(1_000_000_000),
+        // A jiffy is a tick of a kernel with HZ=1000.
+        "ms" | "msec" | "jiffies" => count.saturating_mul(1_000_000),
+        "us" | "usec" => count.saturating_mul(1_000),
+        "ns" | "nsec" => count,
+        "hz" => 1_000_000_000_i64.checked_div(count).unwrap_or(0),
+        _ => {
+            return Err(
+                "there is no such timer\n there are timer.s(N), .ms(N), .us(N), .ns(N) and .hz(N)",
+            );
+        }
+    };
+    (ns >= SHORTEST_TIMER_NS).then_some(ns).ok_or("a timer's interval is at least 100 microseconds")
+}
+
+/// Where no program is probed.
+struct Nowhere;
+
+impl Target for Nowhere {
+    fn has(&mut self, _: &Term) -> bool {
+        false
+    }
+
+    fn capture(&mut self, _: &Term, _: Option<Type>) -> Result<Slot, String> {
+        Err("this probe point is in no program".into())
+    }
+
+    fn variables(&mut self, _: Group) -> Vec<String> {
+        Vec::new()
+    }
+}

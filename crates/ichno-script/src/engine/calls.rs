@@ -1,0 +1,94 @@
+//! Open calls: what each keeps from its entry for its return.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{Host, Moment};
+use crate::plan::Term;
+use crate::program::{CURE, Program};
+use crate::value::Value;
+
+pub(super) type Kept = SmallVec<[Value; 2]>;
+
+/// Calls that gave no sample to a handler with `@entry`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unmatched {
+    /// They left by `longjmp` or an exception, had not returned by the end, or lost their return.
+    pub without_return: u64,
+    pub without_entry: u64,
+    /// Hits were lost between their ends, which may so belong to two calls.
+    pub across_loss: u64,
+}
+
+pub(super) struct Calls {
+    numbers: HashMap<(usize, usize, Vec<Term>), u32>,
+    /// By the call's number, the process and the frame. A call that never returns is replaced by
+    /// the next in its frame, so this grows no more than the program's stacks.
+    open: HashMap<(u32, u32, u64), (i64, Kept)>,
+    unmatched: Unmatched,
+    /// By handler: the start times that it sets (false) or reads (true).
+    watched: Vec<Vec<(usize, bool)>>,
+    /// By start time and thread: the open calls, and whether the last hit was a return.
+    depths: HashMap<(usize, u32), (u64, bool)>,
+}
+
+impl Calls {
+    pub fn new(program: &Program) -> Self {
+        let mut watched = vec![Vec::new(); program.handlers.len()];
+        for (index, start) in program.start_times.iter().enumerate() {
+            start.entries.iter().for_each(|&handler| watched[handler].push((index, false)));
+            start.returns.iter().for_each(|&handler| watched[handler].push((index, true)));
+        }
+        watched.iter_mut().for_each(Vec::dedup);
+        let (numbers, open, unmatched, depths) = Default::default();
+        Self { numbers, open, unmatched, watched, depths }
+    }
+
+    pub fn number(&mut self, handler: usize, function: usize, kept: Vec<Term>) -> u32 {
+        let next = self.numbers.len() as u32;
+        *self.numbers.entry((handler, function, kept)).or_insert(next)
+    }
+
+    #[inline]
+    pub fn open(&mut self, call: u32, moment: &Moment<'_>, kept: Kept) {
+        let replaced = self.open.insert((call, moment.pid, moment.frame), (moment.time, kept));
+        self.unmatched.without_return += u64::from(replaced.is_some());
+    }
+
+    #[inline]
+    pub fn close(&mut self, call: u32, moment: &Moment<'_>, host: &mut dyn Host) -> Option<Kept> {
+        match self.open.remove(&(call, moment.pid, moment.frame)) {
+            Some((begin, _)) if host.is_broken(moment.tid, begin, moment.time) => {
+                self.unmatched.across_loss += 1
+            }
+            Some((_, kept)) => return Some(kept),
+            None => self.unmatched.without_entry += 1,
+        }
+        None
+    }
+
+    /// Warns once two returns in a row show that calls lay inside one another.
+    #[inline]
+    pub fn watch(&mut self, program: &Program, handler: usize, tid: u32, host: &mut dyn Host) {
+        for position in 0..self.watched[handler].len() {
+            let (index, is_return) = self.watched[handler][position];
+            let (depth, was_return) = self.depths.entry((index, tid)).or_default();
+            let is_nested = is_return && *was_return && *depth > 0;
+            (*depth, *was_return) =
+                (if is_return { depth.saturating_sub(1) } else { *depth + 1 }, is_return);
+            if is_nested {
+                self.watched.iter_mut().for_each(|all| all.retain(|watch| watch.0 != index));
+                return host.warn(&program.start_times[index].span.says(format!(
+                    "recursion has overwritten this start time, so the outer calls are timed wrongly or not at all\n {CURE}"
+                )));
+            }
+        }
+    }
+
+    pub fn finish(self) -> Unmatched {
+        Unmatched {
+            without_return: self.unmatched.without_return + self.open.len() as u64,
+            ..self.unmatched
+        }
+    }
+}

@@ -1,0 +1,477 @@
+//! Evaluates expressions. `control.rs` has the statements, and `library.rs` the functions.
+
+use std::sync::Arc;
+
+use super::arming::Armed;
+use super::arrays::Cell;
+use super::statistics::{EMPTY, Statistics};
+use super::{Host, Moment, State};
+use crate::diagnostic::Diagnostic;
+use crate::plan::{Binding, Source};
+use crate::program::Program;
+use crate::program::node::{Node, Op};
+use crate::syntax::expression::Operator::{self, *};
+use crate::value::Value;
+
+pub(super) const TEXT_BYTES: usize = 1 << 20;
+
+/// Why a node gives no value.
+pub(super) enum Stop {
+    Error(Box<Diagnostic>),
+    /// An error that `try` cannot catch.
+    Limit(Box<Diagnostic>),
+    Next,
+    Break,
+    Continue,
+    Return,
+}
+
+pub(super) type Outcome<T = Value> = Result<T, Stop>;
+
+/// One handler at one moment.
+pub(super) struct Run<'a> {
+    pub program: &'a Program,
+    pub state: &'a mut State,
+    pub armed: &'a Armed,
+    pub moment: &'a Moment<'a>,
+    kept: &'a [Value],
+    pub host: &'a mut dyn Host,
+    /// Where the current body's locals begin on the stack, and where its result goes.
+    pub base: usize,
+    pub result: usize,
+    /// Turns of loops and calls so far.
+    pub actions: usize,
+    /// Open calls, and the sum of the heights of their trees.
+    pub nesting: (u32, u32),
+}
+
+#[cold]
+pub(super) fn fail(node: &Node, message: impl Into<String>) -> Stop {
+    Stop::Error(node.span.says(message).into())
+}
+
+#[cold]
+fn mistyped(node: &Node, value: &Value) -> Stop {
+    fail(
+        node,
+        match value {
+            Value::Float(_) => {
+                "this is a float, where an integer is needed\n round() makes one, as in round(1000 * x)"
+            }
+            Value::Text(_) => "this is a string, where a number is needed",
+            _ => "this is a number, where a string is needed",
+        },
+    )
+}
+
+pub(super) fn bounded(node: &Node, text: &[u8]) -> Outcome {
+    match text.len() > TEXT_BYTES {
+        true => Err(Stop::Limit(
+            node.span.says(format!("this string is past the limit of {TEXT_BYTES} bytes")).into(),
+        )),
+        false => Ok(Value::text(text)),
+    }
+}
+
+#[inline]
+fn arithmetic(node: &Node, operator: Operator, left: &Value, right: &Value) -> Outcome {
+    let (&Value::Integer(a), &Value::Integer(b)) = (left, right) else {
+        return mixed(node, operator, left, right);
+    };
+    Ok(Value::Integer(match operator {
+        Add => a.wrapping_add(b),
+        Subtract => a.wrapping_sub(b),
+        Multiply => a.wrapping_mul(b),
+        Divide | Remainder if b == 0 => return Err(fail(node, "division by 0")),
+        Divide => a.wrapping_div(b),
+        Remainder => a.wrapping_rem(b),
+        ShiftLeft => a.wrapping_shl(b as u32),
+        ShiftRight => a.wrapping_shr(b as u32),
+        BitAnd => a & b,
+        BitOr => a | b,
+        BitXor => a ^ b,
+        Join => return Err(mistyped(node, left)),
+        _ => operator.holds(Some(a.cmp(&b))).into(),
+    }))
+}
+
+#[inline(never)]
+fn mixed(node: &Node, operator: Operator, left: &Value, right: &Value) -> Outcome {
+    let float = |value: &Value| match *value {
+        Value::Integer(number) => Ok(number as f64),
+        Value::Float(number) => Ok(number),
+        _ => Err(mistyped(node, value)),
+    };
+    Ok(match (operator, left, right) {
+        (Join, Value::Text(a), Value::Text(b)) => bounded(node, &[&**a, b].concat())?,
+        (_, Value::Text(a), Value::Text(b)) if operator.is_comparison() => {
+            Value::Integer(operator.holds(Some(a.cmp(b))).into())
+        }
+        _ if operator.is_comparison() => {
+            Value::Integer(operator.holds(float(left)?.partial_cmp(&float(right)?)).into())
+        }
+        (Add, ..) => Value::Float(float(left)? + float(right)?),
+        (Subtract, ..) => Value::Float(float(left)? - float(right)?),
+        (Multiply, ..) => Value::Float(float(left)? * float(right)?),
+        (Divide, ..) => Value::Float(float(left)? / float(right)?),
+        (_, Value::Integer(_), other) | (_, other, _) => return Err(mistyped(node, other)),
+    })
+}
+
+impl<'a> Run<'a> {
+    #[inline]
+    pub fn new(
+        program: &'a Program,
+        state: &'a mut State,
+        armed: &'a Armed,
+        moment: &'a Moment<'a>,
+        kept: &'a [Value],
+        host: &'a mut dyn Host,
+    ) -> Self {
+        Self {
+            program,
+            state,
+            armed,
+            moment,
+            kept,
+            host,
+            base: 0,
+            result: 0,
+            actions: 0,
+            nesting: (0, 0),
+        }
+    }
+
+    #[inline]
+    pub fn integer(&mut self, node: &Node) -> Outcome<i64> {
+        match self.value(node)? {
+            Value::Integer(number) => Ok(number),
+            other => Err(mistyped(node, &other)),
+        }
+    }
+
+    #[inline]
+    pub fn truth(&mut self, node: &Node) -> Outcome<bool> {
+        match self.value(node)? {
+            Value::Integer(number) => Ok(number != 0),
+            Value::Float(number) => Ok(number != 0.0),
+            other => Err(mistyped(node, &other)),
+        }
+    }
+
+    pub fn text(&mut self, node: &Node) -> Outcome<Arc<[u8]>> {
+        match self.value(node)? {
+            Value::Text(text) => Ok(text),
+            other => Err(mistyped(node, &other)),
+        }
+    }
+
+    /// The same as `evaluate`, without a call for the usual leaves.
+    #[inline(always)]
+    pub fn value(&mut self, node: &Node) -> Outcome {
+        match &node.op {
+            Op::Constant(Value::Integer(number)) => Ok(Value::Integer(*number)),
+            Op::Local(local) => Ok(self.state.stack[self.base + local].clone()),
+            Op::Library(function) if let Some(number) = self.context(*function) => {
+                Ok(Value::Integer(number))
+            }
+            _ => self.evaluate(node),
+        }
+    }
+
+    /// Puts the values of `nodes` on the stack, and returns where they begin.
+    #[inline]
+    pub fn push(&mut self, nodes: &[Node]) -> Outcome<usize> {
+        let start = self.state.stack.len();
+        for node in nodes {
+            let value = self.value(node)?;
+            self.state.stack.push(value);
+        }
+        Ok(start)
+    }
+
+    /// Changes a place whose keys are on the stack from `start`, and takes them off.
+    #[inline]
+    fn change<T>(
+        &mut self,
+        place: &Node,
+        start: usize,
+        change: impl FnOnce(&mut Value) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let State { globals, zeros, stack, .. } = &mut *self.state;
+        let global = match place.op {
+            Op::Local(local) => return change(&mut stack[self.base + local]),
+            _ => place.global().expect("it is a place"),
+        };
+        let changed = globals[global].update(
+            &stack[start..],
+            || Cell::Value(zeros[global].clone()),
+            |cell| match cell {
+                Cell::Value(value) => change(value),
+                Cell::Statistics(_) => unreachable!("the types were checked"),
+            },
+        );
+        stack.truncate(start);
+        changed.map_err(|size| self.full(place, size))?
+    }
+
+    pub fn set(&mut self, place: &Node, value: Value) -> Outcome<()> {
+        let start = self.push(&place.parts)?;
+        self.change(place, start, |old| Ok(std::mem::replace(old, value))).map(drop)
+    }
+
+    #[cold]
+    fn full(&self, place: &Node, size: usize) -> Stop {
+        let name = place.global().map_or("", |global| &self.program.globals[global].name);
+        fail(
+            place,
+            format!(
+                "`{name}` is full, at its limit of {size} entries\n declare a size, as in `global {name}[{}]`, or let it drop the oldest with `global {name}%`",
+                10 * size
+            ),
+        )
+    }
+
+    /// Looks at a global's cell, if it has one at the place's keys.
+    #[inline]
+    fn look<T>(
+        &mut self,
+        global: usize,
+        keys: &[Node],
+        look: impl FnOnce(Option<&Cell>) -> T,
+    ) -> Outcome<T> {
+        let start = self.push(keys)?;
+        let seen = look(self.state.globals[global].get(&self.state.stack[start..]));
+        self.state.stack.truncate(start);
+        Ok(seen)
+    }
+
+    pub fn statistics<T>(
+        &mut self,
+        place: &Node,
+        look: impl FnOnce(&Statistics) -> Result<T, &'static str>,
+    ) -> Outcome<T> {
+        let seen =
+            self.look(place.global().expect("a statistic is global"), &place.parts, |cell| {
+                match cell {
+                    Some(Cell::Statistics(statistics)) => look(statistics),
+                    _ => look(&Statistics::default()),
+                }
+            });
+        seen?.map_err(|reason| fail(place, reason))
+    }
+
+    pub fn evaluate(&mut self, node: &Node) -> Outcome {
+        let (parts, truth) = (&node.parts[..], |truth: bool| Ok(Value::Integer(truth.into())));
+        match &node.op {
+            Op::Constant(value) => Ok(value.clone()),
+            Op::Local(_) => self.value(node),
+            &Op::Global(global) | &Op::Element(global) => {
+                let found = self.look(global, parts, |cell| {
+                    if let Some(Cell::Value(value)) = cell { Some(value.clone()) } else { None }
+                });
+                Ok(found?.unwrap_or_else(|| self.state.zeros[global].clone()))
+            }
+            Op::In(array) if !parts.iter().any(|key| matches!(key.op, Op::Any)) => {
+                truth(self.look(*array, parts, |cell| cell.is_some())?)
+            }
+            Op::Assign(operator) => {
+                let (start, value) = (self.push(&parts[0].parts)?, self.value(&parts[1])?);
+                self.change(&parts[0], start, |old| {
+                    *old = match operator {
+                        Some(operator) => arithmetic(node, *operator, old, &value)?,
+                        None => value,
+                    };
+                    Ok(old.clone())
+                })
+            }
+            Op::Step { by, is_after } => {
+                let start = self.push(&parts[0].parts)?;
+                self.change(&parts[0], start, |value| {
+                    let old = std::mem::replace(
+                        value,
+                        arithmetic(node, Add, value, &Value::Integer(*by))?,
+                    );
+                    Ok(if *is_after { old } else { value.clone() })
+                })
+            }
+            Op::Sample => self.sample(&parts[0], &parts[1]),
+            Op::Not => truth(!self.truth(&parts[0])?),
+            Op::Binary(And) => truth(self.truth(&parts[0])? && self.truth(&parts[1])?),
+            Op::Binary(Or) => truth(self.truth(&parts[0])? || self.truth(&parts[1])?),
+            Op::Binary(operator) => {
+                arithmetic(node, *operator, &self.value(&parts[0])?, &self.value(&parts[1])?)
+            }
+            Op::Choice => {
+                let branch = if self.truth(&parts[0])? { parts.get(1) } else { parts.get(2) };
+                branch.map_or(Ok(Value::ZERO), |branch| self.evaluate(branch))
+            }
+            Op::Block => {
+                for part in parts {
+                    self.evaluate(part)?;
+                }
+                Ok(Value::ZERO)
+            }
+            Op::Access(access, _) | Op::Defined(access) => self.access(*access, node),
+            Op::Entry(index) => self
+                .kept
+                .get(*index)
+                .cloned()
+                .ok_or_else(|| fail(node, "this call's entry is not known")),
+            Op::Library(function) => self
+                .context(*function)
+                .map_or_else(|| self.library(*function, node), |n| Ok(Value::Integer(n))),
+            Op::Delete => self.delete(&parts[0]).map(|()| Value::ZERO),
+            Op::Next => Err(Stop::Next),
+            _ => self.rarer(node),
+        }
+    }
+
+    #[inline]
+    fn sample(&mut self, place: &Node, sample: &Node) -> Outcome {
+        let (start, sample) = (self.push(&place.parts)?, self.integer(sample)?);
+        let (global, State { globals, stack, .. }) =
+            (place.global().expect("a statistic is global"), &mut *self.state);
+        let added = globals[global].update(
+            &stack[start..],
+            || Cell::Statistics(Box::default()),
+            |cell| {
+                if let Cell::Statistics(statistics) = cell {
+                    statistics.add(sample, &self.program.globals[global].histograms);
+                }
+            },
+        );
+        stack.truncate(start);
+        added.map(|()| Value::Integer(sample)).map_err(|size| self.full(place, size))
+    }
+
+    /// Apart, so that the frame of `evaluate` stays small.
+    #[inline(never)]
+    fn rarer(&mut self, node: &Node) -> Outcome {
+        let parts = &node.parts[..];
+        match &node.op {
+            Op::Negate => arithmetic(node, Multiply, &self.value(&parts[0])?, &Value::Integer(-1)),
+            Op::Invert => Ok(Value::Integer(!self.integer(&parts[0])?)),
+            Op::Matches(regex) => {
+                let text = self.text(&parts[0])?;
+                let is_match = regex.is_match(&text);
+                self.state.library.last_match = is_match.then(|| (regex.clone(), text));
+                Ok(Value::Integer(is_match.into()))
+            }
+            Op::Statistic(statistic) => {
+                self.statistics(&parts[0], |all| all.get(*statistic)).map(Value::Integer)
+            }
+            Op::Histogram(index) => {
+                let layout = self.program.globals
+                    [parts[0].global().expect("a statistic is global")]
+                .histograms[*index];
+                let bucket = parts.get(1).map(|bucket| self.integer(bucket)).transpose()?;
+                self.statistics(&parts[0], |all| {
+                    let counts = all.histograms.get(*index).ok_or(EMPTY)?;
+                    let Some(bucket) = bucket else { return Ok(Value::text(layout.show(counts))) };
+                    Ok(Value::Integer(
+                        *counts.get(bucket as usize).ok_or("the histogram has no such bucket")?
+                            as i64,
+                    ))
+                })
+            }
+            Op::Print { format, is_kept } => {
+                let start = self.push(parts)?;
+                let State { stack, output, .. } = &mut *self.state;
+                let before = output.len();
+                let written =
+                    format.write(&stack[start..], output).map_err(|reason| fail(node, reason));
+                stack.truncate(start);
+                if *is_kept || written.is_err() {
+                    let text = output.split_off(before);
+                    return written.and_then(|()| bounded(node, &text));
+                }
+                self.drain();
+                Ok(Value::ZERO)
+            }
+            _ => self.control(node),
+        }
+    }
+
+    pub fn drain(&mut self) {
+        if self.state.output.len() > super::OUTPUT_BYTES {
+            self.state.flush(self.host);
+        }
+    }
+
+    #[inline]
+    fn source(&self, source: Source) -> Value {
+        let found = match source {
+            Source::Constant(number) => return Value::Integer(number),
+            Source::Hit(index) => self.moment.values.get(index),
+            Source::Kept(index) => self.kept.get(index),
+        };
+        found.cloned().unwrap_or(Value::Fault(&"the hit does not hold this value"))
+    }
+
+    #[inline]
+    fn access(&mut self, access: usize, node: &Node) -> Outcome {
+        let bindings = &self.armed.bindings;
+        let binding =
+            bindings.binary_search_by_key(&access, |bound| bound.0).map(|at| &bindings[at].1);
+        let value = match binding {
+            Ok(Binding::One(source))
+                if node.parts.is_empty() || matches!(node.op, Op::Defined(_)) =>
+            {
+                self.source(*source)
+            }
+            binding => self.choose(binding.ok(), node)?,
+        };
+        match value {
+            Value::Fault(reason) => Err(fail(node, *reason)),
+            Value::List(_) => {
+                Err(fail(node, "this is an array\n take one element, as in $field[0]"))
+            }
+            value => Ok(value),
+        }
+    }
+
+    #[inline(never)]
+    fn choose(&mut self, binding: Option<&Binding>, node: &Node) -> Outcome {
+        let start = self.push(&node.parts)?;
+        let inputs = self.state.stack.split_off(start);
+        let missing = Value::Fault(&"this was not captured at the hit");
+        Ok(match binding {
+            None => missing,
+            Some(Binding::One(source)) => self.source(*source),
+            Some(Binding::Element(source)) => match (self.source(*source), &inputs[..]) {
+                (Value::List(list), &[Value::Integer(index)]) => list
+                    .get(index as usize)
+                    .cloned()
+                    .unwrap_or(Value::Fault(&"the array has no element at this index")),
+                _ => missing,
+            },
+            Some(Binding::Choices(choices)) => {
+                let fits = |sources: &[Source]| {
+                    sources
+                        .iter()
+                        .zip(&inputs)
+                        .all(|(source, input)| self.source(*source) == *input)
+                };
+                choices
+                    .iter()
+                    .find(|choice| fits(&choice.0))
+                    .map_or(missing, |choice| self.source(choice.1))
+            }
+            Some(Binding::Group(members)) => {
+                let shown = members.iter().map(|(name, source)| {
+                    match source.map(|source| self.source(source)) {
+                        Some(Value::Integer(number)) => format!("{name}={number:#x}"),
+                        Some(Value::Float(number)) => format!("{name}={number:?}"),
+                        Some(Value::Text(text)) => {
+                            format!("{name}={:?}", String::from_utf8_lossy(&text))
+                        }
+                        Some(Value::List(_)) => format!("{name}=[...]"),
+                        _ => format!("{name}=?"),
+                    }
+                });
+                Value::text(shown.collect::<Vec<_>>().join(" "))
+            }
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! Runs handlers: at the start, at each hit in time order, at timers, and at the end.
+
+mod arming;
+mod arrays;
+mod calls;
+mod control;
+mod evaluate;
+mod histogram;
+mod library;
+mod statistics;
+mod unread;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use arming::{Armed, Place};
+pub use arming::{Names, Opener};
+use arrays::Store;
+use calls::Calls;
+pub use calls::Unmatched;
+use evaluate::{Run, Stop};
+pub(crate) use histogram::Layout;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::program::{Body, Program, Type, Types};
+use crate::value::Value;
+
+/// Output that waits, at most.
+const OUTPUT_BYTES: usize = 64 << 10;
+
+/// The world outside the script.
+pub trait Host {
+    /// Returns whether anyone still reads.
+    fn write(&mut self, output: &[u8]) -> bool;
+    fn warn(&mut self, warning: &Diagnostic);
+    fn symbol(&mut self, pid: u32, address: u64) -> Option<String>;
+    /// Whether hits of the thread may be missing between these times.
+    fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool;
+}
+
+/// A hit, or the time of a timer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment<'a> {
+    pub time: i64,
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: Option<u32>,
+    pub name: &'a [u8],
+    /// The same at a call's entry and its return, and unique among the process's open calls.
+    pub frame: u64,
+    pub values: &'a [Value],
+}
+
+pub struct Engine<'a> {
+    program: &'a Program,
+    /// With what the targets have told.
+    types: Types,
+    /// By access, from the script alone.
+    wanted: Vec<Option<Type>>,
+    state: State,
+    places: Vec<Place>,
+    calls: Calls,
+    /// Each with its sequence number.
+    begins: Vec<(i64, Armed)>,
+    ends: Vec<(i64, Armed)>,
+    errors: Vec<(i64, Armed)>,
+    /// Each with its interval.
+    timers: Vec<(i64, Armed)>,
+    due: BinaryHeap<Reverse<(i64, usize)>>,
+    failure: Option<Diagnostic>,
+}
+
+/// What handlers change.
+#[derive(Default)]
+struct State {
+    globals: Vec<Store>,
+    /// What an unset variable holds: for each global, and for each local of each body.
+    zeros: Vec<Value>,
+    locals: Vec<Vec<Value>>,
+    /// Locals, keys and arguments.
+    stack: Vec<Value>,
+    output: Vec<u8>,
+    library: library::Memory,
+    wants_exit: bool,
+    /// The process that was started or attached to, or 0.
+    target: u32,
+    /// What turns a moment's time into the time of day.
+    epoch: i64,
+}
+
+impl State {
+    fn flush(&mut self, host: &mut dyn Host) {
+        self.wants_exit |= !self.output.is_empty() && !host.write(&self.output);
+        self.output.clear();
+    }
+
+    /// `kept` are the values from the call's entry.
+    #[inline]
+    fn run(
+        &mut self,
+        program: &Program,
+        (armed, body): (&Armed, &Body),
+        moment: &Moment<'_>,
+        kept: &[Value],
+        host: &mut dyn Host,
+    ) -> Result<Value, Box<Diagnostic>> {
+        self.stack.clear();
+        self.stack.extend_from_slice(&self.locals[body.index]);
+        match Run::new(program, self, armed, moment, kept, host).evaluate(&body.node) {
+            Ok(value) => Ok(value),
+            Err(Stop::Error(error) | Stop::Limit(error)) => Err(error),
+            Err(_) => Ok(Value::ZERO),
+        }
+    }
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        let mut types = program.types.clone();
+        let wanted = program.accesses.iter().map(|&access| types.get(access)).collect();
+        let globals = program.globals.iter().map(|global| Store::new(global, &mut types)).collect();
+        let (places, begins, ends, errors, timers, due) = Default::default();
+        let (state, calls) = (State { globals, ..State::default() }, Calls::new(program));
+        let mut engine = Self {
+            program,
+            types,
+            wanted,
+            state,
+            places,
+            calls,
+            begins,
+            ends,
+            errors,
+            timers,
+            due,
+            failure: None,
+        };
+        engine.settle_zeros();
+        engine
+    }
+
+    fn settle_zeros(&mut self) {
+        let Self { program, types, state, .. } = self;
+        state.zeros = program.globals.iter().map(|global| types.zero(global.value)).collect();
+        state.globals.iter_mut().zip(&state.zeros).for_each(|(store, zero)| store.retype(zero));
+        state.locals.resize(program.bodies().count(), Vec::new());
+        for body in program.bodies() {
+            state.locals[body.index] =
+                body.locals.iter().chain([&body.result]).map(|&local| types.zero(local)).collect();
+        }
+    }
+
+    pub fn has_timers(&self) -> bool {
+        !self.timers.is_empty()
+    }
+
+    /// It has called `exit`, or has failed.
+    pub fn is_over(&self) -> bool {
+        self.state.wants_exit
+    }
+
+    fn run_own(&mut self, handlers: &[(i64, Armed)], time: i64, host: &mut dyn Host) {
+        let pid = std::process::id();
+        let moment =
+            Moment { time, pid, tid: pid, name: b"ichno", cpu: Some(0), ..Moment::default() };
+        for (_, armed) in handlers {
+            let body = &self.program.handlers[armed.handler].body;
+            if let Err(error) = self.state.run(self.program, (armed, body), &moment, &[], host) {
+                return self.fail(*error);
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Diagnostic) {
+        self.failure.get_or_insert(error);
+        self.state.wants_exit = true;
+    }
+
+    /// `epoch` turns times into times of day, and `target` is what `target()` gives.
+    pub fn begin(&mut self, time: i64, epoch: i64, target: u32, host: &mut dyn Host) {
+        (self.state.epoch, self.state.target) = (epoch, target);
+        let timers = self.timers.iter().enumerate();
+        self.due =
+            timers.map(|(index, timer)| Reverse((time.saturating_add(timer.0), index))).collect();
+        let mut begins = std::mem::take(&mut self.begins);
+        begins.sort_by_key(|begin| begin.0);
+        self.run_own(&begins, time, host);
+    }
+
+    /// Runs the timers that are due by `time`.
+    #[inline]
+    pub fn advance(&mut self, time: i64, host: &mut dyn Host) {
+        while let Some(&Reverse((due, index))) = self.due.peek().filter(|next| next.0.0 <= time)
+            && !self.is_over()
+        {
+            let timers = std::mem::take(&mut self.timers);
+            self.due.pop();
+            self.due.extend(due.checked_add(timers[index].0).map(|next| Reverse((next, index))));
+            self.run_own(&timers[index..=index], due, host);
+            self.timers = timers;
+        }
+    }
+
+    #[inline]
+    pub fn hit(&mut self, place: usize, moment: &Moment<'_>, host: &mut dyn Host) {
+        self.advance(moment.time, host);
+        if !self.is_over()
+            && let Err(error) = self.run_place(place, moment, host)
+        {
+            self.fail(*error);
+        }
+    }
+
+    #[inline]
+    fn run_place(
+        &mut self,
+        place: usize,
+        moment: &Moment<'_>,
+        host: &mut dyn Host,
+    ) -> Result<(), Box<Diagnostic>> {
+        let Self { program, state, places, calls, .. } = self;
+        let Some(Place { handlers, openers }) = places.get(place) else { return Ok(()) };
+        for armed in handlers {
+            let kept = match armed.call.map(|call| calls.close(call, moment, host)) {
+                Some(None) => continue,
+                kept => kept.flatten().unwrap_or_default(),
+            };
+            calls.watch(program, armed.handler, moment.tid, host);
+            state.run(
+                program,
+                (armed, &program.handlers[armed.handler].body),
+                moment,
+                &kept,
+                host,
+            )?;
+        }
+        for (armed, slots) in openers {
+            let mut kept = calls::Kept::new();
+            for body in &program.handlers[armed.handler].entries {
+                kept.push(state.run(program, (armed, body), moment, &[], host)?);
+            }
+            kept.extend(
+                slots.iter().map(|&slot| moment.values.get(slot).cloned().unwrap_or(Value::ZERO)),
+            );
+            calls.open(armed.call.expect("an opener has a call"), moment, kept);
+        }
+        Ok(())
+    }
+
+    /// Writes the output that waits.
+    pub fn flush(&mut self, host: &mut dyn Host) {
+        self.state.flush(host);
+    }
+
+    /// Runs the `end` handlers or, after an error, the `error` handlers.
+    pub fn end(mut self, time: i64, host: &mut dyn Host) -> Result<Unmatched> {
+        let mut last =
+            std::mem::take(if self.failure.is_some() { &mut self.errors } else { &mut self.ends });
+        last.sort_by_key(|end| end.0);
+        self.run_own(&last, time, host);
+        if self.failure.is_none() {
+            unread::show(self.program, &mut self.state);
+        }
+        self.flush(host);
+        self.failure.map_or(Ok(self.calls.finish()), Err)
+    }
+}

@@ -1,0 +1,59 @@
+//! What `<<<` gathers. Sums are exact, so nothing depends on the order of the samples.
+
+use num_bigint::BigInt;
+
+use super::Layout;
+use crate::program::node::Statistic;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Statistics {
+    pub count: u64,
+    sum: i128,
+    min: i64,
+    max: i64,
+    /// The sum of the squares: its low bits, and how often they have wrapped.
+    squares: (u128, u64),
+    /// The buckets of each of the variable's histograms.
+    pub histograms: Vec<Vec<u64>>,
+}
+
+impl Statistics {
+    #[inline]
+    pub fn add(&mut self, sample: i64, layouts: &[Layout]) {
+        if self.count == 0 {
+            (self.min, self.max) = (sample, sample);
+            self.histograms = layouts.iter().map(|layout| vec![0; layout.buckets()]).collect();
+        }
+        (self.count, self.sum) = (self.count + 1, self.sum + i128::from(sample));
+        (self.min, self.max) = (self.min.min(sample), self.max.max(sample));
+        let (low, has_wrapped) =
+            self.squares.0.overflowing_add(u128::from(sample.unsigned_abs()).pow(2));
+        self.squares = (low, self.squares.1 + u64::from(has_wrapped));
+        layouts
+            .iter()
+            .zip(&mut self.histograms)
+            .for_each(|(layout, counts)| counts[layout.bucket(sample)] += 1);
+    }
+
+    /// Quotients are rounded toward zero.
+    pub fn get(&self, statistic: Statistic) -> Result<i64, &'static str> {
+        const TOO_LARGE: &str = "the result does not fit 64 bits";
+        match statistic {
+            Statistic::Count => Ok(self.count as i64),
+            Statistic::Sum => self.sum.try_into().or(Err(TOO_LARGE)),
+            _ if self.count == 0 => Err(EMPTY),
+            Statistic::Min => Ok(self.min),
+            Statistic::Max => Ok(self.max),
+            Statistic::Average => Ok((self.sum / i128::from(self.count)) as i64),
+            Statistic::Variance if self.count == 1 => Ok(0),
+            Statistic::Variance => {
+                let squares = (BigInt::from(self.squares.1) << 128_u32) + self.squares.0;
+                let spread = squares * self.count - BigInt::from(self.sum).pow(2);
+                (spread / self.count / (self.count - 1)).try_into().or(Err(TOO_LARGE))
+            }
+        }
+    }
+}
+
+pub(super) const EMPTY: &str =
+    "this statistic has no samples\n test it first, as in `if (@count(s) > 0)`";

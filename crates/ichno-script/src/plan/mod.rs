@@ -1,0 +1,188 @@
+//! Decides what a handler needs captured at one place, and where it then finds each value.
+//!
+//! An address that the script computes is known only when the handler runs, and by then the
+//! program's memory has moved on. So every address that it *might* compute is captured along with
+//! what is there, and the handler picks the one that it did compute.
+
+mod flow;
+mod term;
+
+use flow::{Flow, Found};
+pub use term::{Group, Term};
+
+use crate::diagnostic::{Diagnostic, Result, Span};
+use crate::program::{Handler, Program, Type};
+
+/// A place that a handler is attached to.
+pub trait Target {
+    /// Whether the term could be captured.
+    fn has(&mut self, term: &Term) -> bool;
+    /// Has it captured at every hit. The error says why it cannot be.
+    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, String>;
+    fn variables(&mut self, group: Group) -> Vec<String>;
+    /// Whether this is a return, and the variable is found at the call's entry.
+    fn is_of_entry(&self, _name: &str) -> bool {
+        false
+    }
+    /// Whether hits bring the term as a whole array.
+    fn is_list(&mut self, _term: &Term) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    /// Among the hit's values.
+    pub index: usize,
+    pub found: Type,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Source {
+    Constant(i64),
+    Hit(usize),
+    /// Among the values that are kept from the call's entry.
+    Kept(usize),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Binding {
+    One(Source),
+    /// Of a list, at the access's last input.
+    Element(Source),
+    /// For each set of inputs, the value.
+    Choices(Vec<(Vec<Source>, Source)>),
+    Group(Vec<(String, Option<Source>)>),
+}
+
+/// By the number of the access, in order.
+pub(crate) type Bindings = Vec<(usize, Binding)>;
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub bindings: Bindings,
+    /// What is kept from the entry after the values of `@entry`, with the type wanted and its span.
+    pub kept: Vec<(Term, Option<Type>, Span)>,
+    /// The types that accesses turn out to have.
+    pub found: Vec<(usize, Type)>,
+}
+
+/// `wanted` is by access. With `entry`, the plan is of the handler's `@entry` operands alone.
+/// Otherwise `entry_target` tells what those could be.
+pub(crate) fn plan(
+    program: &Program,
+    wanted: &[Option<Type>],
+    handler: &Handler,
+    target: &mut dyn Target,
+    entry_target: Option<&mut dyn Target>,
+    is_entry: bool,
+) -> Result<Plan> {
+    let mut plan = Plan::default();
+    if !handler.body.accesses {
+        return Ok(plan);
+    }
+    let mut entry_values = Vec::new();
+    if let Some(target) = entry_target {
+        let mut flow = Flow::new(program, target, &[]);
+        entry_values = handler
+            .entries
+            .iter()
+            .map(|body| flow.body(body, Vec::new()))
+            .collect::<Result<_>>()?;
+    }
+    let mut flow = Flow::new(program, target, &entry_values);
+    let bodies = if is_entry { &handler.entries[..] } else { std::slice::from_ref(&handler.body) };
+    bodies.iter().try_for_each(|body| flow.body(body, Vec::new()).map(drop))?;
+    for (access, (span, found)) in flow.found {
+        let mut capture =
+            Capture { plan: &mut plan, target, first_kept: handler.entries.len(), span };
+        let binding = capture
+            .bind(access, found, wanted[access])
+            .map_err(|reason| unreadable(program, span, &reason))?;
+        plan.bindings.push((access, binding));
+    }
+    Ok(plan)
+}
+
+pub(crate) fn unreadable(program: &Program, span: Span, reason: &str) -> Diagnostic {
+    span.says(format!("cannot read `{}`: {reason}", program.source.quote(span)))
+}
+
+pub(crate) fn capture(
+    target: &mut dyn Target,
+    term: &Term,
+    wanted: Option<Type>,
+) -> Result<Slot, String> {
+    let slot = target.capture(term, wanted)?;
+    let Some(wanted) = wanted.filter(|wanted| *wanted != slot.found) else { return Ok(slot) };
+    let hint =
+        if wanted == Type::Text { "\n user_string() reads the string at an address" } else { "" };
+    Err(format!("it is {}, where {} is needed{hint}", slot.found.name(), wanted.name()))
+}
+
+struct Capture<'a> {
+    plan: &'a mut Plan,
+    target: &'a mut dyn Target,
+    first_kept: usize,
+    span: Span,
+}
+
+impl Capture<'_> {
+    fn source(
+        &mut self,
+        term: &Term,
+        wanted: Option<Type>,
+        access: Option<usize>,
+    ) -> Result<Source, String> {
+        match term {
+            Term::Constant(number) => Ok(Source::Constant(*number)),
+            Term::Entry(inner) => {
+                let kept = &mut self.plan.kept;
+                let index = kept.iter().position(|known| known.0 == **inner).unwrap_or(kept.len());
+                kept.extend((index == kept.len()).then(|| ((**inner).clone(), wanted, self.span)));
+                Ok(Source::Kept(self.first_kept + index))
+            }
+            _ => {
+                let Slot { index, found } = capture(self.target, term, wanted)?;
+                self.plan.found.extend(access.map(|access| (access, found)));
+                Ok(Source::Hit(index))
+            }
+        }
+    }
+
+    fn bind(
+        &mut self,
+        access: usize,
+        found: Found,
+        wanted: Option<Type>,
+    ) -> Result<Binding, String> {
+        Ok(match found {
+            Found::Defined(is_defined) => Binding::One(Source::Constant(is_defined.into())),
+            Found::List(term) => Binding::Element(self.source(&term, wanted, Some(access))?),
+            Found::Terms(terms) if terms.len() == 1 => {
+                Binding::One(self.source(&terms[0].1, wanted, Some(access))?)
+            }
+            Found::Terms(terms) => {
+                let choices = terms.iter().map(|(inputs, term)| {
+                    let inputs =
+                        inputs.iter().map(|input| self.source(input, Some(Type::Number), None));
+                    Ok((
+                        inputs.collect::<Result<_, String>>()?,
+                        self.source(term, wanted, Some(access))?,
+                    ))
+                });
+                Binding::Choices(choices.collect::<Result<_, String>>()?)
+            }
+            Found::Group(group) => {
+                let members = self.target.variables(group).into_iter().map(|name| {
+                    let mut term = Term::Variable(name.clone());
+                    term.fill(&[], &|name| self.target.is_of_entry(name));
+                    let source =
+                        self.target.has(&term).then(|| self.source(&term, None, None).ok());
+                    (name, source.flatten())
+                });
+                Binding::Group(members.collect())
+            }
+        })
+    }
+}

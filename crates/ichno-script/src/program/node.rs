@@ -1,0 +1,144 @@
+//! The tree that the engine walks. Names are indexes.
+
+use std::sync::Arc;
+
+use regex::bytes::Regex;
+
+use super::format::Format;
+use super::library::Library;
+use crate::diagnostic::Span;
+use crate::plan::Term;
+use crate::syntax::expression::Operator;
+use crate::syntax::statement::Order;
+use crate::value::Value;
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub parts: Vec<Node>,
+    pub span: Span,
+}
+
+/// A *place* is a `Local`, a `Global` or an `Element`.
+#[derive(Debug)]
+#[repr(u8)]
+pub(crate) enum Op {
+    Constant(Value),
+    Local(usize),
+    Global(usize),
+    /// Of an array, with its keys as parts.
+    Element(usize),
+    /// A key that matches any.
+    Any,
+    In(usize),
+    /// A place and a value.
+    Assign(Option<Operator>),
+    Step {
+        by: i64,
+        is_after: bool,
+    },
+    Sample,
+    Negate,
+    Not,
+    Invert,
+    Binary(Operator),
+    Matches(Arc<Regex>),
+    /// Also an `if`, which may lack its last part.
+    Choice,
+    /// Of a place.
+    Statistic(Statistic),
+    /// Of a place, with this index among its variable's histograms: the text or, given a second
+    /// part, that bucket's count.
+    Histogram(usize),
+    /// The function, and those that `next` passes the call to.
+    Call(Vec<usize>),
+    Library(Library),
+    Print {
+        format: Box<Format>,
+        is_kept: bool,
+    },
+    /// Its number, and what it reads. The parts are the term's inputs.
+    Access(usize, Box<Term>),
+    /// Whether its part, an access, is possible.
+    Defined(usize),
+    /// Index into the handler's entries.
+    Entry(usize),
+    /// An access, and what to give if the memory cannot be read.
+    Rescue {
+        warns: bool,
+    },
+    Block,
+    /// The start, the condition, the step and the body.
+    For,
+    /// The array or slice, the body, the limit, the place of the value, and those of the keys.
+    Foreach {
+        order: Option<Order>,
+        statistic: Statistic,
+    },
+    Break,
+    Continue,
+    Next,
+    Return,
+    /// The two blocks, and any place for the message.
+    Try,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Statistic {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Average,
+    Variance,
+}
+
+impl Statistic {
+    pub fn find(name: &str) -> Option<Self> {
+        use Statistic::*;
+        let all = [
+            ("@count", Count),
+            ("@sum", Sum),
+            ("@min", Min),
+            ("@max", Max),
+            ("@avg", Average),
+            ("@variance", Variance),
+        ];
+        all.into_iter().find(|known| known.0 == name).map(|known| known.1)
+    }
+}
+
+impl Node {
+    pub fn new(op: Op, parts: Vec<Self>, span: Span) -> Self {
+        Self { op, parts, span }
+    }
+
+    pub fn constant(value: Value, span: Span) -> Self {
+        Self::new(Op::Constant(value), Vec::new(), span)
+    }
+
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.parts.iter().any(|part| part.any(test))
+    }
+
+    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.parts.iter().for_each(|part| part.visit(visit));
+    }
+
+    /// The places that this node itself writes.
+    pub fn written(&self) -> &[Self] {
+        match self.op {
+            Op::Assign(_) | Op::Step { .. } | Op::Sample | Op::Delete => &self.parts[..1],
+            Op::Foreach { .. } => &self.parts[3..],
+            Op::Try => &self.parts[2..],
+            _ => &[],
+        }
+    }
+
+    /// The global variable, if this is one or an element of one.
+    pub fn global(&self) -> Option<usize> {
+        if let Op::Global(global) | Op::Element(global) = self.op { Some(global) } else { None }
+    }
+}

@@ -1,0 +1,211 @@
+//! A whole script: globals, functions, probes and aliases.
+
+use std::fmt;
+
+use super::Parser;
+use super::expression::Expression;
+use super::lexer::Kind;
+use crate::diagnostic::{Result, Span};
+use crate::program::Type;
+
+#[derive(Debug, Default)]
+pub struct Script {
+    pub globals: Vec<Global>,
+    pub functions: Vec<Function>,
+    pub probes: Vec<Probe>,
+    pub aliases: Vec<Alias>,
+}
+
+#[derive(Debug)]
+pub struct Global {
+    pub name: String,
+    pub span: Span,
+    pub initial: Option<Literal>,
+    pub size: Option<i64>,
+    pub wraps: bool,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub name: String,
+    pub span: Span,
+    pub result: Option<Type>,
+    pub parameters: Vec<(String, Option<Type>)>,
+    pub priority: i64,
+    pub body: Expression,
+}
+
+#[derive(Debug)]
+pub struct Probe {
+    pub points: Vec<Written>,
+    pub body: Expression,
+}
+
+#[derive(Debug)]
+pub struct Alias {
+    pub names: Vec<Point>,
+    pub points: Vec<Written>,
+    pub prologue: Option<Expression>,
+    pub epilogue: Option<Expression>,
+}
+
+/// A probe point with what may follow it.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub point: Point,
+    /// `?` or `!`: it may match nothing.
+    pub is_optional: bool,
+    /// `!`: if it matches, the rest of its list is left out.
+    pub is_sufficient: bool,
+    pub condition: Option<Expression>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Point {
+    pub components: Vec<Component>,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Component {
+    pub name: String,
+    pub argument: Option<Literal>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Literal {
+    Integer(i64),
+    Text(Vec<u8>),
+}
+
+impl Point {
+    pub fn has(&self, name: &str) -> bool {
+        self.components.iter().any(|component| component.name == name)
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, Component { name, argument }) in self.components.iter().enumerate() {
+            write!(f, "{}{name}", if index == 0 { "" } else { "." })?;
+            match argument {
+                Some(Literal::Integer(number)) => write!(f, "({number})")?,
+                Some(Literal::Text(text)) => write!(f, "({:?})", String::from_utf8_lossy(text))?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Parser {
+    pub fn script(&mut self) -> Result<Script> {
+        let mut script = Script::default();
+        while *self.peek() != Kind::End {
+            let is_private = self.eat("private");
+            match () {
+                () if self.eat("function") => script.functions.push(self.function()?),
+                () if self.eat("global") || is_private => {
+                    script.globals.extend(self.commas(Self::global)?)
+                }
+                () if self.eat("probe") => self.probe(&mut script)?,
+                () if self.eat(";") => {}
+                () => return Err(self.expected("`probe`, `global` or `function`")),
+            }
+        }
+        Ok(script)
+    }
+
+    fn commas<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn integer(&mut self) -> Result<i64> {
+        let sign = if self.eat("-") { -1 } else { 1 };
+        let Kind::Integer(number) = *self.peek() else { return Err(self.expected("a literal")) };
+        self.take();
+        Ok((number as i64).wrapping_mul(sign))
+    }
+
+    fn literal(&mut self) -> Result<Literal> {
+        match self.peek() {
+            Kind::Text(_) => Ok(Literal::Text(self.text())),
+            _ => self.integer().map(Literal::Integer),
+        }
+    }
+
+    fn global(&mut self) -> Result<Global> {
+        let (span, name, wraps) = (self.span(), self.word("a variable")?, self.eat("%"));
+        let size = self.eat("[").then(|| self.integer()).transpose()?;
+        size.map_or(Ok(()), |_| self.expect("]"))?;
+        let initial = self.eat("=").then(|| self.literal()).transpose()?;
+        Ok(Global { name, span, initial, size, wraps })
+    }
+
+    fn annotation(&mut self) -> Result<Option<Type>> {
+        match self.eat(":") {
+            false => Ok(None),
+            true if self.eat("long") => Ok(Some(Type::Number)),
+            true if self.eat("string") => Ok(Some(Type::Text)),
+            true => Err(self.expected("`long` or `string`")),
+        }
+    }
+
+    fn function(&mut self) -> Result<Function> {
+        let (span, name, result) = (self.span(), self.word("a name")?, self.annotation()?);
+        self.expect("(")?;
+        let parameters =
+            self.list(")", |parser| Ok((parser.word("a parameter")?, parser.annotation()?)))?;
+        let priority = if self.eat(":") { self.integer()? } else { 0 };
+        Ok(Function { name, span, result, parameters, priority, body: self.block()? })
+    }
+
+    fn probe(&mut self, script: &mut Script) -> Result<()> {
+        let points = self.commas(Self::written)?;
+        let is_epilogue = self.eat("+=");
+        if !is_epilogue && !self.eat("=") {
+            script.probes.push(Probe { points, body: self.block()? });
+            return Ok(());
+        }
+        let names = points.into_iter().map(|written| written.point).collect();
+        let (points, first) = (self.commas(Self::written)?, Some(self.block()?));
+        let second = (!is_epilogue && self.eat(",")).then(|| self.block()).transpose()?;
+        let (prologue, epilogue) = if is_epilogue { (None, first) } else { (first, second) };
+        script.aliases.push(Alias { names, points, prologue, epilogue });
+        Ok(())
+    }
+
+    fn written(&mut self) -> Result<Written> {
+        let point = self.point()?;
+        let is_sufficient = self.eat("!");
+        let is_optional = is_sufficient || self.eat("?");
+        let condition = self.eat("if").then(|| self.bracketed()).transpose()?;
+        Ok(Written { point, is_optional, is_sufficient, condition })
+    }
+
+    pub fn point(&mut self) -> Result<Point> {
+        let (start, mut components) = (self.span(), Vec::new());
+        while components.is_empty() || self.eat(".") {
+            let mut name = String::new();
+            loop {
+                if self.eat("*") {
+                    name.push('*');
+                } else if name.is_empty()
+                    || (name.ends_with('*') && matches!(self.peek(), Kind::Word(w) if w != "if"))
+                {
+                    name += &self.word("a probe point")?;
+                } else {
+                    break;
+                }
+            }
+            let argument = self.eat("(").then(|| self.literal()).transpose()?;
+            argument.as_ref().map_or(Ok(()), |_| self.expect(")"))?;
+            components.push(Component { name, argument });
+        }
+        Ok(Point { components, span: self.since(start) })
+    }
+}

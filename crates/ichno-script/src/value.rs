@@ -1,0 +1,89 @@
+//! What a script computes with.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use ichno_capture::Captured;
+
+/// A float is a number to the type checker. It arises only from a literal or a float in the input.
+#[derive(Clone, Debug)]
+pub enum Value {
+    Integer(i64),
+    Float(f64),
+    Text(Arc<[u8]>),
+    /// Only in a hit: an array field, of which a script takes elements.
+    List(Arc<[Value]>),
+    /// Only in a hit: why there is no value. Using it is an error.
+    Fault(&'static &'static str),
+}
+
+impl Value {
+    pub const ZERO: Self = Self::Integer(0);
+
+    pub fn text(bytes: impl AsRef<[u8]>) -> Self {
+        Self::Text(bytes.as_ref().into())
+    }
+
+    /// Numbers come before strings.
+    pub(crate) fn order(&self, other: &Self) -> std::cmp::Ordering {
+        let float = |value: &Self| match *value {
+            Self::Integer(number) => number as f64,
+            Self::Float(number) => number,
+            _ => f64::NAN,
+        };
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
+            (Self::Text(a), Self::Text(b)) => a.cmp(b),
+            _ => float(self).total_cmp(&float(other)),
+        }
+    }
+
+    /// As `print` shows it.
+    pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Integer(number) => out.extend(itoa::Buffer::new().format(*number).as_bytes()),
+            Self::Float(number) => out.extend(format!("{number:?}").as_bytes()),
+            Self::Text(text) => out.extend(&**text),
+            Self::List(_) | Self::Fault(_) => {}
+        }
+    }
+}
+
+impl From<Captured<'_>> for Value {
+    #[inline]
+    fn from(captured: Captured<'_>) -> Self {
+        match captured {
+            Captured::Integer(number) => Self::Integer(number),
+            Captured::Float(number) => Self::Float(number),
+            Captured::Text(text) => Self::text(text),
+            Captured::Fault => Self::Fault(&"the program's memory cannot be read at that address"),
+        }
+    }
+}
+
+/// As keys: a float equals only the same float.
+impl PartialEq for Value {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Text(a), Self::Text(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Value {}
+
+impl Hash for Value {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Integer(number) => state.write_i64(*number),
+            Self::Float(number) => state.write_u64(number.to_bits()),
+            Self::Text(text) => state.write(text),
+            Self::List(_) | Self::Fault(_) => {}
+        }
+    }
+}

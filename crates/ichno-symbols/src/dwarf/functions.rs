@@ -1,0 +1,173 @@
+//! Functions, their inlined copies, and their lines.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use gimli::{AttributeValue, constants as dw};
+
+use super::{Die, Dwarf};
+use crate::{Pattern, source_name};
+
+/// A function's own code, or one place where it is inlined.
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub(super) die: Die,
+    /// Index of the function that it is inlined in, at any depth, or its own.
+    pub(super) outermost: usize,
+    pub(super) ranges: Vec<Range<u64>>,
+    pub entry: u64,
+    pub is_inlined: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Instances {
+    /// Each function is followed by what is inlined in it.
+    pub all: Vec<Instance>,
+    /// The code of the functions, by address.
+    by_address: Vec<(Range<u64>, usize)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    address: u64,
+    file: u64,
+    line: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub file: String,
+    pub number: u64,
+}
+
+impl Instance {
+    pub(super) fn contains(&self, address: u64) -> bool {
+        self.ranges.iter().any(|range| range.contains(&address))
+    }
+}
+
+impl Dwarf {
+    pub(super) fn instances(&self, unit: usize) -> &Instances {
+        self.units[unit].instances.get_or_init(|| self.read_instances(unit).unwrap_or_default())
+    }
+
+    fn read_instances(&self, index: usize) -> Option<Instances> {
+        let (unit, mut found) = (self.unit(index)?, Instances::default());
+        let (mut entries, mut outermost) = (unit.entries(), None);
+        while let Ok(Some((_, entry))) = entries.next_dfs() {
+            let is_inlined = entry.tag() == dw::DW_TAG_inlined_subroutine;
+            if !is_inlined && entry.tag() != dw::DW_TAG_subprogram {
+                continue;
+            }
+            let die = Die { unit: index, offset: entry.offset() };
+            let ranges = self.ranges(die);
+            let Some(first) = ranges.first().map(|range| range.start) else { continue };
+            if !is_inlined {
+                outermost = Some(found.all.len());
+                found.by_address.extend(ranges.iter().map(|r| (r.clone(), found.all.len())));
+            }
+            let stated = self.own(die, dw::DW_AT_entry_pc);
+            let entry = stated.and_then(|value| unit.attr_address(value).ok()?).unwrap_or(first);
+            let instance = |outermost| Instance { die, outermost, ranges, entry, is_inlined };
+            found.all.extend(outermost.map(instance));
+        }
+        found.by_address.sort_by_key(|(range, _)| range.start);
+        Some(found)
+    }
+
+    /// The function whose own code holds `address`.
+    pub fn function_at(&self, address: u64) -> Option<&Instance> {
+        let Instances { all, by_address } = self.instances(self.unit_at(address)?);
+        let before = &by_address[..by_address.partition_point(|(range, _)| range.start <= address)];
+        before.last().filter(|(range, _)| range.contains(&address)).map(|&(_, index)| &all[index])
+    }
+
+    /// Where the functions that match are inlined, with their names. This reads every unit.
+    pub fn inlined(&self, pattern: &Pattern) -> Vec<(&Instance, String)> {
+        let all = (0..self.units.len()).flat_map(|unit| &self.instances(unit).all);
+        let named = all.filter(|instance| instance.is_inlined).filter_map(|instance| {
+            let linked = self.attribute(instance.die, dw::DW_AT_linkage_name);
+            let symbol = linked.and_then(|(die, value)| self.text(die.unit, value));
+            let mangled =
+                symbol.filter(|symbol| symbol.starts_with("_Z") || symbol.starts_with("_R"));
+            Some((instance, mangled.map(|s| source_name(&s)).or_else(|| self.name(instance.die))?))
+        });
+        // A function's split-off part is described as that function, inlined in itself.
+        let is_own_part = |instance: &Instance| {
+            let outer = &self.instances(instance.die.unit).all[instance.outermost];
+            outer.entry == instance.entry && self.declared(outer) == self.declared(instance)
+        };
+        named.filter(|(instance, name)| pattern.matches(name) && !is_own_part(instance)).collect()
+    }
+
+    pub fn declared(&self, instance: &Instance) -> Option<Line> {
+        let (die, AttributeValue::FileIndex(file)) =
+            self.attribute(instance.die, dw::DW_AT_decl_file)?
+        else {
+            return None;
+        };
+        let number = self.number(instance.die, dw::DW_AT_decl_line)?;
+        Some(Line { file: self.file_name(die.unit, file)?, number })
+    }
+
+    fn file_name(&self, index: usize, file: u64) -> Option<String> {
+        let unit = self.unit(index)?;
+        let header = unit.line_program.as_ref()?.header();
+        let file = header.file(file)?;
+        let root = self.own(self.root(index), dw::DW_AT_comp_dir);
+        let parts = [root, file.directory(header), Some(file.path_name())].into_iter().flatten();
+        let path: PathBuf = parts.filter_map(|part| self.text(index, part)).collect();
+        Some(path.components().collect::<PathBuf>().to_string_lossy().into_owned())
+    }
+
+    /// The beginnings of statements, by address.
+    fn rows(&self, index: usize) -> &[Row] {
+        self.units[index].lines.get_or_init(|| {
+            let program = self.unit(index).and_then(|unit| unit.line_program.clone());
+            let (mut rows, mut all) = (program.map(|program| program.rows()), Vec::new());
+            while let Some(Ok(Some((_, row)))) = rows.as_mut().map(|rows| rows.next_row()) {
+                if let Some(line) = row.line().filter(|_| row.is_stmt() && !row.end_sequence()) {
+                    all.push(Row {
+                        address: row.address(),
+                        file: row.file_index(),
+                        line: line.get(),
+                    });
+                }
+            }
+            all.sort_by_key(|row| row.address);
+            all
+        })
+    }
+
+    /// Each of the instance's own lines, with the address at which it is first met.
+    pub fn lines(&self, instance: &Instance) -> Vec<(Line, u64)> {
+        let Some(own) = self.declared(instance) else { return Vec::new() };
+        let (unit, rows) = (instance.die.unit, self.rows(instance.die.unit));
+        let others = self.instances(unit).all[instance.outermost..].iter();
+        let others = others.take_while(|other| other.outermost == instance.outermost);
+        // The lines of a function that is defined further down are not its own.
+        let later: Vec<_> = others
+            .filter(|other| other.die.offset > instance.die.offset)
+            .filter_map(|other| Some((other, self.declared(other)?)))
+            .filter(|(_, line)| line.file == own.file && line.number > own.number)
+            .collect();
+        let (mut firsts, mut files) = (BTreeMap::new(), BTreeMap::new());
+        for range in &instance.ranges {
+            let from = rows.partition_point(|row| row.address < range.start);
+            for row in rows[from..].iter().take_while(|row| row.address < range.end) {
+                let is_same = || self.file_name(unit, row.file).as_ref() == Some(&own.file);
+                let is_later = |(other, line): &(&Instance, Line)| {
+                    line.number <= row.line && other.contains(row.address)
+                };
+                if row.line >= own.number
+                    && *files.entry(row.file).or_insert_with(is_same)
+                    && !later.iter().any(is_later)
+                {
+                    firsts.entry(row.line).or_insert(row.address);
+                }
+            }
+        }
+        firsts.into_iter().map(|(number, at)| (Line { number, ..own.clone() }, at)).collect()
+    }
+}
