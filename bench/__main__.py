@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import analysis, python, reading, recording
+from . import analysis, probing, python, reading, recording
 from .measure import Report
 
 SUITES = {
@@ -12,6 +12,7 @@ SUITES = {
     "recording": recording.run,
     "python": python.run,
     "analysis": analysis.run,
+    "probing": probing.run,
 }
 
 

@@ -27,6 +27,9 @@ pub struct Group {
     /// For calls. `total_ns` then counts a recursion once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_ns: Option<u128>,
+    /// Most of its calls took less than twice the cost of timing one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub too_short: bool,
 }
 
 #[derive(Default)]
@@ -188,7 +191,7 @@ impl Groups {
         };
         let mut groups: Vec<_> = self.states.into_iter().map(group).collect();
         // A call's group is made at its entry, before anyone knows whether it is selected.
-        groups.retain(|Group { too_short: false, key, summary: s, .. }| {
+        groups.retain(|Group { key, summary: s, .. }| {
             key.is_empty() || s.count + s.set_aside + s.without_end > 0
         });
         groups.sort_by_key(|Group { summary, .. }| {

@@ -1,0 +1,42 @@
+"""Builds the programs in `programs/`, and probes them."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from traces import COMMAND
+
+PROGRAMS = Path(__file__).with_name("programs")
+IS_ROOT = os.geteuid() == 0
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="the kernel's probes need root")
+KERNEL = pytest.param("kernel", marks=needs_root)
+BACKENDS = ["patch", KERNEL, pytest.param("kernel-perf", marks=needs_root)]
+# Root without any capability can do no more than an ordinary user.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
+
+
+def compiled(folder, name, *flags):
+    source = PROGRAMS / name
+    program = folder / source.stem
+    compilers = {".c": ["cc", "-pthread"], ".cpp": ["g++", "-pthread"], ".rs": ["rustc"]}
+    subprocess.run([*compilers[source.suffix], source, "-o", program, *flags], check=True)
+    return program
+
+
+def ichno(*arguments, before=(), status=0, **options):
+    words = [*before, COMMAND, *map(str, arguments)]
+    run = subprocess.run(words, capture_output=True, text=True, timeout=120, **options)
+    assert run.returncode == status, run.stderr
+    return run
+
+
+def probe(backend, command, *arguments, **options):
+    line = shlex.join(map(str, command))
+    before = UNPRIVILEGED if backend == "patch" else []
+    return ichno("probe", "--backend", backend, "-c", line, *arguments, before=before, **options)
+
+
+def said(body, head=""):
+    return ichno("probe", "-e", f"{head} probe oneshot {{ {body} }}").stdout

@@ -1,0 +1,103 @@
+"""The probe language, without a program to probe."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from probing import ichno, said
+
+SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.stp"))
+TABLE = 'a[1, "x"] = 30; a[2, "y"] = 10; a[1, "z"] = 20;'
+CASES = [
+    ("", "println(7 / -2, 7 % -2, 1 << 62 >> 61, 010, 0x10, -1 < 0, ~0)", "-3128161-1\n"),
+    ("", 'x = "a"; x .= "b" "c"; println(x . "d", x < "b", unset . "", n++, ++n)', "abcd102\n"),
+    ("", 'printf("%5d|%-5s|%05x|%#x|%p|%c%%", -4, "ab", 255, 0, 16, 65)', "   -4|ab   |000ff|0x0|0x10|A%"),
+    ("", 'printf("%u %*d %.2s %#o %#c %.1f", -1, 3, 1, "abc", 8, 9, 2.25 * 2)', "18446744073709551615   1 ab 010 \\t 4.5"),
+    ("", 'printdln("-", 1, "a"); print(sprintf("%d", 3) . sprintln(4))', "1-a\n34\n"),
+    ("global a", TABLE + "foreach ([n, s] in a-) print(s)", "xzy"),
+    ("global a", TABLE + "foreach (v = [n, s-] in a[1, *] limit 1) print(s, v)", "z20"),
+    ("global a", TABLE + 'delete a[1, *]; print([1, "x"] in a, [2, *] in a, a[9, ""])', "010"),
+    ("global a%[2]", "a[1] = 1; a[2] = 2; a[3] = 3; foreach (k in a) print(k)", "23"),
+    ("", "for (i = 0; ; i++) { if (i == 1) continue; if (i > 3) break; print(i) }", "023"),
+    ("function f(n) { return n < 2 ? n : f(n - 1) + f(n - 2) }", "print(f(20))", "6765"),
+    ("function f(n) { if (n) next; return 5 } function f(n) { return 6 }", "print(f(0), f(1))", "56"),
+    ("", 'try { x = 1 / 0 } catch (m) { print(m) } try { error("e") } catch { print("!") }', "division by 0!"),
+    ("global s", "for (i = 1; i <= 4; i++) s <<< i * i; print(@count(s), @sum(s), @min(s), @max(s), @avg(s), @variance(s))", "430116743"),
+    ("global s", "s <<< 0x7fffffffffffffff; s <<< 0x7ffffffffffffffd; print(@avg(s), @variance(s))", "92233720368547758062"),
+    ("global s", "s[1] <<< 9; s[2] <<< 1; s[2] <<< 2; foreach (k in s @sum+) print(k)", "21"),
+    ("global s", "s <<< 15; foreach (b in @hist_linear(s, 0, 20, 10)) print(@hist_linear(s, 0, 20, 10)[b])", "00100"),
+    ("", 'print(strlen("abc"), substr("abcdef", 2, 3), isinstr("abc", "bc"), strtol("ff", 16), str_replace("a-b", "-", "+"))', "3cde1255a+b"),
+    ("", 'for (t = tokenize("a,,b", ","); t != ""; t = tokenize("", ",")) print(t, text_str("\\n"))', "a\\nb\\n"),
+    ("", 'if ("key=12" =~ "([a-z]+)=([0-9]+)") print(matched(2), ngroups())', "123"),
+    ("@define twice(x) %( (@x) * 2 %)", 'print(@twice(1 + 2), %( $# == 0 && systemtap_v >= "2.10" %? "y" %: $9 %))', "6y"),
+    ("global unread, all", 'unread = 255; all["a"] = 1; all["b"] = 2', 'unread=0xff\nall["b"]=0x2\nall["a"]=0x1\n'),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("head", "body", "expected"), CASES)
+def test_a_script_prints(head, body, expected):
+    assert said(body, head) == expected
+
+
+def test_histograms_look_as_in_systemtap():
+    def row(label, bars, count):
+        return f"{label:>5} |{'@' * bars:50} {count:>3}\n"
+
+    head = f"value |{'-' * 50} count\n"
+    body = "for (i = 0; i < 100; i++) s <<< 1; s <<< 512; s <<< 700; print(@hist_log(s))"
+    low, high = [(0, 0, 0), (1, 50, 100), (2, 0, 0), (4, 0, 0)], [128, 256, 512, 1024, 2048]
+    rows = [row(*r) for r in low] + ["      ~\n"] + [row(n, n == 512, 2 * (n == 512)) for n in high]
+    assert said(body, "global s") == head + "".join(rows) + "\n"
+    linear = said("s <<< -1; s <<< 30; print(@hist_linear(s, 0, 20, 10))", "global s")
+    labels = [line.split("|")[0].strip() for line in linear.splitlines()]
+    assert labels == ["value", "<0", "0", "10", "20", ">20", ""]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ('probe begin { x = 1; x = "a" }', "this is a string, where a number is needed"),
+        ("probe begin { a[1] = 1 }", "must be declared"),
+        ("global a probe begin { a[1] = 1; a[1, 2] = 1 }", "2 keys here"),
+        ("global s probe begin { s <<< 1; print(s) }", "this is a statistic"),
+        ('probe begin { printf("%d") }', "takes 1 values"),
+        ("probe begin { prinft(1) }", "`printf`"),
+        ("probe begin { %{ evil(); %} }", "embedded C"),
+        ('probe kernel.function("vfs_read") { }', "does not probe the kernel"),
+        ("probe begin { print($1) }", "needs argument 1"),
+        ("probe begin { while (1) ; }", "limit of 10000000"),
+        ("probe begin { try { while (1) ; } catch { } }", "limit of 10000000"),
+        ("global a probe begin { for (;; n++) a[n] = 1 }", "limit of 1000000 entries"),
+        ("function f() { f() } probe begin { f() }", "limit of 200 calls"),
+        ('probe begin { for (s = "x";; ) s .= s }', "limit of 1048576 bytes"),
+        ("global s probe begin { print(@avg(s)) }", "no samples"),
+        ("probe a = a { } probe a { }", "stands for itself"),
+        ("@define a %( @a @a %) probe begin { @a }", "past the limit"),
+        ("probe begin {" + "(" * 5000, "nested past the limit"),
+    ],
+)
+def test_a_fault_is_shown_at_its_line(script, message):
+    run = ichno("probe", "-e", "\n" + script, status=1)
+    assert message in run.stderr
+    assert "-e:2:" in run.stderr
+
+
+def test_arguments_timers_and_a_file_as_windows_saves_it(tmp_path):
+    script = tmp_path / "größe 1.stp"
+    text = "global n # ticks\nprobe timer.ms(1) { if (++n == $1) exit() }\nprobe end { log(@2 . sprint(n)) }\n"
+    script.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    assert ichno("probe", script, 5, "a b").stdout == "a b5\n"
+
+
+@pytest.mark.skipif(not shutil.which("stap"), reason="SystemTap is not installed")
+def test_systemtap_agrees_on_the_grammar():
+    def parses(script):
+        return subprocess.run(["stap", "-p1", "-e", script], capture_output=True).returncode == 0
+
+    # Floats and `round` are ichno's own.
+    cases = [f"{head} probe oneshot {{ {body} }}" for head, body, _ in CASES if "2.25" not in body]
+    assert [text for text in cases + [s.read_text() for s in SCRIPTS] if not parses(text)] == []
+    for wrong in ["probe { }", "probe begin { if 1 }", "global", "probe begin { foreach (a+ in b-) ; }"]:
+        assert not parses(wrong)
+        assert "-e:1:" in ichno("probe", "-e", wrong, status=1).stderr
