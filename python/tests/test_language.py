@@ -1,5 +1,6 @@
 """The probe language, without a program to probe."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -91,9 +92,16 @@ def test_arguments_timers_and_a_file_as_windows_saves_it(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("stap"), reason="SystemTap is not installed")
-def test_systemtap_agrees_on_the_grammar():
+def test_systemtap_agrees_on_the_grammar(tmp_path):
+    # Even to parse, it wants a kernel's build folder.
+    for name, text in [("include/config/kernel.release", "6.1.0"), (".config", "CONFIG_X86_64=y")]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+
     def parses(script):
-        return subprocess.run(["stap", "-p1", "-e", script], capture_output=True).returncode == 0
+        # Its library takes most of the time, and parsing needs none of it.
+        words, settings = ["stap", "-p1", "-r", tmp_path, "-e", script], {"SYSTEMTAP_TAPSET": tmp_path}
+        return subprocess.run(words, env=os.environ | settings, capture_output=True).returncode == 0
 
     # Floats and `round` are ichno's own.
     cases = [f"{head} probe oneshot {{ {body} }}" for head, body, _ in CASES if "2.25" not in body]

@@ -121,7 +121,7 @@ def test_systemtaps_examples_run_unchanged(plain):
     process = f'process("{plain}")'
     times = example("profiling/linetimes.stp", "steps 4", process, "steps")
     assert "steps call count: 4" in times
-    assert sorted(map(int, re.findall(r"^\t.* (\d+)$", times, re.M))) == [2, 2, 2, 4, 4, 4, 4, 4]
+    assert sorted(map(int, re.findall(r"^\t.* (\d+)$", times, re.M))) == [4] * 6
     graph = example("general/para-callgraph.stp", "deep 1", process + '.function("deep")')
     assert re.findall(r"^ +\d+ subject\(\d+\):(.*)", graph, re.M) == [
         *["->deep depth=0x1", " ->deep depth=0x0", " <-deep return=0x1", "<-deep return=0x2"]
@@ -133,9 +133,10 @@ def test_systemtaps_examples_run_unchanged(plain):
 @pytest.mark.parametrize("backend", ["patch", KERNEL])
 def test_usdt_in_python(backend, tmp_path):
     python = shutil.copy("/usr/bin/python3.11", tmp_path)
-    script = """global n probe process.mark("function-entry") { n += user_string($arg2) == "f" }
-        probe process.mark("gc__start") { if ($arg1 == 1) n += 1000 } probe end { println(n % 1000, " ", n > 1000) }"""
-    code = "import gc\ndef f(): pass\nfor _ in range(77): f()\ngc.collect(1)"
+    script = """global n, collected probe process.mark("audit") { n += user_string($arg1) == "mine" }
+        probe process.mark("gc-start") { if (n) collected += $arg1 == 1 }
+        probe end { println(n, " ", collected) }"""
+    code = "import gc, sys\nfor _ in range(77): sys.audit('mine')\ngc.collect(1)"
     (tmp_path / "code.py").write_text(code)
     run = probe(backend, [python, "-IS", tmp_path / "code.py"], "-e", script, env={"PYTHONHOME": "/usr", "PATH": "/usr/bin"})
     assert run.stdout == "77 1\n"

@@ -15,7 +15,6 @@ use ichno_script::{
     Diagnostic, Engine, Host, Literal, Miss, Moment, Names, Program, Value, parse_point,
 };
 use ichno_symbols::dwarf::Line;
-use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
 use crate::fields::{Fields, Path, saved};
@@ -215,7 +214,8 @@ struct Player<'a> {
 }
 
 impl Visitor for Player<'_> {
-    type Extra = (Option<u32>, SmallVec<[Value; 1]>);
+    /// The CPU, and the values.
+    type Extra = (Option<u32>, Box<[Value]>);
 
     #[inline]
     fn event(

@@ -31,6 +31,8 @@ pub struct Placement {
     pub probes: Vec<Probe>,
     pub shapes: Vec<Shape>,
     indexes: HashMap<Shape, usize>,
+    /// Functions with an instruction that the kernel cannot probe.
+    refused: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -80,7 +82,13 @@ pub fn place(plan: &Plan) -> Result<Placement, String> {
             Role::Return(_) => {}
         }
     }
+    let mut refused = std::mem::take(&mut placement.refused);
+    refused.dedup();
     let warnings = [
+        (
+            refused.iter().map(|name| &**name).collect(),
+            "not probed, because the kernel refuses the instruction there",
+        ),
         (
             looping,
             "a loop begins at the first instruction of these, so each of its turns counts as a call",
@@ -177,6 +185,10 @@ impl Placement {
         mut shape: Shape,
         is_return: bool,
     ) -> Result<(), String> {
+        let Some(address) = code::probeable_place(binary, address) else {
+            self.refused.push(site.function.clone());
+            return Ok(());
+        };
         let offset = |address| {
             binary
                 .offset(address)

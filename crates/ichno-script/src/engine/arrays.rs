@@ -30,8 +30,10 @@ pub(super) enum Store {
 pub(super) struct Array {
     /// Each with the number of its insertion, which orders a loop that asks for no order.
     entries: HashMap<Keys, (u64, Cell)>,
+    /// Those whose key is one integer, which is most, and faster to find.
+    numbered: HashMap<i64, (u64, Cell)>,
     inserted: u64,
-    pub size: usize,
+    size: usize,
     /// In an array that wraps.
     ages: Option<BTreeMap<u64, Keys>>,
 }
@@ -41,7 +43,13 @@ impl Store {
         if global.keys.as_ref().is_some_and(|keys| !keys.is_empty()) {
             let size = global.size.unwrap_or(if global.wraps { WRAPPING_ENTRIES } else { ENTRIES });
             let ages = global.wraps.then(BTreeMap::new);
-            return Self::Array(Array { entries: HashMap::default(), inserted: 0, size, ages });
+            return Self::Array(Array {
+                entries: HashMap::default(),
+                numbered: HashMap::default(),
+                inserted: 0,
+                size,
+                ages,
+            });
         }
         Self::Scalar(match types.get(global.value) {
             Some(Type::Statistic) => Cell::Statistics(Box::default()),
@@ -56,10 +64,13 @@ impl Store {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, keys: &[Value]) -> Option<&Cell> {
         match self {
             Self::Scalar(cell) => Some(cell),
+            Self::Array(array) if let [Value::Integer(key)] = keys => {
+                array.numbered.get(key).map(|entry| &entry.1)
+            }
             Self::Array(array) => array.entries.get(keys).map(|entry| &entry.1),
         }
     }
@@ -76,28 +87,33 @@ impl Store {
             Self::Scalar(cell) => return Ok(change(cell)),
             Self::Array(array) => array,
         };
-        if let Some((_, cell)) = array.entries.get_mut(keys) {
+        let known = if let [Value::Integer(key)] = keys {
+            array.numbered.get_mut(key)
+        } else {
+            array.entries.get_mut(keys)
+        };
+        if let Some((_, cell)) = known {
             return Ok(change(cell));
-        } else if array.entries.len() >= array.size {
+        } else if array.len() >= array.size {
             let (_, oldest) =
                 array.ages.as_mut().and_then(BTreeMap::pop_first).ok_or(array.size)?;
-            array.entries.remove(&oldest);
+            array.remove(&oldest);
         }
-        let (keys, mut cell) =
-            (if let [key] = keys { Keys::from_buf([key.clone()]) } else { keys.into() }, new());
+        let mut cell = new();
         let result = change(&mut cell);
         array.inserted += 1;
-        array.ages.iter_mut().for_each(|ages| _ = ages.insert(array.inserted, keys.clone()));
-        array.entries.insert(keys, (array.inserted, cell));
+        array.ages.iter_mut().for_each(|ages| _ = ages.insert(array.inserted, keys.into()));
+        match keys {
+            [Value::Integer(key)] => array.numbered.insert(*key, (array.inserted, cell)),
+            _ => array.entries.insert(keys.into(), (array.inserted, cell)),
+        };
         Ok(result)
     }
 
     #[inline]
     pub fn remove(&mut self, keys: &[Value]) {
-        if let Self::Array(array) = self
-            && let Some((age, _)) = array.entries.remove(keys)
-        {
-            array.ages.iter_mut().for_each(|ages| _ = ages.remove(&age));
+        if let Self::Array(array) = self {
+            array.remove(keys);
         }
     }
 
@@ -106,24 +122,51 @@ impl Store {
             Self::Scalar(Cell::Value(value)) => *value = zero.clone(),
             Self::Scalar(Cell::Statistics(statistics)) => **statistics = Statistics::default(),
             Self::Array(array) => {
-                array.entries = HashMap::default();
+                (array.entries, array.numbered) = Default::default();
                 array.ages.iter_mut().for_each(BTreeMap::clear);
             }
         }
     }
 
     pub fn len(&self) -> usize {
-        if let Self::Array(array) = self { array.entries.len() } else { 1 }
+        if let Self::Array(array) = self { array.len() } else { 1 }
     }
 
     /// The entries that have these keys, where `None` is any, in the order of their insertion.
-    pub fn slice(&self, pattern: &[Option<Value>]) -> Vec<(&Keys, &Cell)> {
+    pub fn slice(&self, pattern: &[Option<Value>]) -> Vec<(Keys, &Cell)> {
         let Self::Array(array) = self else { return Vec::new() };
-        let fits = |keys: &Keys| {
+        let fits = |keys: &[Value]| {
             pattern.iter().zip(keys).all(|(wanted, key)| wanted.as_ref().is_none_or(|w| w == key))
         };
-        let mut found: Vec<_> = array.entries.iter().filter(|(keys, _)| fits(keys)).collect();
+        let others = array
+            .entries
+            .iter()
+            .filter(|(keys, _)| fits(keys))
+            .map(|(keys, entry)| (keys.clone(), entry));
+        let numbered = array
+            .numbered
+            .iter()
+            .map(|(&key, entry)| (Keys::from_buf([Value::Integer(key)]), entry));
+        let mut found: Vec<_> = numbered.filter(|(keys, _)| fits(keys)).chain(others).collect();
         found.sort_unstable_by_key(|(_, entry)| entry.0);
         found.into_iter().map(|(keys, entry)| (keys, &entry.1)).collect()
+    }
+}
+
+impl Array {
+    fn len(&self) -> usize {
+        self.entries.len() + self.numbered.len()
+    }
+
+    #[inline]
+    fn remove(&mut self, keys: &[Value]) {
+        let removed = if let [Value::Integer(key)] = keys {
+            self.numbered.remove(key)
+        } else {
+            self.entries.remove(keys)
+        };
+        if let Some(((age, _), ages)) = removed.zip(self.ages.as_mut()) {
+            ages.remove(&age);
+        }
     }
 }

@@ -116,7 +116,7 @@ impl Run<'_> {
                 let (pattern, store) =
                     (self.pattern(array, place)?, &mut self.state.globals[array]);
                 let doomed: Vec<_> =
-                    store.slice(&pattern).into_iter().map(|(keys, _)| keys.clone()).collect();
+                    store.slice(&pattern).into_iter().map(|(keys, _)| keys).collect();
                 doomed.iter().for_each(|keys| store.remove(keys));
             }
             Op::Global(global) => self.state.globals[global].clear(&self.state.zeros[global]),
@@ -154,7 +154,7 @@ impl Run<'_> {
                 let array = over.global().expect("it is an array");
                 let pattern = self.pattern(array, over)?;
                 let slice = self.state.globals[array].slice(&pattern).into_iter();
-                slice.map(|(keys, cell)| (keys.clone(), cell.rank(statistic))).collect()
+                slice.map(|(keys, cell)| (keys, cell.rank(statistic))).collect()
             }
         };
         if let Some(Order { key, is_descending }) = order {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::arming::Armed;
 use super::arrays::Cell;
+use super::plain::calculate;
 use super::statistics::{EMPTY, Statistics};
 use super::{Host, Moment, State};
 use crate::diagnostic::Diagnostic;
@@ -34,7 +35,7 @@ pub(super) struct Run<'a> {
     pub state: &'a mut State,
     pub armed: &'a Armed,
     pub moment: &'a Moment<'a>,
-    kept: &'a [Value],
+    pub kept: &'a [Value],
     pub host: &'a mut dyn Host,
     /// Where the current body's locals begin on the stack, and where its result goes.
     pub base: usize,
@@ -78,21 +79,12 @@ fn arithmetic(node: &Node, operator: Operator, left: &Value, right: &Value) -> O
     let (&Value::Integer(a), &Value::Integer(b)) = (left, right) else {
         return mixed(node, operator, left, right);
     };
-    Ok(Value::Integer(match operator {
-        Add => a.wrapping_add(b),
-        Subtract => a.wrapping_sub(b),
-        Multiply => a.wrapping_mul(b),
-        Divide | Remainder if b == 0 => return Err(fail(node, "division by 0")),
-        Divide => a.wrapping_div(b),
-        Remainder => a.wrapping_rem(b),
-        ShiftLeft => a.wrapping_shl(b as u32),
-        ShiftRight => a.wrapping_shr(b as u32),
-        BitAnd => a & b,
-        BitOr => a | b,
-        BitXor => a ^ b,
-        Join => return Err(mistyped(node, left)),
-        _ => operator.holds(Some(a.cmp(&b))).into(),
-    }))
+    let reason = if operator == Join {
+        "these are numbers, where strings are needed"
+    } else {
+        "division by 0"
+    };
+    calculate(operator, a, b).map(Value::Integer).ok_or_else(|| fail(node, reason))
 }
 
 #[inline(never)]
@@ -142,17 +134,23 @@ impl<'a> Run<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn integer(&mut self, node: &Node) -> Outcome<i64> {
-        match self.value(node)? {
+        if let Some(number) = self.plain(node) {
+            return Ok(number);
+        }
+        match self.evaluate(node)? {
             Value::Integer(number) => Ok(number),
             other => Err(mistyped(node, &other)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn truth(&mut self, node: &Node) -> Outcome<bool> {
-        match self.value(node)? {
+        if let Some(number) = self.plain(node) {
+            return Ok(number != 0);
+        }
+        match self.evaluate(node)? {
             Value::Integer(number) => Ok(number != 0),
             Value::Float(number) => Ok(number != 0.0),
             other => Err(mistyped(node, &other)),
@@ -166,21 +164,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// The same as `evaluate`, without a call for the usual leaves.
+    /// The same as `evaluate`, but quick where that gives an integer and changes nothing.
     #[inline(always)]
     pub fn value(&mut self, node: &Node) -> Outcome {
-        match &node.op {
-            Op::Constant(Value::Integer(number)) => Ok(Value::Integer(*number)),
-            Op::Local(local) => Ok(self.state.stack[self.base + local].clone()),
-            Op::Library(function) if let Some(number) = self.context(*function) => {
-                Ok(Value::Integer(number))
-            }
-            _ => self.evaluate(node),
-        }
+        self.plain(node).map_or_else(|| self.evaluate(node), |number| Ok(Value::Integer(number)))
     }
 
     /// Puts the values of `nodes` on the stack, and returns where they begin.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, nodes: &[Node]) -> Outcome<usize> {
         let start = self.state.stack.len();
         for node in nodes {
@@ -265,7 +256,7 @@ impl<'a> Run<'a> {
         let (parts, truth) = (&node.parts[..], |truth: bool| Ok(Value::Integer(truth.into())));
         match &node.op {
             Op::Constant(value) => Ok(value.clone()),
-            Op::Local(_) => self.value(node),
+            Op::Local(local) => Ok(self.state.stack[self.base + local].clone()),
             &Op::Global(global) | &Op::Element(global) => {
                 let found = self.look(global, parts, |cell| {
                     if let Some(Cell::Value(value)) = cell { Some(value.clone()) } else { None }
@@ -318,9 +309,7 @@ impl<'a> Run<'a> {
                 .get(*index)
                 .cloned()
                 .ok_or_else(|| fail(node, "this call's entry is not known")),
-            Op::Library(function) => self
-                .context(*function)
-                .map_or_else(|| self.library(*function, node), |n| Ok(Value::Integer(n))),
+            Op::Library(function) => self.library(*function, node),
             Op::Delete => self.delete(&parts[0]).map(|()| Value::ZERO),
             Op::Next => Err(Stop::Next),
             _ => self.rarer(node),

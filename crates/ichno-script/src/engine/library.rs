@@ -90,7 +90,7 @@ impl Run<'_> {
     pub(super) fn library(&mut self, function: Library, node: &Node) -> Outcome {
         let (parts, number) = (&node.parts[..], |number: i64| Ok(Value::Integer(number)));
         match function {
-            Tid | Pid | Clock { .. } => self.value(node),
+            Tid | Pid | Clock { .. } => number(self.context(function).unwrap_or(0)),
             Cpu => number(
                 self.moment.cpu.ok_or_else(|| fail(node, "the CPU was not recorded"))?.into(),
             ),

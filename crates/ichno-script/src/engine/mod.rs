@@ -7,6 +7,7 @@ mod control;
 mod evaluate;
 mod histogram;
 mod library;
+mod plain;
 mod statistics;
 mod unread;
 
@@ -95,7 +96,7 @@ impl State {
     }
 
     /// `kept` are the values from the call's entry.
-    #[inline]
+    #[inline(always)]
     fn run(
         &mut self,
         program: &Program,
@@ -105,8 +106,10 @@ impl State {
         host: &mut dyn Host,
     ) -> Result<Value, Box<Diagnostic>> {
         self.stack.clear();
-        self.stack.extend_from_slice(&self.locals[body.index]);
-        match Run::new(program, self, armed, moment, kept, host).evaluate(&body.node) {
+        if !body.locals.is_empty() {
+            self.stack.extend_from_slice(&self.locals[body.index]);
+        }
+        match Run::new(program, self, armed, moment, kept, host).value(&body.node) {
             Ok(value) => Ok(value),
             Err(Stop::Error(error) | Stop::Limit(error)) => Err(error),
             Err(_) => Ok(Value::ZERO),

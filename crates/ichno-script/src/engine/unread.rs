@@ -13,8 +13,8 @@ pub(super) fn show(program: &Program, State { globals, output, .. }: &mut State)
         program.globals.iter().zip(globals).filter(|(g, _)| g.is_written && !g.is_read)
     {
         let mut entries: Vec<_> = match &*store {
-            Store::Scalar(cell) => vec![(&[][..], cell)],
-            array => array.slice(&[]).into_iter().map(|(keys, cell)| (&keys[..], cell)).collect(),
+            Store::Scalar(cell) => vec![(Default::default(), cell)],
+            array => array.slice(&[]),
         };
         entries.sort_by(|a, b| b.1.rank(Statistic::Count).order(&a.1.rank(Statistic::Count)));
         for (keys, cell) in entries {

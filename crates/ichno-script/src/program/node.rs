@@ -17,6 +17,8 @@ pub(crate) struct Node {
     pub op: Op,
     pub parts: Vec<Node>,
     pub span: Span,
+    /// It only reads, and may well give an integer.
+    pub is_plain: bool,
 }
 
 /// A *place* is a `Local`, a `Global` or an `Element`.
@@ -111,7 +113,16 @@ impl Statistic {
 
 impl Node {
     pub fn new(op: Op, parts: Vec<Self>, span: Span) -> Self {
-        Self { op, parts, span }
+        let is_plain = match &op {
+            Op::Element(_) | Op::In(_) => parts.len() == 1,
+            Op::Library(function) => {
+                matches!(function, Library::Tid | Library::Pid | Library::Clock { .. })
+            }
+            Op::Binary(operator) => *operator != Operator::Join,
+            Op::Constant(value) => matches!(value, Value::Integer(_)),
+            op => matches!(op, Op::Local(_) | Op::Global(_) | Op::Entry(_) | Op::Not),
+        };
+        Self { is_plain: is_plain && parts.iter().all(|part| part.is_plain), op, parts, span }
     }
 
     pub fn constant(value: Value, span: Span) -> Self {

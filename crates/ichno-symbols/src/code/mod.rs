@@ -12,7 +12,7 @@ pub use callers::Callers;
 pub use exits::{Exits, exits};
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind, Register};
 use ichno_capture::machine;
-pub use places::{cheap_place, loops_to_start, past_stack_check};
+pub use places::{cheap_place, loops_to_start, past_stack_check, probeable_place};
 pub(crate) use prologue::first_stored;
 pub use survey::{Survey, ends_flow};
 

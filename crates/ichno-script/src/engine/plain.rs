@@ -1,0 +1,70 @@
+//! The quick way through expressions of integers that change nothing. It gives up on anything
+//! unusual or faulty, so that `evaluate.rs` alone makes errors.
+
+use super::arrays::Cell;
+use super::evaluate::Run;
+use crate::program::node::{Node, Op};
+use crate::syntax::expression::Operator::{self, *};
+use crate::value::Value;
+
+#[inline(always)]
+pub(super) fn calculate(operator: Operator, a: i64, b: i64) -> Option<i64> {
+    Some(match operator {
+        Add => a.wrapping_add(b),
+        Subtract => a.wrapping_sub(b),
+        Multiply => a.wrapping_mul(b),
+        Divide | Remainder if b == 0 => return None,
+        Divide => a.wrapping_div(b),
+        Remainder => a.wrapping_rem(b),
+        ShiftLeft => a.wrapping_shl(b as u32),
+        ShiftRight => a.wrapping_shr(b as u32),
+        BitAnd => a & b,
+        BitOr => a | b,
+        BitXor => a ^ b,
+        And => (a != 0 && b != 0).into(),
+        Or => (a != 0 || b != 0).into(),
+        Join => return None,
+        _ => operator.holds(Some(a.cmp(&b))).into(),
+    })
+}
+
+#[inline(always)]
+fn integer(value: &Value) -> Option<i64> {
+    if let Value::Integer(number) = value { Some(*number) } else { None }
+}
+
+impl Run<'_> {
+    #[inline(always)]
+    pub(super) fn plain(&self, node: &Node) -> Option<i64> {
+        match &node.op {
+            _ if !node.is_plain => None,
+            Op::Library(function) => self.context(*function),
+            Op::Local(local) => integer(&self.state.stack[self.base + local]),
+            _ => self.compound(node),
+        }
+    }
+
+    fn compound(&self, node: &Node) -> Option<i64> {
+        let part = |index: usize| self.plain(node.parts.get(index)?);
+        let held = |global: usize, cell: Option<&Cell>| match cell {
+            Some(Cell::Value(value)) => integer(value),
+            _ => integer(&self.state.zeros[global]),
+        };
+        let element = |array: usize| {
+            Some(
+                self.state.globals[array]
+                    .get(&*std::mem::ManuallyDrop::new([Value::Integer(part(0)?)])),
+            )
+        };
+        match node.op {
+            Op::Constant(ref value) => integer(value),
+            Op::Entry(index) => integer(self.kept.get(index)?),
+            Op::Global(global) => held(global, self.state.globals[global].get(&[])),
+            Op::Element(array) => held(array, element(array)?),
+            Op::In(array) => Some(element(array)?.is_some().into()),
+            Op::Not => Some((part(0)? == 0).into()),
+            Op::Binary(operator) => calculate(operator, part(0)?, part(1)?),
+            _ => None,
+        }
+    }
+}
