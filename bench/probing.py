@@ -67,18 +67,31 @@ def recording(report: Report, folder: Path, program: Path) -> None:
     trace, calls, rounds = folder / "calls-trace", ["2000000", "framed"], []
     for _ in range(ROUNDS):
         shutil.rmtree(trace, ignore_errors=True)
-        theirs = cost(["uftrace", "record", "-d", folder / "uftrace", "-P", "framed", program, *calls])
+        theirs = cost(
+            ["uftrace", "record", "-d", folder / "uftrace", "-P", "framed", program, *calls]
+        )
         ours = cost([ICHNO, "record", "-o", trace, "--mode=block", "-f", "framed", program, *calls])
         rounds.append((ours, theirs))
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    report.at_most("recording a call", ours / theirs, 0.5, "x", f"{ours:.0f} ns against {theirs:.0f} ns")
+    report.at_most(
+        "recording a call", ours / theirs, 0.5, "x", f"{ours:.0f} ns against {theirs:.0f} ns"
+    )
 
     source, many = folder / "many.c", folder / "many"
-    bodies = (f"long f{n}(long n) {{ return n * {n + 3} + {n} ^ 0x5555; }}\n" for n in range(10_000))
+    bodies = (
+        f"long f{n}(long n) {{ return n * {n + 3} + {n} ^ 0x5555; }}\n" for n in range(10_000)
+    )
     source.write_text("".join(bodies) + "int main(void) { return 0; }")
     output(["cc", "-O2", source, "-o", many])
-    fresh: Command = ["sh", "-c", '"$@" 2>&1 | grep -q "patched 10,000" && rm -r "$0"', folder / "t"]
-    whole = median_seconds([*fresh, ICHNO, "record", "-o", folder / "t", "-f", "f?*@many", "--", many])
+    fresh: Command = [
+        "sh",
+        "-c",
+        '"$@" 2>&1 | grep -q "patched 10,000" && rm -r "$0"',
+        folder / "t",
+    ]
+    whole = median_seconds(
+        [*fresh, ICHNO, "record", "-o", folder / "t", "-f", "f?*@many", "--", many]
+    )
     report.at_most("a whole recording that patches 10,000 functions", 1000 * whole, 200, " ms")
 
 

@@ -27,7 +27,7 @@ def compiled(folder, name, *flags):
 
 def ichno(*arguments, before=(), status=0, **options):
     words = [*before, COMMAND, *map(str, arguments)]
-    run = subprocess.run(words, capture_output=True, text=True, timeout=120, **options)
+    run = subprocess.run(words, capture_output=True, text=True, timeout=120, check=False, **options)
     assert run.returncode == status, run.stderr
     return run
 

@@ -94,18 +94,36 @@ def test_arguments_timers_and_a_file_as_windows_saves_it(tmp_path):
 @pytest.mark.skipif(not shutil.which("stap"), reason="SystemTap is not installed")
 def test_systemtap_agrees_on_the_grammar(tmp_path):
     # Even to parse, it wants a kernel's build folder.
-    for name, text in [("include/config/kernel.release", "6.1.0"), (".config", "CONFIG_X86_64=y")]:
+    files = {
+        "include/config/kernel.release": "6.1.0",
+        ".config": "CONFIG_X86_64=y",
+        "Module.symvers": "",
+    }
+    for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
 
     def parses(script):
         # Its library takes most of the time, and parsing needs none of it.
-        words, settings = ["stap", "-p1", "-r", tmp_path, "-e", script], {"SYSTEMTAP_TAPSET": tmp_path}
-        return subprocess.run(words, env=os.environ | settings, capture_output=True).returncode == 0
+        words, settings = (
+            ["stap", "-p1", "-r", tmp_path, "-e", script],
+            {"SYSTEMTAP_TAPSET": tmp_path},
+        )
+        return (
+            subprocess.run(
+                words, env=os.environ | settings, capture_output=True, check=False
+            ).returncode
+            == 0
+        )
 
     # Floats and `round` are ichno's own.
     cases = [f"{head} probe oneshot {{ {body} }}" for head, body, _ in CASES if "2.25" not in body]
     assert [text for text in cases + [s.read_text() for s in SCRIPTS] if not parses(text)] == []
-    for wrong in ["probe { }", "probe begin { if 1 }", "global", "probe begin { foreach (a+ in b-) ; }"]:
+    for wrong in [
+        "probe { }",
+        "probe begin { if 1 }",
+        "global",
+        "probe begin { foreach (a+ in b-) ; }",
+    ]:
         assert not parses(wrong)
         assert "-e:1:" in ichno("probe", "-e", wrong, status=1).stderr

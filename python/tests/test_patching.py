@@ -30,7 +30,12 @@ def test_an_awkward_program_behaves(flags, tmp_path):
     plain = subprocess.run(words, capture_output=True, text=True, check=True).stdout
     run = record(tmp_path / "trace", "*", *words)
     assert run.stdout == plain
-    for reason in ["too short: .*tiny", "first bytes: .*entered", "first byte: .*spinner", "return address: .*whence"]:
+    for reason in [
+        "too short: .*tiny",
+        "first bytes: .*entered",
+        "first byte: .*spinner",
+        "return address: .*whence",
+    ]:
         assert re.search(reason, run.stderr)
     ticks, spins = map(int, re.findall(r"ticks (\d+) spins (\d+)", run.stderr)[0])
     expected = {"quiet": 1, "branches": 5, "calls_first": 1, "hopping": 1, "recurse": 100_001}
@@ -51,7 +56,9 @@ def test_exceptions_cross_every_function_of_every_library(tmp_path):
 
 def test_results_state_the_cost_and_flag_short_functions(tmp_path):
     subject = compiled(tmp_path, "subject.c", "-O2")
-    record(tmp_path / "trace", "steps,descend", "sh", "-c", f"{subject} steps 999; {subject} threads")
+    record(
+        tmp_path / "trace", "steps,descend", "sh", "-c", f"{subject} steps 999; {subject} threads"
+    )
     found = calls(tmp_path / "trace")
     assert {name: (group["count"], "too_short" in group) for name, group in found.items()} == {
         "steps": (999, True),
@@ -60,7 +67,9 @@ def test_results_state_the_cost_and_flag_short_functions(tmp_path):
     text = command("latency", "--calls", tmp_path / "trace").stdout
     assert re.search(r"cost the program \d+ ns.*\ntoo short to time.*: steps\n", text)
     script = 'probe process.function("steps").return { @entry(0) }'
-    assert re.search("too short to time.*: steps", probe("patch", [subject, "steps", 999], "-e", script).stderr)
+    assert re.search(
+        "too short to time.*: steps", probe("patch", [subject, "steps", 999], "-e", script).stderr
+    )
     command("export", "--to", "perfetto", "-o", tmp_path / "out", tmp_path / "trace")
     assert b"descend" in (tmp_path / "out").read_bytes()
 
@@ -107,9 +116,22 @@ def test_both_back_ends_count_the_same_calls(tmp_path):
     (tmp_path / "work.sql").write_text(SQL)
     script = COUNTING.replace("process", f'process.library("{library}")')
     runs = [
-        probe(backend, [words[0], ":memory:", f".read {tmp_path}/work.sql"], "-e", script, "*", env=environment)
+        probe(
+            backend,
+            [words[0], ":memory:", f".read {tmp_path}/work.sql"],
+            "-e",
+            script,
+            "*",
+            env=environment,
+        )
         for backend in ["patch", "kernel"]
     ]
-    patch, kernel = (dict(re.findall(r"^calls (\S+) (\d+)", run.stdout, re.M)) for run in runs)
+    patch, kernel = (
+        dict(re.findall(r"^calls (\S+) (\d+)", run.stdout, re.MULTILINE)) for run in runs
+    )
     assert len(patch) > 200
-    assert patch == {name: count for name, count in kernel.items() if not re.search(rf"\b{name}\b", runs[0].stderr)}
+    assert patch == {
+        name: count
+        for name, count in kernel.items()
+        if not re.search(rf"\b{name}\b", runs[0].stderr)
+    }

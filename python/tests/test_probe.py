@@ -35,18 +35,23 @@ def plain(tmp_path_factory):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_a_script_gives_the_same_everywhere(script, backend, subject, plain, tmp_path):
     text = script.read_text()
-    expected = "".join(re.findall(r"^#> (.*\n)", text, re.M))
-    scene, warnings = re.findall("# scene: (.*)", text)[0].split(), re.findall("# warns: (.*)", text)
+    expected = "".join(re.findall(r"^#> (.*\n)", text, re.MULTILINE))
+    scene, warnings = (
+        re.findall("# scene: (.*)", text)[0].split(),
+        re.findall("# warns: (.*)", text),
+    )
     runs = [probe(backend, [subject, *scene], script, "-o", tmp_path)]
     runs += [probe(backend, [plain, *scene], script), ichno("probe", "--trace", tmp_path, script)]
     for run in runs:
         assert run.stdout == expected
-        assert re.findall(r"warning: (.*?)(?:,|$)", run.stderr, re.M) == warnings
+        assert re.findall(r"warning: (.*?)(?:,|$)", run.stderr, re.MULTILINE) == warnings
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_recursion_on_four_threads_is_timed_exactly(backend, subject):
-    truth, count, average = map(int, probe(backend, [subject, "threads"], "-e", TIMING, "descend").stdout.split())
+    truth, count, average = map(
+        int, probe(backend, [subject, "threads"], "-e", TIMING, "descend").stdout.split()
+    )
     assert count == 80
     assert truth <= average < truth * 1.5
 
@@ -60,7 +65,9 @@ def test_shared_start_times_draw_warnings(subject):
     assert "spent @count=0x3" in shared.stdout
     keyed = script.replace("KEY", "[tid()]")
     assert "@entry" not in probe("patch", [subject, "steps"], "-e", keyed, "steps").stderr
-    assert "recursion has overwritten" in probe("patch", [subject, "deep"], "-e", keyed, "deep").stderr
+    assert (
+        "recursion has overwritten" in probe("patch", [subject, "deep"], "-e", keyed, "deep").stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +92,9 @@ def test_what_cannot_be_captured_is_refused_before_the_start(script, messages, s
 def test_a_stripped_program_and_missing_privilege_are_named(tmp_path, subject):
     stripped, script = compiled(tmp_path, "subject.c", "-s"), 'probe process.function("steps") { }'
     assert "it is stripped" in probe("patch", [stripped], "-e", script, status=1).stderr
-    run = ichno("probe", "--backend=kernel", "-c", subject, "-e", script, before=UNPRIVILEGED, status=1)
+    run = ichno(
+        "probe", "--backend=kernel", "-c", subject, "-e", script, before=UNPRIVILEGED, status=1
+    )
     assert "lacks CAP_BPF and CAP_PERFMON" in run.stderr
 
 
@@ -121,9 +130,9 @@ def test_systemtaps_examples_run_unchanged(plain):
     process = f'process("{plain}")'
     times = example("profiling/linetimes.stp", "steps 4", process, "steps")
     assert "steps call count: 4" in times
-    assert sorted(map(int, re.findall(r"^\t.* (\d+)$", times, re.M))) == [4] * 6
+    assert sorted(map(int, re.findall(r"^\t.* (\d+)$", times, re.MULTILINE))) == [4] * 6
     graph = example("general/para-callgraph.stp", "deep 1", process + '.function("deep")')
-    assert re.findall(r"^ +\d+ subject\(\d+\):(.*)", graph, re.M) == [
+    assert re.findall(r"^ +\d+ subject\(\d+\):(.*)", graph, re.MULTILINE) == [
         *["->deep depth=0x1", " ->deep depth=0x0", " <-deep return=0x1", "<-deep return=0x2"]
     ]
     statistics = example("general/func_time_stats.stp", "steps 9", process + '.function("steps")')
@@ -138,7 +147,13 @@ def test_usdt_in_python(backend, tmp_path):
         probe end { println(n, " ", collected) }"""
     code = "import gc, sys\nfor _ in range(77): sys.audit('mine')\ngc.collect(1)"
     (tmp_path / "code.py").write_text(code)
-    run = probe(backend, [python, "-IS", tmp_path / "code.py"], "-e", script, env={"PYTHONHOME": "/usr", "PATH": "/usr/bin"})
+    run = probe(
+        backend,
+        [python, "-IS", tmp_path / "code.py"],
+        "-e",
+        script,
+        env={"PYTHONHOME": "/usr", "PATH": "/usr/bin"},
+    )
     assert run.stdout == "77 1\n"
 
 
@@ -151,7 +166,9 @@ def test_exceptions_and_panics_cross_probes(backend, tmp_path):
         run = probe(backend, [throwing], "-e", script, name)
         assert run.stdout == f"caught 3 cleaned 16 at 54\nrobot::{name} 9\n"
         assert "5 calls gave no sample" in run.stderr
-    run = probe(backend, [compiled(tmp_path, "panicking.rs", "-O")], "-e", script, "panicking::parse")
+    run = probe(
+        backend, [compiled(tmp_path, "panicking.rs", "-O")], "-e", script, "panicking::parse"
+    )
     assert run.stdout == "sum 54\npanicking::parse 6\n"
 
 
@@ -205,7 +222,9 @@ def test_events_timers_and_spans_of_a_trace(tmp_path):
     events += [(1, 3 * ms, "job_end"), (2, 5 * ms, "job_end"), (1, 9 * ms, "note", "done")]
     script = """probe process.function("job").return { println(tid(), " ", $size, " ", gettimeofday_ms() - @entry(gettimeofday_ms())) }
         probe timer.ms(4) { println("at ", gettimeofday_ms()) } probe event("no*") { println(pp(), $comm) }"""
-    run = ichno("probe", "--trace", threaded(tmp_path, classes, events), "-e", script, before=UNPRIVILEGED)
+    run = ichno(
+        "probe", "--trace", threaded(tmp_path, classes, events), "-e", script, before=UNPRIVILEGED
+    )
     assert run.stdout == '1 6 1\nat 4\n2 7 4\nat 8\nevent("note")done\n'
     assert "1 call gave no sample" in run.stderr
 
@@ -214,16 +233,22 @@ def test_a_script_counts_a_public_trace_as_info_does():
     trace = public("tc-ros2")
     script = 'global n probe event("*") { n[ppfunc()]++ } probe end { foreach (e in n) println(e, " ", n[e]) }'
     lines = ichno("probe", "--trace", trace, "-e", script).stdout.splitlines()
-    assert {name: int(count) for name, count in map(str.split, lines)} == answer("info", trace)["by_name"]
+    assert {name: int(count) for name, count in map(str.split, lines)} == answer("info", trace)[
+        "by_name"
+    ]
 
 
 def test_tracepoints_of_a_running_program(tmp_path):
     source, workload = PROGRAMS.parents[2] / "bench/workload", tmp_path / "workload"
-    subprocess.run(["cc", f"-I{source}", source / "workload.c", "-o", workload, "-llttng-ust"], check=True)
+    subprocess.run(
+        ["cc", f"-I{source}", source / "workload.c", "-o", workload, "-llttng-ust"], check=True
+    )
     script = """global n probe event("bench:request") { n[$path . sprint($status)]++ }
         probe event("bench:sample") { n[$state . ""] += round($value * 10) }
         probe event("bench:batch") { for (i = 0; i < $_items_length; i++) n["items"] += $items[i] }"""
-    live = ichno("probe", "-c", f"{workload} mix 2 500", "-o", tmp_path / "saved", "-e", script).stdout
+    live = ichno(
+        "probe", "-c", f"{workload} mix 2 500", "-o", tmp_path / "saved", "-e", script
+    ).stdout
     saved = ichno("probe", "--trace", tmp_path / "saved", "-e", script).stdout
     ichno("record", "-o", tmp_path / "recorded", "--", workload, "mix", 2, 500)
     recorded = ichno("probe", "--trace", tmp_path / "recorded", "-e", script).stdout

@@ -145,10 +145,10 @@ unsafe fn evaluate(
                 match (code, &mut *end) {
                     (SAVE, _) => saving[operand as usize % SAVES] = value,
                     (_, None) => break,
-                    // SAFETY: the hook's size has room for each output.
                     (_, Some(end)) => {
-                        faults |=
-                            u64::from(!unsafe { put(code, value, end) } || has_fault) << operand
+                        // SAFETY: the hook's size has room for each output.
+                        let is_read = unsafe { put(code, value, end) };
+                        faults |= u64::from(!is_read || has_fault) << operand
                     }
                 }
                 has_fault = false;

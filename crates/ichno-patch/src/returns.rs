@@ -92,8 +92,8 @@ pub fn stub(next: u64, hook: &'static Hook) -> u64 {
 #[inline(never)]
 fn add(next: u64, hook: &'static Hook, mut bucket: usize) -> u64 {
     let is_stub = (place(0)..place(STUBS)).contains(&next);
-    // SAFETY: a return address in the pool is a stub's.
     let (caller, chain) = if is_stub {
+        // SAFETY: a return address in the pool is a stub's.
         unsafe { ((*data(next)).caller, (*data(next)).chain + 1) }
     } else {
         (next, 0)
