@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import analysis, probing, python, reading, recording
+from . import analysis, probing, python, reading, recording, viewing
 from .measure import Report
 
 SUITES = {
@@ -13,6 +13,7 @@ SUITES = {
     "python": python.run,
     "analysis": analysis.run,
     "probing": probing.run,
+    "viewing": viewing.run,
 }
 
 

@@ -24,13 +24,14 @@ pub struct Case {
 /// What all groups of one analysis share.
 pub struct Budget {
     slowest: usize,
+    bucket_cases: bool,
     samples: usize,
 }
 
 impl Budget {
     /// Each group lists its `slowest` cases.
-    pub fn new(slowest: usize) -> Self {
-        Self { slowest, samples: 0 }
+    pub fn new(slowest: usize, bucket_cases: bool) -> Self {
+        Self { slowest, bucket_cases, samples: 0 }
     }
 }
 
@@ -41,6 +42,8 @@ pub struct Distribution {
     buckets: Option<Box<Histogram<u64>>>,
     extremes: Option<(u64, u64)>,
     slowest: BinaryHeap<Reverse<Case>>,
+    /// The slowest of each width.
+    bucket_cases: Vec<Case>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -72,6 +75,8 @@ pub struct Bucket {
     pub from_ns: u64,
     pub to_ns: u64,
     pub count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slowest: Option<Case>,
 }
 
 impl Distribution {
@@ -99,6 +104,13 @@ impl Distribution {
             None => self.keep(duration_ns, budget),
         }
         let case = Reverse(Case { duration_ns, begin_ns, end_ns, tid });
+        if budget.bucket_cases {
+            match self.bucket_cases.iter_mut().find(|c| width(c.duration_ns) == width(duration_ns))
+            {
+                Some(slowest) => *slowest = case.0.max(*slowest),
+                None => self.bucket_cases.push(case.0),
+            }
+        }
         if self.slowest.len() < budget.slowest {
             self.slowest.push(case);
         } else if let Some(mut least) =
@@ -160,18 +172,22 @@ impl Distribution {
         (summary.min_ns, summary.max_ns) = (Some(min), Some(max));
         summary.mean_ns = Some(((summary.total_ns + count / 2) / count) as u64);
 
-        let width = |value: u64| 64 - value.leading_zeros();
         let mut powers: BTreeMap<_, _> = (width(min)..=width(max)).map(|bits| (bits, 0)).collect();
         counted
             .iter()
             .for_each(|&(value, count)| *powers.entry(width(value)).or_default() += count);
         let bucket = |(bits, count): (u32, u64)| {
             let past = 1_u128 << bits;
-            Bucket { from_ns: (past / 2) as u64, to_ns: (past - 1) as u64, count }
+            let slowest = self.bucket_cases.iter().find(|c| width(c.duration_ns) == bits).copied();
+            Bucket { from_ns: (past / 2) as u64, to_ns: (past - 1) as u64, count, slowest }
         };
         summary.histogram = powers.into_iter().map(bucket).collect();
         summary
     }
+}
+
+fn width(value: u64) -> u32 {
+    64 - value.leading_zeros()
 }
 
 #[inline]
@@ -184,7 +200,7 @@ mod tests {
     use super::*;
 
     fn summarize(durations: impl Iterator<Item = i64>) -> Summary {
-        let (mut distribution, mut budget) = (Distribution::default(), Budget::new(2));
+        let (mut distribution, mut budget) = (Distribution::default(), Budget::new(2, false));
         durations.for_each(|duration| {
             _ = distribution.add((0, duration), None, Doubt::None, &mut budget)
         });

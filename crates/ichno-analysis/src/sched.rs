@@ -98,7 +98,7 @@ pub fn run(reader: &Reader, slowest: usize, notes: Notes<'_>) -> Result<Report, 
         windows: catalog(reader).streams.iter().map(|_| Windows::default()).collect(),
         losses: Losses::new(reader, |n| walk.meanings[n].is_switch() || walk.meanings[n].is_wake()),
         wakeup: Distribution::default(),
-        budget: Budget::new(slowest),
+        budget: Budget::new(slowest, false),
     };
     walk.run(|n| is_kernel[n], |_| Scope::PacketContext, |_, _| (), &mut sched, notes)?;
     Ok(sched.finish(&walk.world))

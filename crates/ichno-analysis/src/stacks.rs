@@ -10,6 +10,7 @@ const SEARCH: usize = 1 << 10;
 /// How far an entry looks for a call that had its frame.
 const RECENT: usize = 8;
 
+#[derive(Clone, Copy)]
 pub struct Frame<T> {
     pub kind: CallKind,
     pub label: u32,

@@ -75,7 +75,7 @@ pub fn latency_json(
             Measure::Pairs { from, to, matching, across_threads }
         }
     });
-    let options = Options { measure, by, slowest: slowest.into() };
+    let options = Options { measure, by, slowest: slowest.into(), bucket_cases: false };
     run(py, reader, &listener, move |reader, notes| latency::run(reader, &options, notes))
 }
 

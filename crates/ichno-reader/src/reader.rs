@@ -125,6 +125,12 @@ impl Reader {
         Ok(self)
     }
 
+    /// Narrows the selected times, which the caller knows to have a clock.
+    #[doc(hidden)]
+    pub fn within(self, (begin, end): (i64, i64)) -> Self {
+        Self { range: (self.range.0.max(begin), self.range.1.min(end)), ..self }
+    }
+
     /// Whether events of the class with this number are selected.
     #[doc(hidden)]
     pub fn wants(&self, class: usize) -> bool {

@@ -68,7 +68,12 @@ pub fn run(arguments: &Arguments) -> Outcome {
         _ if arguments.syscalls => Measure::Syscalls,
         _ => Measure::Calls { binaries: arguments.binary.clone() },
     };
-    let options = Options { measure, by: arguments.by.clone(), slowest: arguments.slowest.into() };
+    let options = Options {
+        measure,
+        by: arguments.by.clone(),
+        slowest: arguments.slowest.into(),
+        bucket_cases: false,
+    };
     let (reader, mut notes) = (arguments.selection.open_with_progress()?, Notes::default());
     let found = latency::run(&reader, &options, &mut |item| notes.tally(&item))?;
     report::result(&found, arguments.json, |found| text(found, arguments))?;

@@ -20,6 +20,7 @@ mod sdk;
 mod select;
 mod style;
 mod table;
+mod view;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -50,6 +51,8 @@ enum Command {
     Latency(latency::Arguments),
     /// Show CPU time and wake-up latency, from a kernel trace
     Sched(sched::Arguments),
+    /// Look at a trace in the browser
+    View(view::Arguments),
     /// Write the events in another format
     Export(export::Arguments),
     /// Install the header and library for tracepoints in C and C++
@@ -66,6 +69,7 @@ pub fn run(words: Vec<OsString>) -> u8 {
             Command::Check(arguments) => check::run(&arguments),
             Command::Latency(arguments) => latency::run(&arguments),
             Command::Sched(arguments) => sched::run(&arguments),
+            Command::View(arguments) => view::run(&arguments),
             Command::Export(arguments) => export::run(&arguments),
             Command::Record(arguments) => record::run(&arguments),
             Command::Probe(arguments) => probe::run(&arguments),

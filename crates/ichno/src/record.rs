@@ -10,8 +10,8 @@ use ichno_ctf::model::{LOG_LEVELS, Version};
 use ichno_record::{Context, Mode, Options, Summary};
 
 use crate::follow::Follower;
-use crate::report::{Failure, Outcome, grouped, printable, say};
-use crate::{patches, preload};
+use crate::report::{self, Failure, Outcome, grouped, printable, say};
+use crate::{patches, preload, view};
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -49,6 +49,9 @@ pub struct Arguments {
     /// Also print events as they come
     #[arg(long)]
     print: bool,
+    /// Open the trace in the browser when the command ends
+    #[arg(long)]
+    view: bool,
     /// The version of CTF to write
     #[arg(long, value_name = "VERSION", default_value = "1.8")]
     ctf: VersionName,
@@ -169,6 +172,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let summary = ichno_record::record(&arguments.options(), &mut command, &mut follower)
         .map_err(Failure::from)?;
     say(describe(&summary, arguments).join("\n  "));
+    if arguments.view && summary.kept > 0 {
+        // The status is the command's, whatever becomes of the page.
+        report::exit(view::recorded(&arguments.output));
+    }
     match summary.status.code().or(summary.status.signal().map(|signal| 128 + signal)) {
         Some(0) | None if summary.failure.is_none() => Ok(()),
         Some(0) | None => Err(Failure::Status(1)),

@@ -92,7 +92,7 @@ impl Groups {
         };
         Ok(Self {
             states: Vec::new(),
-            budget: Budget::new(options.slowest),
+            budget: Budget::new(options.slowest, options.bucket_cases),
             is_by_thread: thread_column || options.by.iter().any(|name| name == "vtid"),
             label_column,
             thread_column,

@@ -1,12 +1,14 @@
 //! How long things took: between two events, between occurrences of one, or in calls.
 
 mod calls;
+mod ends;
 mod groups;
 mod pairs;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub use ends::Ends;
 pub use groups::Group;
 use groups::Groups;
 use ichno_reader::internal::{Decoded, Place, catalog, nearest};
@@ -39,6 +41,8 @@ pub struct Options {
     pub by: Vec<String>,
     /// The cases that each group lists.
     pub slowest: usize,
+    /// Each bucket of a histogram also has its slowest case.
+    pub bucket_cases: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -180,7 +184,7 @@ fn needs(
         }
         Measure::Calls { .. } | Measure::Syscalls => {
             let is_syscalls = matches!(measure, Measure::Syscalls);
-            for (need, meaning) in needs.iter_mut().zip(&walk.meanings) {
+            for (need, meaning) in needs.iter_mut().zip(&*walk.meanings) {
                 need.begins = meaning
                     .call_kind()
                     .is_some_and(|kind| (kind == CallKind::Syscall) == is_syscalls);

@@ -5,8 +5,8 @@ mod meaning;
 mod world;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use foldhash::HashMap;
 use ichno_ctf::decode::View;
 use ichno_ctf::model::Scope;
 use ichno_reader::internal::{Batch, Decoded, Decoders, Place, catalog, map_batches};
@@ -101,13 +101,12 @@ impl<X> Default for Marks<X> {
     }
 }
 
+#[derive(Clone)]
 pub struct Walk {
     reader: Reader,
     /// By class number.
-    pub meanings: Vec<Meaning>,
+    pub meanings: Arc<[Meaning]>,
     pub world: World,
-    /// By process (or thread, where that is all that is known) and address.
-    functions: HashMap<(u32, u64), u32>,
 }
 
 impl Walk {
@@ -121,21 +120,32 @@ impl Walk {
             )));
         }
         let mut world = World::new();
-        let meanings = meaning::meanings(reader, &mut world);
-        Ok(Self { reader: reader.clone(), meanings, world, functions: HashMap::default() })
+        let meanings = meaning::meanings(reader, &mut world).into();
+        Ok(Self { reader: reader.clone(), meanings, world })
+    }
+
+    /// A walk over `reader`, a part of the same traces, that goes on from `world`.
+    pub fn resumed(&self, reader: Reader, world: World) -> Self {
+        Self { reader, meanings: self.meanings.clone(), world }
     }
 
     /// Gives addresses their names. This reads the trace once, if there are any `binaries`.
     pub fn name_functions(&mut self, binaries: &[PathBuf], notes: Notes<'_>) -> Result<(), Error> {
         for (place, name) in addresses::name(&self.reader, &self.meanings, binaries, notes)? {
-            self.functions.insert(place, self.world.label(&name));
+            let label = self.world.label(&name);
+            self.world.functions.insert(place, label);
         }
         Ok(())
     }
 
     /// The labels that [`name_functions`](Self::name_functions) has given.
     pub fn named_functions(&self) -> impl Iterator<Item = u32> {
-        self.functions.values().copied().collect::<std::collections::BTreeSet<_>>().into_iter()
+        self.world
+            .functions
+            .values()
+            .copied()
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
     }
 
     /// Visits the events of the classes that `wants`, whatever else is selected, and the context
@@ -148,7 +158,7 @@ impl Walk {
         visitor: &mut V,
         notes: Notes<'_>,
     ) -> Result<(), Error> {
-        let Self { reader, meanings, world, functions } = self;
+        let Self { reader, meanings, world } = self;
         let meanings = &meanings[..];
         let tracks = meanings.iter().enumerate().any(|(n, meaning)| meaning.is_kernel && wants(n));
         let is_helper = |n: usize| {
@@ -187,8 +197,7 @@ impl Walk {
                 );
             }
         };
-        let mut resolver =
-            Resolver { world, functions, recent: vec![None; catalog(reader).streams.len()] };
+        let mut resolver = Resolver { world, recent: vec![None; catalog(reader).streams.len()] };
         map_batches(&all.narrowed(|n| wants(n) || is_helper(n)), new_worker, |marks| {
             for (host, tid, pid, name) in marks.names.drain(..) {
                 let index = resolver.world.thread(Identity::Tid { host, tid });
@@ -265,7 +274,6 @@ fn mark(
 
 struct Resolver<'a> {
     world: &'a mut World,
-    functions: &'a mut HashMap<(u32, u64), u32>,
     /// By stream: the last event's tid and CPU number, and their indexes.
     recent: Vec<Option<Recent>>,
 }
@@ -303,44 +311,37 @@ impl Resolver<'_> {
         let unknown = |world: &mut World| world.thread(Identity::Unknown(cpu.unwrap_or_default()));
         let mut thread = thread.or(running).unwrap_or_else(|| unknown(self.world));
         let mut unknown_thread = 0;
-        let act =
-            match (&meaning.role, cpu) {
-                (Role::Call { kind, naming, is_entry }, _) => {
-                    let label =
-                        match naming {
-                            Naming::Fixed(label) => Some(*label),
-                            Naming::Address(_) => {
-                                let place = (values[1] as u32, values[0]);
-                                Some(*self.functions.entry(place).or_insert_with(|| {
-                                    self.world.label(&format!("{:#X}", values[0]))
-                                }))
-                            }
-                            Naming::Listed { labels, .. } => Some(
-                                labels.get(values[0] as usize).copied().unwrap_or(World::UNKNOWN),
-                            ),
-                            Naming::Innermost => is_entry.then_some(World::UNKNOWN),
-                        };
-                    let frame = if matches!(naming, Naming::Listed { .. }) { values[1] } else { 0 };
-                    (if *is_entry { Act::Enter } else { Act::Leave })(Callee {
-                        kind: *kind,
-                        label,
-                        frame,
-                    })
-                }
-                (Role::Switch { .. }, Some(index)) => {
-                    let [from, to] = [values[0] >> 32, values[0]]
-                        .map(|tid| self.thread(meaning.host, tid as u32, cpu));
-                    self.world.cpus[index as usize].running = Some(to);
-                    let was_unknown = running.is_none() && mark.tid.is_none();
-                    (unknown_thread, thread) = (thread, from);
-                    // The bits above the sleeping states mark preemption, and differ between kernels.
-                    Act::Switch { from, to, is_preempted: values[1] & 0xFF == 0, was_unknown }
-                }
-                (Role::Wake { .. }, _) if values[1] != 0 => {
-                    Act::Wake(self.thread(meaning.host, values[0] as u32, cpu))
-                }
-                _ => Act::Plain,
-            };
+        let act = match (&meaning.role, cpu) {
+            (Role::Call { kind, naming, is_entry }, _) => {
+                let label = match naming {
+                    Naming::Fixed(label) => Some(*label),
+                    Naming::Address(_) => Some(self.world.function(values[1] as u32, values[0])),
+                    Naming::Listed { labels, .. } => {
+                        Some(labels.get(values[0] as usize).copied().unwrap_or(World::UNKNOWN))
+                    }
+                    Naming::Innermost => is_entry.then_some(World::UNKNOWN),
+                };
+                let frame = if matches!(naming, Naming::Listed { .. }) { values[1] } else { 0 };
+                (if *is_entry { Act::Enter } else { Act::Leave })(Callee {
+                    kind: *kind,
+                    label,
+                    frame,
+                })
+            }
+            (Role::Switch { .. }, Some(index)) => {
+                let [from, to] = [values[0] >> 32, values[0]]
+                    .map(|tid| self.thread(meaning.host, tid as u32, cpu));
+                self.world.cpus[index as usize].running = Some(to);
+                let was_unknown = running.is_none() && mark.tid.is_none();
+                (unknown_thread, thread) = (thread, from);
+                // The bits above the sleeping states mark preemption, and differ between kernels.
+                Act::Switch { from, to, is_preempted: values[1] & 0xFF == 0, was_unknown }
+            }
+            (Role::Wake { .. }, _) if values[1] != 0 => {
+                Act::Wake(self.thread(meaning.host, values[0] as u32, cpu))
+            }
+            _ => Act::Plain,
+        };
         Step { time, class, stream, thread, unknown_thread, cpu, act, selected }
     }
 }

@@ -41,10 +41,10 @@ impl Thread {
 pub struct Cpu {
     pub host: u32,
     pub number: u32,
-    pub(super) running: Option<u32>,
+    pub running: Option<u32>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct World {
     pub hosts: Vec<String>,
     pub threads: Vec<Thread>,
@@ -55,6 +55,8 @@ pub struct World {
     thread_indexes: HashMap<Identity, u32>,
     cpu_indexes: HashMap<(u32, u32), u32>,
     label_indexes: HashMap<String, u32>,
+    /// Labels, by process (or thread, where that is all that is known) and address.
+    pub(super) functions: HashMap<(u32, u64), u32>,
 }
 
 impl World {
@@ -95,6 +97,14 @@ impl World {
     }
 
     #[inline]
+    pub(super) fn function(&mut self, process: u32, address: u64) -> u32 {
+        self.functions.get(&(process, address)).copied().unwrap_or_else(|| {
+            let label = self.label(&format!("{address:#X}"));
+            *self.functions.entry((process, address)).or_insert(label)
+        })
+    }
+
+    #[inline]
     pub(super) fn cpu(&mut self, host: u32, number: u32) -> u32 {
         *self.cpu_indexes.entry((host, number)).or_insert_with(|| {
             self.cpus.push(Cpu { host, number, running: None });
@@ -118,6 +128,11 @@ impl World {
             self.threads.push(Thread { identity, host, pid, name });
             self.threads.len() as u32 - 1
         })
+    }
+
+    /// It only ever grows.
+    pub fn size(&self) -> usize {
+        self.threads.len() + self.cpus.len() + self.labels.len() + self.functions.len()
     }
 
     pub fn find_thread(&self, identity: Identity) -> Option<u32> {

@@ -1,0 +1,79 @@
+// Questions to the server, and the shapes of its answers. Times arrive as text.
+
+import { find, say } from "./dom.js";
+import { state } from "./state.js";
+
+/**
+ * @typedef {{events: string, packets: string, damage: number, is_bound: boolean}} Missing
+ * @typedef {{from: string, to: string, matching: string}} Pair
+ * @typedef {{track: number, depths: number[], name: string, host: number, tid: number | null,
+ *   pid: number | null, events: number, traces: number[]}} Thread
+ * @typedef {{track: number, host: number, number: number, streams: number[]}} Cpu
+ * @typedef {{progress: number | null, names: string[], extent: string[] | null, time: string | null,
+ *   events: number, missing: Missing, notes: [boolean, string][], hosts: string[], threads: Thread[],
+ *   cpus: Cpu[], labels: string[], classes: string[], by_name: [string, number][],
+ *   has_calls: boolean, has_syscalls: boolean, pair: Pair | null}} Outline
+ * @typedef {{stream: number, trace: number, tid: number | null, gaps: [number[], Missing][]}} Holes
+ * @typedef {{time: string, rows: number[][], holes: Holes[], missing: Missing}} Picture
+ * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, name: string}} Head
+ * @typedef {{pending: number}} Pending
+ */
+
+/** The server has understood the question, and says what is wrong with it. */
+export class Refusal extends Error {}
+
+/**
+ * @template T
+ * @param {string} route
+ * @param {Record<string, string | number | bigint | null | undefined>} question
+ * @returns {Promise<T>}
+ */
+export async function ask(route, question = {}) {
+  const given = Object.entries({ ...state.pair, ...question }).filter(
+    ([, value]) => (value ?? null) !== null,
+  );
+  const query = new URLSearchParams(given.map(([key, value]) => [key, String(value)]));
+  const response = await fetch(`${route}?${query}`).catch(() => {
+    throw new Error(
+      "ichno does not answer. If it has stopped, run `ichno view` again and open its new URL.",
+    );
+  });
+  if (response.ok) return response.json();
+  throw new (response.status === 400 ? Refusal : Error)(await response.text());
+}
+
+const failure = find("failure", HTMLElement);
+let running = 0;
+
+/**
+ * Returns a trigger for `task`. Triggers during a run make one more run, so that a fast hand never
+ * queues questions. The task returns true to be run again.
+ * @param {() => Promise<unknown>} task
+ * @param {(message: string) => void} [refused] shows a refusal in its own place
+ */
+export function latest(task, refused) {
+  let [isRunning, isDue, hasFailed] = [false, false, false];
+  return async () => {
+    isDue = true;
+    if (isRunning) return;
+    isRunning = true;
+    running += 1;
+    document.body.ariaBusy = "true";
+    while (isDue) {
+      isDue = false;
+      try {
+        isDue = (await task()) === true || isDue;
+        if (hasFailed) say(failure, "");
+        hasFailed = false;
+      } catch (error) {
+        const message = error instanceof Error ? error.message : String(error);
+        hasFailed = !(refused && error instanceof Refusal);
+        if (hasFailed) say(failure, message);
+        else refused?.(message);
+      }
+    }
+    isRunning = false;
+    running -= 1;
+    document.body.ariaBusy = String(running > 0);
+  };
+}

@@ -1,0 +1,59 @@
+// Numbers as text. Times are BigInts, and a rounded figure says so with ≈.
+
+/** @import { Missing, Thread } from "./api.js" */
+
+/** @type {[bigint, string][]} */
+const UNITS = [
+  [1_000_000_000n, "s"],
+  [1_000_000n, "ms"],
+  [1000n, "µs"],
+  [1n, "ns"],
+];
+
+/** @param {bigint | number | string} count */
+export function grouped(count) {
+  return BigInt(count).toLocaleString("en");
+}
+
+/**
+ * @param {bigint | number | string} count
+ * @param {string} noun
+ */
+export function counted(count, noun) {
+  return `${grouped(count)} ${noun}${BigInt(count) === 1n ? "" : "s"}`;
+}
+
+/** With every digit, in groups of three.
+ * @param {bigint} ns
+ * @returns {string} */
+export function duration(ns) {
+  if (ns < 0n) return `−${duration(-ns)}`;
+  const [size, unit] = UNITS.find(([size]) => ns >= size) ?? UNITS[3];
+  const digits = (size + (ns % size))
+    .toString()
+    .slice(1)
+    .replace(/(000)+$/, "");
+  return `${grouped(ns / size)}${digits && "."}${digits.replace(/(\d{3})(?=\d)/g, "$1\u202F")} ${unit}`;
+}
+
+/** To four digits.
+ * @param {bigint} ns */
+export function rough(ns) {
+  const step = 10n ** BigInt(Math.max(0, ns.toString().length - 4));
+  const text = duration(((ns + step / 2n) / step) * step);
+  return (ns % step ? "≈" : "") + text.replace(/(\.\d*?[1-9])0+ /, "$1 ");
+}
+
+/** @param {Missing} missing */
+export function missingText({ events, packets, damage, is_bound }) {
+  const lost = [counted(events, "event"), counted(packets, "packet")].filter(
+    (text) => text[0] !== "0",
+  );
+  const parts = lost.length ? [`${is_bound ? "up to " : ""}${lost.join(" and ")} lost`] : [];
+  return (damage ? [...parts, counted(damage, "damaged place")] : parts).join(", ");
+}
+
+/** @param {Thread | undefined} thread */
+export function threadText(thread) {
+  return thread ? `${thread.name || "thread"} ${thread.tid ?? ""}`.trim() : "";
+}

@@ -1,0 +1,64 @@
+//! `ichno latency` for a range of time, in a form that the page's numbers cannot round.
+
+use std::sync::Arc;
+
+use ichno_analysis::latency::{Measure, Options, run};
+use ichno_export::{TimeFormat, format_time};
+use ichno_reader::{Error, Item};
+use serde_json::{Value, json};
+
+use crate::cache::Work;
+use crate::scan::Source;
+
+const GROUPS: usize = 500;
+
+pub fn prepare(
+    source: &Arc<Source>,
+    range: (i64, i64),
+    measure: Measure,
+    by: &str,
+    time: &TimeFormat,
+) -> Work<Value> {
+    let options = Options { measure, by: crate::list(by), slowest: 10, bucket_cases: true };
+    let (reader, time) = (source.reader.clone(), time.clone());
+    Box::new(move |watch| {
+        let mut warnings = Vec::new();
+        let mut note = |item| {
+            if let Item::Warning(warning) = item {
+                warnings.push(warning.to_string());
+            }
+        };
+        let mut report = run(&reader.within(range).watched(watch), &options, &mut note)?;
+        let total = report.groups.len();
+        report.groups.truncate(GROUPS);
+        let mut answer = serde_json::to_value(&report)
+            .map_err(|error| Error::new(format!("a sum is too large: {error}")))?;
+        spell(&mut answer, &time);
+        for (number, group) in report.groups.iter().enumerate() {
+            answer["groups"][number]["key"] = json!(group.shown);
+        }
+        warnings.truncate(10);
+        (answer["columns"], answer["total"], answer["warnings"]) =
+            (json!(report.columns), json!(total), json!(warnings));
+        Ok(answer)
+    })
+}
+
+/// Nanoseconds become text, and each case gets its time as `ichno print` writes it.
+fn spell(value: &mut Value, format: &TimeFormat) {
+    match value {
+        Value::Array(all) => all.iter_mut().for_each(|value| spell(value, format)),
+        Value::Object(members) => {
+            if let Some(begin) = members.get("begin_ns").and_then(Value::as_i64) {
+                members.insert("time".into(), format_time(begin, format).into());
+            }
+            for (key, value) in members {
+                match key.ends_with("_ns") && value.is_number() {
+                    true => *value = value.to_string().into(),
+                    false => spell(value, format),
+                }
+            }
+        }
+        _ => {}
+    }
+}

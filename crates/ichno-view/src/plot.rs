@@ -1,0 +1,204 @@
+//! One numeric field over time.
+
+use std::sync::{Arc, OnceLock};
+
+use ichno_analysis::walk::{Step, World};
+use ichno_ctf::decode::View as Content;
+use ichno_ctf::model::Scope;
+use ichno_reader::Error;
+use ichno_reader::internal::{Decoded, Place, Watch, catalog};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cache::{Cache, Work};
+use crate::index::{Index, REPLAYS, grain};
+use crate::picture::View;
+use crate::rows::Merge;
+use crate::scan::{Part, Pass, Segment, Source};
+
+const RESOLUTION: u64 = 256;
+/// Integers from here on are drawn as their distance from the first value, which keeps them exact.
+const LARGE: u128 = 1 << 40;
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(untagged)]
+enum Key {
+    Member(String),
+    Element(usize),
+}
+
+/// An event's name, a field's name, and the way to a number inside that.
+#[derive(Clone, PartialEq)]
+pub struct Series(String, String, Vec<Key>);
+
+impl Series {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        match serde_json::from_str::<Vec<Key>>(text).as_deref() {
+            Ok([Key::Member(event), Key::Member(field), path @ ..]) => {
+                Ok(Self(event.clone(), field.clone(), path.into()))
+            }
+            _ => Err(Error::new("a plot is written [EVENT, FIELD, ...]".into())),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Number {
+    Integer(i128),
+    Float(f64),
+}
+
+#[derive(Clone, Copy)]
+struct Cell {
+    begin: i64,
+    end: i64,
+    /// Not numbers, where no value is finite.
+    least: f64,
+    most: f64,
+    count: u32,
+    not_finite: u32,
+    segment: u32,
+}
+
+impl Merge for Cell {
+    fn span(&self) -> (i64, i64) {
+        (self.begin, self.end)
+    }
+
+    fn absorb(&mut self, other: &Self) -> bool {
+        let Some(count) = self.count.checked_add(other.count) else { return false };
+        (self.least, self.most) = (self.least.min(other.least), self.most.max(other.most));
+        (self.end, self.count, self.not_finite) =
+            (other.end, count, self.not_finite + other.not_finite);
+        true
+    }
+}
+
+pub struct Plot {
+    /// By class number.
+    places: Vec<Option<Place>>,
+    path: Vec<Key>,
+    base: OnceLock<i128>,
+    sketch: Vec<Cell>,
+    exact: Cache<usize, Vec<Cell>>,
+}
+
+struct Sampler<'a> {
+    base: &'a OnceLock<i128>,
+    /// `None` leaves the points unmerged.
+    sketch: Option<Vec<Cell>>,
+    points: Vec<Cell>,
+    segment: u32,
+}
+
+impl Pass for Sampler<'_> {
+    type Taken = Option<Number>;
+
+    #[inline]
+    fn step(&mut self, _: u64, step: &Step, number: &Option<Number>, _: &World) {
+        let value = match number.filter(|_| step.selected == Some(true)) {
+            None => return,
+            Some(Number::Float(value)) => value - *self.base.get_or_init(|| 0) as f64,
+            Some(Number::Integer(value)) => value.saturating_sub(
+                *self.base.get_or_init(|| if value.unsigned_abs() < LARGE { 0 } else { value }),
+            ) as f64,
+        };
+        let (time, not_finite) = (step.time, u32::from(!value.is_finite()));
+        let value = if value.is_finite() { value } else { f64::NAN };
+        self.points.push(Cell {
+            begin: time,
+            end: time,
+            least: value,
+            most: value,
+            count: 1,
+            not_finite,
+            segment: self.segment,
+        });
+    }
+
+    fn cut(&mut self, segment: Segment, _: &World) {
+        if let Some(sketch) = &mut self.sketch {
+            let mut points = self.points.drain(..);
+            sketch.extend(points.next());
+            points.for_each(|point| point.push_to(sketch, grain(&segment, RESOLUTION)));
+            self.segment += 1;
+        }
+    }
+}
+
+impl Plot {
+    pub fn prepare(
+        source: &Arc<Source>,
+        Series(event, field, path): &Series,
+    ) -> Result<Work<Self>, Error> {
+        let find = |(trace, class): (&Arc<_>, &ichno_ctf::model::EventRecordClass)| {
+            (class.name() == event)
+                .then(|| Place::find(trace, class, field))
+                .flatten()
+                .map(|found| found.0)
+        };
+        let places: Vec<_> = catalog(&source.reader).classes().map(find).collect();
+        if places.iter().all(Option::is_none) {
+            return Err(Error::new(format!("no event `{event}` has a field `{field}`")));
+        }
+        let (source, path) = (source.clone(), path.clone());
+        Ok(Box::new(move |watch| {
+            let plot = Self {
+                places,
+                path,
+                base: OnceLock::new(),
+                sketch: Vec::new(),
+                exact: Cache::new(REPLAYS),
+            };
+            Ok(Self { sketch: plot.sample(&source, Part::All, watch)?, ..plot })
+        }))
+    }
+
+    fn number(&self, event: &Decoded<'_>) -> Option<Number> {
+        let mut field = event.get(self.places[event.class_number()]?).content()?;
+        for key in &self.path {
+            let inner = match key {
+                Key::Member(name) => field.members().find(|(member, _)| *member.name == **name)?.1,
+                Key::Element(index) => field.elements()?.nth(*index)?,
+            };
+            field = inner.content()?;
+        }
+        match field.view() {
+            Content::Integer(number) => Some(Number::Integer(number)),
+            Content::Boolean(boolean) => Some(Number::Integer(boolean.into())),
+            Content::Float(number) => Some(Number::Float(number)),
+            _ => None,
+        }
+    }
+
+    fn sample(
+        &self,
+        source: &Source,
+        part: Part<'_>,
+        watch: Arc<Watch>,
+    ) -> Result<Vec<Cell>, Error> {
+        let sketch = matches!(part, Part::All).then(Vec::new);
+        let mut sampler = Sampler { base: &self.base, sketch, points: Vec::new(), segment: 0 };
+        let depth = |class: usize| self.places[class].map_or(Scope::PacketContext, Place::scope);
+        source.scan(part, watch, depth, |event, _| self.number(event), &mut sampler)?;
+        Ok(sampler.sketch.unwrap_or(sampler.points))
+    }
+
+    pub fn draw(&self, source: &Source, index: &Index, view: &View) -> Result<Value, Error> {
+        let coarse = view.coarse(&index.segments, RESOLUTION);
+        let sample = |n: usize| {
+            self.sample(source, Part::Again(&index.segments[n..=n], &index.world), Arc::default())
+        };
+        let exact: Vec<_> =
+            coarse.iter().map(|n| self.exact.get(n, || sample(*n))).collect::<Result<_, _>>()?;
+        let exact: Vec<_> =
+            coarse.into_iter().zip(exact.iter().map(|points| &points[..])).collect();
+        let cells = view.merge(&self.sketch, &exact, |cell| cell.segment, 1).into_iter();
+        let cells = cells.map(|c| {
+            (view.offset(c.begin), view.offset(c.end), c.least, c.most, c.count, c.not_finite)
+        });
+        Ok(
+            json!({ "base": self.base.get().unwrap_or(&0).to_string(), "cells": cells.collect::<Vec<_>>() }),
+        )
+    }
+}

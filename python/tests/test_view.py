@@ -1,0 +1,257 @@
+"""The server of `ichno view`, on traces of several segments whose truth is known."""
+
+import collections
+import http.client
+import os
+import random
+import signal
+import struct
+import time
+import urllib.error
+import urllib.parse
+from pathlib import Path
+
+import pytest
+from traces import EXAMPLE, KERNEL, START, build, command, packet, story, switch, threaded, write
+from viewing import CALLS, DIRECT, MARKS, PAIRS, STATE, served
+
+SEGMENT = 1 << 16
+SPANS = {f"{name}_{end}": "n" for name in "abc" for end in ("begin", "end")}
+TIDS = (11, 12, 13)
+
+
+@pytest.fixture(scope="module")
+def nested(tmp_path_factory):
+    """The server, the events, and each call as (tid, its stack, beginning, end)."""
+    chance, now, events, calls = random.Random(1), START, [], []
+    stacks = {tid: [] for tid in TIDS}
+    while len(events) < 3.5 * SEGMENT or any(stacks.values()):
+        # Ties and pauses, and a thread that sleeps through whole segments.
+        now += chance.choice([0, 1, 7, 40]) + 10**7 * (chance.random() < 0.0001)
+        tid = chance.choice(TIDS[: 2 if 1000 < len(events) < 3 * SEGMENT else 3])
+        stack, is_late = stacks[tid], len(events) > 3.5 * SEGMENT
+        if chance.random() < 0.2:
+            name = "tick"
+        elif len(stack) > 2 - 2 * is_late and (is_late or chance.random() < len(stack) / 10):
+            calls.append((tid, tuple(name for name, _ in stack), stack[-1][1], now))
+            name = f"{stack.pop()[0]}_end"
+        elif is_late:
+            continue
+        else:
+            stack.append((chance.choice("abc"), now))
+            name = f"{stack[-1][0]}_begin"
+        events.append((tid, now, name, len(events)))
+    with served(threaded(tmp_path_factory.mktemp("t"), SPANS | {"tick": "n"}, events)) as server:
+        server.ask("outline")
+        yield server, events, calls
+
+
+@pytest.mark.parametrize("at", [0, SEGMENT, 2 * SEGMENT - 30, 5 * SEGMENT // 2, 3 * SEGMENT, -1])
+def test_a_close_view_has_every_slice_exactly(nested, at):
+    server, events, calls = nested
+    begin, end, labels = events[at][1] - 2000, events[at][1] + 2000, server.ask("outline")["labels"]
+    shown = [call for call in calls if call[2] <= end and call[3] >= begin]
+    assert len(shown) > 5
+    for tid, depth in {(tid, len(stack) - 1) for tid, stack, *_ in shown}:
+        runs = server.runs((server.track(tid), CALLS, depth), begin, end)
+        own = [(b, e, s[-1]) for t, s, b, e in shown if (t, len(s) - 1) == (tid, depth)]
+        assert sum(run[3] for run in runs) == len(own)
+        # Only slices without any length can share a pixel here.
+        assert [(b, e, labels[n]) for b, e, n, *_ in runs if b < e] == [
+            c for c in own if c[0] < c[1]
+        ]
+
+
+def test_a_wide_view_fits_its_pixels_and_counts_everything(nested):
+    server, events, calls = nested
+    begin, end = events[0][1], events[-1][1]
+    for width in (100, 1500):
+        runs = server.runs((0, MARKS, 0), begin, end, width)
+        assert sum(run[3] for run in runs) == len(events)
+        assert len(runs) <= 2 * width
+        assert all(e - b <= (end - begin) / width for b, e, *_ in runs)
+        runs = server.runs((server.track(11), CALLS, 3), begin, end, width)
+        assert sum(run[3] for run in runs) == sum(c[0] == 11 and len(c[1]) == 4 for c in calls)
+
+
+@pytest.mark.parametrize("where", ["", "n % 3 == 0", "n % 9001 == 0", "n > 70000 && n < 70100"])
+def test_the_table_scrolls_through_every_event(nested, where):
+    server, events, _ = nested
+    test = compile(where.replace("&&", "and") or "True", "where", "eval")
+    kept = [event for event in events if eval(test, {"n": event[3]})]
+    for first in {0, len(kept) // 2, min(SEGMENT - 5, len(kept)), len(kept) - 3}:
+        page = server.ask("events", where=where, first=first, count=40)
+        assert page["total"] == len(kept)
+        assert [(int(r["time_ns"]), r["name"], r["fields"]) for r in page["rows"]] == [
+            (when, name, f"n = {n}") for _, when, name, n in kept[first : first + 40]
+        ]
+    middle = kept[len(kept) // 2][1]
+    found = server.ask("locate", where=where, begin=middle)["row"]
+    assert found == sum(event[1] < middle for event in kept)
+
+
+def test_the_flame_graph_counts_the_part_of_each_call_in_the_range(nested):
+    server, events, calls = nested
+    begin, end = events[SEGMENT + 900][1], events[2 * SEGMENT + 50][1]
+    truth = collections.Counter()
+    for _, stack, first, last in calls:
+        truth[stack] += max(0, min(last, end) - max(first, begin))
+    paths, found = [], collections.Counter()
+    for parent, name, total, _, count in server.ask("flame", begin=begin, end=end)["nodes"]:
+        paths.append(() if parent is None else (*paths[parent], name))
+        found[paths[-1]] += int(total) * (count > 0)
+    assert +found == +truth
+
+
+def test_a_plot_has_the_extremes_of_each_pixel_and_then_each_value(nested):
+    server, events, _ = nested
+    ticks = [(when, n) for _, when, name, n in events if name == "tick"]
+    for begin, end in [(ticks[0][0], ticks[-1][0]), (ticks[20000][0], ticks[20020][0])]:
+        cells = server.ask("plot", field='["tick","n"]', begin=begin, end=end, width=900)["cells"]
+        shown = [(when - begin, n) for when, n in ticks if begin <= when <= end]
+        for first, last, least, most, count, _ in cells:
+            own, shown = shown[:count], shown[count:]
+            assert (own[0], own[-1]) == ((first, least), (last, most))
+        assert not shown
+
+
+def test_large_integers_and_nested_fields_plot_exactly(tmp_path):
+    events = [(0, START + n, struct.pack("<qq", 0, START + 3 * n)) for n in range(3)]
+    with served(write(tmp_path, [("e", "struct { i64 a[2]; } s;")], [[packet(0, 0, events)]])) as s:
+        plot = s.ask("plot", field='["e","s","a",1]', begin=START, end=START + 9, width=100)
+        assert [int(plot["base"]) + int(c[2]) for c in plot["cells"]] == [
+            START + n for n in (0, 3, 6)
+        ]
+
+
+def test_kernel_states_go_on_across_segments(tmp_path):
+    classes = KERNEL | {"syscall_entry_read": "", "syscall_exit_read": "", "tick": ""}
+    ticks = [(0, 1000 + n, "tick") for n in range(SEGMENT)]
+    events = [switch(0, 10, 0, 5), (0, 20, "syscall_entry_read"), switch(0, 30, 5, 6), *ticks]
+    late = 100_000
+    events += [(0, late, "sched_wakeup", "t5", 5), switch(0, late + 10, 6, 5, state=0)]
+    events += [
+        (0, late + 20, "syscall_exit_read"),
+        switch(0, late + 30, 5, 0),
+        (0, late + 40, "tick"),
+    ]
+    with served(story(tmp_path, classes, events)) as server:
+        [cpu], (five, six) = server.ask("outline")["cpus"], map(server.track, (5, 6))
+        running, syscall, waiting, blocked = range(4)
+
+        def slices(*row):
+            return [run[:3] for run in server.runs(row, late - 50, late + 50)]
+
+        assert slices(five, STATE, 0) == [
+            (30, late, blocked),
+            (late, late + 10, waiting),
+            (late + 10, late + 20, syscall),
+            (late + 20, late + 30, running),
+        ]
+        assert slices(six, STATE, 0) == [(30, late + 10, running), (late + 10, late + 40, waiting)]
+        assert [s[:2] for s in slices(five, CALLS, 0)] == [(20, late + 20)]
+        assert [s[:2] for s in slices(cpu["track"], CALLS, 0)] == [
+            (30, late + 10),
+            (late + 10, late + 30),
+        ]
+        assert len(server.runs((six, MARKS, 0), 1000 + SEGMENT - 2, 2000 + SEGMENT)) == 2
+
+
+def test_pairs_nest_or_match(tmp_path):
+    steps = [("ask", 1), ("ask", 2), ("get", 1), ("get", 2), ("ask", 3), ("other", 0)]
+    trace = threaded(
+        tmp_path,
+        {"ask": "k", "get": "k", "other": "k"},
+        [(7, 10 * t, *s) for t, s in enumerate(steps)],
+    )
+    with served(trace, "--from", "ask", "--to", "get") as server:
+
+        def lanes(**pair):
+            rows = [(server.track(7, **pair), PAIRS, depth) for depth in (0, 1)]
+            return [
+                [(b, e, flags) for b, e, _, _, flags in server.runs(r, 0, 99, **pair)] for r in rows
+            ]
+
+        assert lanes() == [[(0, 30, 0), (40, 50, 1)], [(10, 20, 0)]]
+        matched = {"from": "ask", "to": "get", "matching": "k"}
+        assert lanes(**matched) == [[(0, 20, 0), (40, 50, 1)], [(10, 30, 0)]]
+        assert lanes(**{"from": ""}) == [[], []]
+
+
+@pytest.mark.parametrize("clock", [lambda n: 5, lambda n: n % 100_000], ids=["stuck", "backwards"])
+def test_a_bad_clock_loses_no_row(tmp_path, clock):
+    events = [(0, START + clock(n), struct.pack("<Q", n)) for n in range(150_000)]
+    packets = [packet(0, n, events[1000 * n : 1000 * (n + 1)]) for n in range(150)]
+    with served(write(tmp_path, [("e", "u64 n;")], [packets])) as server:
+        assert server.ask("outline")["events"] == len(events)
+        for first in (SEGMENT - 2, 99_998, 2 * SEGMENT - 2, 149_996):
+            rows = server.ask("events", first=first, count=4)["rows"]
+            assert [(r["fields"], int(r["time_ns"])) for r in rows] == [
+                (f"n = {n}", START + clock(n)) for n in range(first, first + 4)
+            ]
+
+
+def test_the_command_line_selects(big):
+    with served(big, "--where", "n % 2 == 0", "--begin", "1714571140.098212969") as server:
+        assert server.ask("outline")["events"] == 99_500
+        page = server.ask("events", where="n % 3 == 0", first=30_000, count=1)
+        assert page["rows"][0]["fields"].startswith(f"n = {1002 + 6 * 30_000},")
+
+
+def test_it_serves_only_its_owner_and_only_the_page():
+    with served(EXAMPLE) as server:
+        url = urllib.parse.urlsplit(server.url)
+
+        def status(path, host=url.netloc, method="GET"):
+            connection = http.client.HTTPConnection(url.netloc)
+            connection.request(method, path, headers={"Host": host})
+            return connection.getresponse().status
+
+        assert status(url.path) == status(url.path + "outline", "localhost:1") == 200
+        for path in ["/", "/outline", "/main.js", f"/{'0' * 32}/", url.path[:-2] + "/outline"]:
+            assert status(path) == 403
+        for host in ["example.test", f"127.0.0.1.example.test:{url.port}", ""]:
+            assert status(url.path + "outline", host) == 403
+        for name in ["../Cargo.toml", "..%2FCargo.toml", "metadata", "/etc/hostname"]:
+            assert status(url.path + name) == 404
+        for question in ["picture?rows=x", "events?first=-1", "plot?field=[]", "event?id=999"]:
+            assert status(url.path + question) == 400
+        ends = f"begin={-(2**63)}&end={2**63 - 1}"
+        assert status(f"{url.path}picture?rows=0.0.0,999.3.255&{ends}") == 200
+        assert status(url.path, method="POST") == 405
+        assert f" 0100007F:{url.port:04X} 00000000:0000 0A " in Path("/proc/net/tcp").read_text()
+        taken = command("view", "--port", str(url.port), EXAMPLE, check=False)
+        assert (taken.returncode, "cannot listen on port" in taken.stderr) == (1, True)
+        with served(EXAMPLE) as other:
+            assert urllib.parse.urlsplit(other.url).path != url.path
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(10) == 0
+
+
+def test_a_wrong_pair_is_refused_before_anything_is_served():
+    run = command("view", "--from", "bench:tic", "--to", "bench:batch", EXAMPLE, check=False)
+    assert (run.returncode, run.stdout) == (1, "")
+    assert "the nearest names are `bench:tick`" in run.stderr
+
+
+def test_record_opens_the_browser_with_a_ticket_for_one_visit(tmp_path):
+    source = '#include <lttng/tracef.h>\nint main(void) { lttng_ust_tracef("x"); return 3; }'
+    program, opener, note = (
+        build(tmp_path, source, "-llttng-ust"),
+        tmp_path / "xdg-open",
+        tmp_path / "url",
+    )
+    opener.write_text(f'#!/bin/sh\necho "$1" > {note}.new; mv {note}.new {note}\n')
+    opener.chmod(0o755)
+    settings = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with served("-o", tmp_path / "t", program, before=["record", "--view"], env=settings) as server:
+        assert server.ask("outline")["events"] == 1
+        deadline = time.monotonic() + 30
+        while not note.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        ticket = note.read_text().strip()
+        assert ticket != server.url == DIRECT.open(ticket).url
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            DIRECT.open(ticket)
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(10) == 3
