@@ -15,7 +15,7 @@ import pytest
 from traces import EXAMPLE, KERNEL, START, build, command, packet, story, switch, threaded, write
 from viewing import CALLS, DIRECT, MARKS, PAIRS, STATE, served
 
-SEGMENT = 1 << 16
+SEGMENT = 1 << 15
 SPANS = {f"{name}_{end}": "n" for name in "abc" for end in ("begin", "end")}
 TIDS = (11, 12, 13)
 

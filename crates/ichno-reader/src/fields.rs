@@ -122,7 +122,8 @@ impl<'a> Decoded<'a> {
 
 #[derive(Default)]
 pub struct Decoders {
-    packets: Vec<Decoder>,
+    /// For the packet's context and the first event's, of each chunk.
+    chunks: Vec<[Decoder; 2]>,
     event: Decoder,
 }
 
@@ -135,13 +136,37 @@ impl Decoders {
         depth: impl Fn(usize) -> Scope,
         mut visit: impl FnMut(&Decoded<'_>),
     ) {
-        self.packets.resize_with(batch.chunks.len().max(self.packets.len()), Decoder::default);
-        let packets = batch.chunks.iter().zip(&mut self.packets);
-        let packets: Vec<_> =
-            packets.map(|(chunk, decoder)| chunk.packet.context(decoder)).collect();
+        self.chunks.resize_with(batch.chunks.len().max(self.chunks.len()), Default::default);
+        let mut decoders = self.chunks.iter_mut();
+        // A thread's events follow one another with the same context, which is decoded once.
+        let mut firsts = Vec::with_capacity(batch.chunks.len());
         for (&(index, _), (chunk, entry)) in batch.events.iter().zip(batch.events()) {
-            let depth = depth(chunk.class_number(entry));
-            visit(&Decoded::new(chunk, entry, packets[index as usize], &mut self.event, depth));
+            let Packet { trace, head, .. } = &*chunk.packet;
+            if index as usize == firsts.len()
+                && let Some([for_packet, for_event]) = decoders.next()
+            {
+                let (packet, window) = (chunk.packet.context(for_packet), chunk.window());
+                let first = Decoded::new(chunk, entry, packet, for_event, Scope::CommonContext);
+                firsts.push((first, window, trace.plan.context_bytes(head, &window, entry.record)));
+            }
+            let ((first, window, context), depth) =
+                (&mut firsts[index as usize], depth(chunk.class_number(entry)));
+            let is_known = match depth {
+                Scope::SpecificContext | Scope::Payload => false,
+                Scope::CommonContext => {
+                    context.is_some()
+                        && *context == trace.plan.context_bytes(head, window, entry.record)
+                }
+                _ => true,
+            };
+            let own;
+            visit(if is_known {
+                first.entry = entry;
+                first
+            } else {
+                own = Decoded::new(chunk, entry, first.roots[3], &mut self.event, depth);
+                &own
+            });
         }
     }
 }

@@ -17,6 +17,7 @@ const BYTES_PER_EVENT: u64 = 512;
 /// Consecutive items of the merged stream.
 #[derive(Debug, Default)]
 pub struct Batch {
+    /// In the order of their first events.
     pub chunks: Vec<Arc<Chunk>>,
     /// Each event's chunk, and its entry there.
     pub events: Vec<(u32, u32)>,

@@ -52,10 +52,12 @@ export function markColour(name) {
  * @param {number} width
  * @param {number} height */
 export function penFor(canvas, width, height) {
+  const pixels = [width, height].map((length) => Math.round(length * devicePixelRatio));
+  if (canvas.width !== pixels[0] || canvas.height !== pixels[1])
+    [canvas.width, canvas.height] = pixels;
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
   const pen = /** @type {Pen} */ (canvas.getContext("2d"));
+  pen.reset();
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "11px system-ui, sans-serif";
   pen.textBaseline = "middle";
@@ -133,4 +135,14 @@ export function density(runs, x, width) {
     }
   }
   return columns;
+}
+
+/** Returns a trigger that draws once, at the next frame.
+ * @param {() => void} draw */
+export function eachFrame(draw) {
+  let frame = 0;
+  return () => {
+    cancelAnimationFrame(frame);
+    frame = requestAnimationFrame(draw);
+  };
 }

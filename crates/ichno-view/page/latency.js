@@ -126,7 +126,7 @@ function render({ groups, columns, total, warnings, call_cost_ns }) {
     return sum ? `${counted(sum, noun)} ${text}` : [];
   });
   if (groups.some((group) => group.too_short))
-    caveats.push(`* Too short to time: a call's probe took ${call_cost_ns} ns.`);
+    caveats.push(`* Most calls are too short to time: the probe took ${call_cost_ns} ns.`);
   if (total > groups.length)
     caveats.push(`These are the first ${groups.length} of ${counted(total, "group")}.`);
   const near = groups.every((group) => group.percentiles_are_exact)

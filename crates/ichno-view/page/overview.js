@@ -2,7 +2,7 @@
 
 /** @import { Picture } from "./api.js" */
 import { ask, latest } from "./api.js";
-import { density, fill, penFor, Scale } from "./canvas.js";
+import { density, eachFrame, fill, penFor, Scale } from "./canvas.js";
 import { find } from "./dom.js";
 import { duration } from "./format.js";
 import { onDrag, selecting } from "./gestures.js";
@@ -63,4 +63,4 @@ canvas.ondblclick = () => update({ view: null, range: null });
 find("range-clear", HTMLElement).onclick = () => update({ range: null });
 new ResizeObserver(load).observe(tracks);
 watch(["outline"], load);
-watch(["view", "range", "cursor", "slice", "theme"], draw);
+watch(["view", "range", "cursor", "slice", "theme"], eachFrame(draw));

@@ -19,7 +19,7 @@ const [status, error] = ["row-count", "filter-error"].map((id) => find(id, HTMLE
 let page = { total: 0, first: 0, rows: [] };
 /** What the next page is for: the timeline follows it, and this row of it gets selected. */
 let [isLeading, wanted] = [false, -1];
-let wheeled = 0;
+let [wheeled, pageKey] = [0, ""];
 
 const size = () => clamp(Math.floor(sheet.clientHeight / ROW) - 1, 1, 200);
 const lastFirst = () => Math.max(0, page.total - size());
@@ -84,10 +84,12 @@ const load = latest(
       if ("pending" in place) return wait(place);
       first = Math.max(0, place.row - (id === null ? 0 : 2));
     }
+    const question = { event, where, first, count: size() };
+    const key = JSON.stringify([question, state.outline.events]);
     /** @type {Page | Pending} */
-    const answer = await ask("events", { event, where, first, count: size() });
+    const answer = key === pageKey ? page : await ask("events", question);
     if ("pending" in answer) return wait(answer);
-    page = answer;
+    [page, pageKey] = [answer, key];
     say(error, "");
     const isCurrent =
       shown === state.view &&
@@ -106,7 +108,7 @@ const load = latest(
     render();
   },
   (message) => {
-    page = { total: 0, first: 0, rows: [] };
+    [page, pageKey] = [{ total: 0, first: 0, rows: [] }, ""];
     say(error, message);
     showInstead(make("p"));
   },

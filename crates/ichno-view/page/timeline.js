@@ -4,7 +4,7 @@
 /** @import { Row, Track } from "./layout.js" */
 /** @import { Series } from "./plot.js" */
 import { ask, latest, Refusal } from "./api.js";
-import { colour, fill, penFor, Scale } from "./canvas.js";
+import { colour, eachFrame, fill, penFor, Scale } from "./canvas.js";
 import { selectAt } from "./detail.js";
 import { button, find, make, say, showTip } from "./dom.js";
 import { missingText } from "./format.js";
@@ -30,7 +30,6 @@ let picture = null;
 const plots = new Map();
 /** @type {Map<Track, HTMLElement>} */
 let labelled = new Map();
-let frame = 0;
 
 const scale = () => new Scale(view(), Math.max(1, scroller.clientWidth - labels.offsetWidth));
 const inSight = (/** @type {{top: number, height: number}} */ { top, height }) =>
@@ -83,10 +82,7 @@ function draw() {
   drawSelection(pen, own, height);
 }
 
-function redraw() {
-  cancelAnimationFrame(frame);
-  frame = requestAnimationFrame(draw);
-}
+const redraw = eachFrame(draw);
 
 /** @param {Track} track */
 function label({ key, type, name, note, top, height, canFold }) {
@@ -132,7 +128,7 @@ const loadPicture = latest(async () => {
     origin: begin,
     runs: new Map(answer.rows.map((runs, index) => [rows[index], runs])),
   };
-  draw();
+  redraw();
 });
 
 const loadPlots = latest(async () => {
@@ -153,7 +149,7 @@ const loadPlots = latest(async () => {
       if (!(error instanceof Refusal)) throw error;
       plots.set(key, error.message);
     }
-    draw();
+    redraw();
   }
   return isPending;
 });

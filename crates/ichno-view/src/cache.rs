@@ -1,5 +1,6 @@
 //! Results that are kept for the next question, and work that outlasts a question.
 
+use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -32,6 +33,35 @@ impl<K: Clone + PartialEq, T> Cache<K, T> {
         entries.insert(0, entry);
         Ok(entries[0].1.clone())
     }
+}
+
+impl<T> Cache<usize, T> {
+    /// `make` gets neighbours together, since seeking can cost more than reading. Keys are in order.
+    pub fn get_all(
+        &self,
+        keys: &[usize],
+        make: impl Fn(Range<usize>) -> Result<Vec<T>, Error>,
+    ) -> Result<Vec<Arc<T>>, Error> {
+        let mut entries = self.entries.lock().expect(UNPOISONED);
+        let missing: Vec<_> = keys
+            .iter()
+            .copied()
+            .filter(|key| entries.iter().all(|entry| entry.0 != *key))
+            .collect();
+        // The sort is stable, and leaves the oldest of the others last.
+        entries.sort_by_key(|entry| !keys.contains(&entry.0));
+        entries.truncate(self.capacity.max(keys.len()) - missing.len());
+        for run in missing.chunk_by(|a, b| a + 1 == *b) {
+            let made = make(run[0]..run[0] + run.len())?;
+            entries.splice(..0, run.iter().copied().zip(made.into_iter().map(Arc::new)));
+        }
+        let find = |key| entries.iter().find(|entry| entry.0 == key).map(|entry| entry.1.clone());
+        keys.iter().map(|&key| find(key).ok_or_else(changed)).collect()
+    }
+}
+
+pub fn changed() -> Error {
+    Error::new("the trace has changed since it was opened".into())
 }
 
 pub type Work<T> = Box<dyn FnOnce(Arc<Watch>) -> Result<T, Error> + Send>;

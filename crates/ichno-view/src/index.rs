@@ -21,7 +21,7 @@ use crate::tracker::{Call, History, Sink, Tracker};
 const RESOLUTION: u64 = 512;
 const RUNS: usize = 3 << 20;
 /// The segments that one picture may read again.
-pub const REPLAYS: usize = 10;
+pub const REPLAYS: usize = 12;
 
 #[derive(Clone, Default)]
 pub struct Activity {
@@ -54,7 +54,7 @@ pub fn grain(segment: &Segment, resolution: u64) -> u64 {
 }
 
 #[derive(Default)]
-pub struct Unmerged {
+struct Unmerged {
     rows: Rows,
     too_deep: u64,
 }
@@ -69,12 +69,22 @@ impl Sink for Unmerged {
     }
 }
 
-impl<S: Sink + Send> Pass for Tracker<'_, S> {
+type Exact = HashMap<RowId, Vec<Run>>;
+
+struct Replay<'a>(Tracker<'a, Unmerged>, Vec<Exact>);
+
+impl Pass for Replay<'_> {
     type Taken = [u64; 2];
 
     #[inline]
     fn step(&mut self, _: u64, step: &Step, keys: &[u64; 2], world: &World) {
-        self.step(step, *keys, world);
+        self.0.step(step, *keys, world);
+    }
+
+    fn cut(&mut self, _: Segment, _: &World) {
+        let mut rows = Exact::default();
+        self.0.sink.rows.each(|id, row| _ = rows.insert(id, std::mem::take(row)));
+        self.1.push(rows);
     }
 }
 
@@ -82,7 +92,7 @@ pub struct Indexer {
     index: Arc<RwLock<Index>>,
     ends: Option<Arc<Ends>>,
     job: Job<()>,
-    exact: Cache<usize, HashMap<RowId, Vec<Run>>>,
+    exact: Cache<usize, Exact>,
 }
 
 fn scan(
@@ -141,21 +151,23 @@ impl Indexer {
         scan(source, self.ends.as_deref(), part, watch, pass)
     }
 
-    /// The runs that end in a segment, none of them merged.
+    /// The runs that end in each segment, none of them merged.
     pub fn exact(
         &self,
         source: &Source,
         index: &Index,
-        segment: usize,
-    ) -> Result<Arc<HashMap<RowId, Vec<Run>>>, Error> {
-        self.exact.get(&segment, || {
-            let mut tracker =
-                Tracker::new(Unmerged::default(), Some((&index.history, segment as u32)));
-            let part = Part::Again(&index.segments[segment..=segment], &index.world);
-            self.replay(source, part, Arc::default(), &mut tracker)?;
-            let mut rows = HashMap::default();
-            tracker.sink.rows.each(|id, row| _ = rows.insert(id, std::mem::take(row)));
-            Ok(rows)
+        segments: &[usize],
+    ) -> Result<Vec<Arc<Exact>>, Error> {
+        self.exact.get_all(segments, |range| {
+            let past = Some((&index.history, range.start as u32));
+            let mut replay = Replay(Tracker::new(Unmerged::default(), past), Vec::new());
+            self.replay(
+                source,
+                Part::Again(&index.segments[range], &index.world),
+                Arc::default(),
+                &mut replay,
+            )?;
+            Ok(replay.1)
         })
     }
 }

@@ -98,8 +98,7 @@ pub fn picture(
     let ids = ids.ok_or_else(|| Error::new("a row is written TRACK.KIND.DEPTH".into()))?;
     let index = indexer.read();
     let coarse = view.coarse(&index.segments, index.resolution);
-    let exact: Vec<_> =
-        coarse.iter().map(|&n| indexer.exact(source, &index, n)).collect::<Result<_, _>>()?;
+    let exact = indexer.exact(source, &index, &coarse)?;
     let row = |id: RowId| {
         let exact = exact.iter().map(|rows| rows.get(&id).map_or(&[][..], |row| row));
         let exact: Vec<_> = coarse.iter().copied().zip(exact).collect();

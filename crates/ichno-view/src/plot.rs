@@ -85,8 +85,9 @@ pub struct Plot {
 
 struct Sampler<'a> {
     base: &'a OnceLock<i128>,
-    /// `None` leaves the points unmerged.
-    sketch: Option<Vec<Cell>>,
+    is_sketch: bool,
+    /// Each segment's, or only the sketch.
+    done: Vec<Vec<Cell>>,
     points: Vec<Cell>,
     segment: u32,
 }
@@ -117,12 +118,15 @@ impl Pass for Sampler<'_> {
     }
 
     fn cut(&mut self, segment: Segment, _: &World) {
-        if let Some(sketch) = &mut self.sketch {
-            let mut points = self.points.drain(..);
-            sketch.extend(points.next());
-            points.for_each(|point| point.push_to(sketch, grain(&segment, RESOLUTION)));
-            self.segment += 1;
+        match &mut self.done[..] {
+            [sketch] if self.is_sketch => {
+                let mut points = self.points.drain(..);
+                sketch.extend(points.next());
+                points.for_each(|point| point.push_to(sketch, grain(&segment, RESOLUTION)));
+            }
+            _ => self.done.push(std::mem::take(&mut self.points)),
         }
+        self.segment += 1;
     }
 }
 
@@ -150,7 +154,7 @@ impl Plot {
                 sketch: Vec::new(),
                 exact: Cache::new(REPLAYS),
             };
-            Ok(Self { sketch: plot.sample(&source, Part::All, watch)?, ..plot })
+            Ok(Self { sketch: plot.sample(&source, Part::All, watch)?.remove(0), ..plot })
         }))
     }
 
@@ -176,21 +180,21 @@ impl Plot {
         source: &Source,
         part: Part<'_>,
         watch: Arc<Watch>,
-    ) -> Result<Vec<Cell>, Error> {
-        let sketch = matches!(part, Part::All).then(Vec::new);
-        let mut sampler = Sampler { base: &self.base, sketch, points: Vec::new(), segment: 0 };
+    ) -> Result<Vec<Vec<Cell>>, Error> {
+        let is_sketch = matches!(part, Part::All);
+        let done = vec![Vec::new(); is_sketch.into()];
+        let mut sampler =
+            Sampler { base: &self.base, is_sketch, done, points: Vec::new(), segment: 0 };
         let depth = |class: usize| self.places[class].map_or(Scope::PacketContext, Place::scope);
         source.scan(part, watch, depth, |event, _| self.number(event), &mut sampler)?;
-        Ok(sampler.sketch.unwrap_or(sampler.points))
+        Ok(sampler.done)
     }
 
     pub fn draw(&self, source: &Source, index: &Index, view: &View) -> Result<Value, Error> {
         let coarse = view.coarse(&index.segments, RESOLUTION);
-        let sample = |n: usize| {
-            self.sample(source, Part::Again(&index.segments[n..=n], &index.world), Arc::default())
-        };
-        let exact: Vec<_> =
-            coarse.iter().map(|n| self.exact.get(n, || sample(*n))).collect::<Result<_, _>>()?;
+        let exact = self.exact.get_all(&coarse, |range| {
+            self.sample(source, Part::Again(&index.segments[range], &index.world), Arc::default())
+        })?;
         let exact: Vec<_> =
             coarse.into_iter().zip(exact.iter().map(|points| &points[..])).collect();
         let cells = view.merge(&self.sketch, &exact, |cell| cell.segment, 1).into_iter();

@@ -10,8 +10,8 @@ use ichno_reader::internal::{Decoded, Slice, Watch, catalog, slices};
 use ichno_reader::{Error, Item, Reader};
 
 /// A segment ends at either.
-const STEPS: u64 = 1 << 16;
-const BYTES: u64 = 8 << 20;
+const STEPS: u64 = 1 << 15;
+const BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Segment {

@@ -10,7 +10,7 @@ use ichno_reader::internal::{Decoded, Filter};
 use ichno_reader::{Error, Event, Reader};
 use serde_json::{Value, json};
 
-use crate::cache::{Cache, Work};
+use crate::cache::{Cache, Work, changed};
 use crate::detail;
 use crate::index::Index;
 use crate::scan::{Part, Pass, Segment, Source};
@@ -200,7 +200,7 @@ impl Listing<'_> {
             let rows = collector.segments.pop().and_then(|segment| segment.1);
             let rows =
                 rows.filter(|rows| Some(&(first + rows.len() as u64)) == self.counts.get(number));
-            rows.ok_or_else(|| Error::new("the trace has changed since it was opened".into()))
+            rows.ok_or_else(changed)
         })?;
         Ok((first, Arc::clone(&rows)))
     }

@@ -310,6 +310,20 @@ impl Plan {
         ))
     }
 
+    /// The bytes of a record's common context, where these alone decide its values.
+    #[inline(always)]
+    pub fn context_bytes<'a>(
+        &self,
+        head: &PacketHead,
+        window: &Window<'a>,
+        record: Record,
+    ) -> Option<&'a [u8]> {
+        let (mask, length) = self.streams[head.stream].fixed_context?;
+        let start = window.align(record.body.into(), mask);
+        let bytes = window.bytes.get((start / 8) as usize..((start + length) / 8) as usize);
+        bytes.filter(|_| (start | length).is_multiple_of(8))
+    }
+
     /// Returns the common context's cell, and the position after it.
     #[inline(always)]
     fn enter_body(

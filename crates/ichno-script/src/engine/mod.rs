@@ -192,7 +192,6 @@ impl<'a> Engine<'a> {
     }
 
     /// Runs the timers that are due by `time`.
-    #[inline]
     pub fn advance(&mut self, time: i64, host: &mut dyn Host) {
         while let Some(&Reverse((due, index))) = self.due.peek().filter(|next| next.0.0 <= time)
             && !self.is_over()
@@ -207,7 +206,9 @@ impl<'a> Engine<'a> {
 
     #[inline]
     pub fn hit(&mut self, place: usize, moment: &Moment<'_>, host: &mut dyn Host) {
-        self.advance(moment.time, host);
+        if !self.due.is_empty() {
+            self.advance(moment.time, host);
+        }
         if !self.is_over()
             && let Err(error) = self.run_place(place, moment, host)
         {
