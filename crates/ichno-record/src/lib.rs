@@ -19,6 +19,8 @@ mod classes;
 mod clock;
 mod file;
 mod flight;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod kernel;
 mod memory;
 mod options;

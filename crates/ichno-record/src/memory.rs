@@ -24,7 +24,7 @@ const LARGEST_BUFFER: u64 = 1 << 30;
 
 pub(crate) struct Memory {
     pub session: Session,
-    file: OwnedFd,
+    pub file: OwnedFd,
     /// Mapped when a slot is first used.
     rings: Vec<*const u8>,
 }

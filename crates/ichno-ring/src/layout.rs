@@ -113,11 +113,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn buckets_offset(&self) -> usize {
+    pub fn buckets_offset(&self) -> usize {
         size_of::<Header>() + self.slot_count as usize * size_of::<Slot>()
     }
 
-    pub(crate) fn descriptions_offset(&self) -> usize {
+    pub fn descriptions_offset(&self) -> usize {
         self.buckets_offset() + self.bucket_count as usize * size_of::<AtomicU64>()
     }
 

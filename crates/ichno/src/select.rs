@@ -17,7 +17,7 @@ pub struct Selection {
     #[arg(value_name = "TRACE", required = true, help_heading = None)]
     pub traces: Vec<PathBuf>,
     /// Only events whose name matches; `*` is any text, `?` any character (repeatable)
-    #[arg(short, long = "event", value_name = "GLOB")]
+    #[arg(short, long = "event", value_name = "GLOB", value_delimiter = ',')]
     pub events: Vec<String>,
     /// Only events for which EXPRESSION is true, as in 'status != 200 && path =~ "^/api"'
     #[arg(long = "where", value_name = "EXPRESSION", allow_hyphen_values = true)]

@@ -8,44 +8,7 @@ use ichno_ctf::write::{Encoder, to_json, to_tsdl};
 use ichno_ctf::{Value, read};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use random::Random;
-
-fn trace_class(random: &mut Random) -> TraceClass {
-    let (id, time, alignment) =
-        [(5, 27, 1), (16, 32, 8), (8, 64, 8), (16, 32, 16)][random.rng.usize(..4)];
-    let field = |name, length, role| {
-        let bits = Some(FixedLength::new(length, random.order, alignment));
-        Member::new(
-            name,
-            FieldClass::Integer(IntegerClass {
-                roles: vec![role],
-                ..IntegerClass::new(bits, false)
-            }),
-        )
-    };
-    let members =
-        vec![field("id", id, Role::EventRecordClassId), field("timestamp", time, Role::Timestamp)];
-    let stream = DataStreamClass {
-        id: 0,
-        clock: Some(0),
-        packet_context: random.rng.bool().then(|| random.root(Scope::PacketContext)),
-        event_header: Some(FieldClass::Structure { members, minimum_alignment: 8 }),
-        common_context: random.rng.bool().then(|| random.root(Scope::CommonContext)),
-    };
-    let event = |id| EventRecordClass {
-        id,
-        specific_context: (random.rng.u8(..4) == 0).then(|| random.root(Scope::SpecificContext)),
-        payload: Some(random.root(Scope::Payload)),
-        ..Default::default()
-    };
-    let events = (0..3).map(event).collect();
-    TraceClass {
-        clocks: vec![ClockClass::new("c")],
-        streams: vec![stream],
-        events,
-        ..Default::default()
-    }
-}
+use random::{Random, trace_class};
 
 fn check_flat(mut reader: FlatReader<'_>, layout: &[Flat], payload: Field<'_>) {
     for (flat, (_, field)) in layout.iter().zip(payload.members()) {

@@ -1,0 +1,114 @@
+//! Any bytes as a stream file, under the metadata that the first byte chooses.
+
+use std::fs;
+use std::io::sink;
+
+use ichno_analysis::latency::{self, Measure, Options};
+use ichno_ctf::Value;
+use ichno_ctf::model::Version;
+use ichno_ctf::write::Encoder;
+use ichno_export::text::{self, Fields, Names, Style};
+use ichno_export::{Format, TimeFormat, export, json};
+use ichno_reader::internal::summarize;
+use ichno_reader::{Item, Reader};
+
+use crate::metadata::random;
+
+/// Each is chosen by 16 values of the byte. The rest choose random metadata.
+const REAL: [(&str, &str); 5] = [
+    ("examples/trace", "ch_0"),
+    ("crates/ichno/tests/fixtures/1/recorded-1.8", "stream_0"),
+    ("crates/ichno/tests/fixtures/1/recorded-2", "stream_0"),
+    ("crates/ichno/tests/fixtures/1/overwritten", "stream_0"),
+    ("crates/ichno/tests/fixtures/1/probed", "stream_0"),
+];
+
+fn version(choice: u8) -> Version {
+    if choice.is_multiple_of(2) { Version::Ctf1 } else { Version::Ctf2 }
+}
+
+pub fn run(input: &[u8]) {
+    let Some((&choice, stream)) = input.split_first() else { return };
+    let metadata = match REAL.get(usize::from(choice / 16)) {
+        Some((trace, _)) => crate::read(&format!("{trace}/metadata")),
+        None => random(choice.into(), version(choice)).2.into(),
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let (trace, copy) = (folder.path().join("trace"), folder.path().join("copy"));
+    fs::create_dir(&trace).unwrap();
+    fs::write(trace.join("metadata"), metadata).unwrap();
+    fs::write(trace.join("stream"), stream).unwrap();
+    let reader = Reader::open([&trace]).unwrap();
+
+    let events = |reader: &Reader| -> Vec<_> {
+        let event = |item| {
+            if let Item::Event(event) = item { Some(format!("{:?}", event.fields())) } else { None }
+        };
+        reader.items().filter_map(event).collect()
+    };
+    let (all, mut lines) = (events(&reader), Vec::new());
+    assert_eq!(summarize(&reader, drop).by_class.iter().sum::<u64>(), all.len() as u64);
+    json::write(&reader, &mut lines, &mut drop).unwrap();
+    assert_eq!(
+        serde_json::Deserializer::from_slice(&lines).into_iter::<serde_json::Value>().count(),
+        all.len()
+    );
+    let names = Names { header: false, scope: false, context: true, payload: true };
+    let fields = Fields {
+        trace: false,
+        hostname: true,
+        domain: false,
+        procname: true,
+        vpid: true,
+        log_level: false,
+        emf_uri: false,
+    };
+    let time = TimeFormat::TimeOfDay(jiff::tz::TimeZone::UTC);
+    let style = Style { time, cycles: false, delta: true, color: false, names, fields };
+    text::write(&reader, &style, &mut sink(), &mut drop).unwrap();
+    // These may refuse, but not panic.
+    let _ = ichno_analysis::check::run(&reader, None, &mut drop);
+    let measure = Measure::Calls { binaries: Vec::new() };
+    let _ = latency::run(
+        &reader,
+        &Options { measure, by: Vec::new(), slowest: 2, bucket_cases: true },
+        &mut drop,
+    );
+    let format =
+        [Format::Ctf(None), Format::Csv, Format::Perfetto(Vec::new())][stream.len() % 3].clone();
+    if export(&reader, &format, &copy, &mut drop).is_ok()
+        && matches!(format, Format::Ctf(_))
+        && !all.is_empty()
+    {
+        assert_eq!(events(&Reader::open([copy]).unwrap()).len(), all.len());
+    }
+}
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let seed = |choice: u8| {
+        if let Some((trace, file)) = REAL.get(usize::from(choice / 16)) {
+            return [vec![choice], crate::read(&format!("{trace}/{file}"))].concat();
+        }
+        let ((mut random, class, _), mut encoder) =
+            (random(choice.into(), version(choice)), Encoder::default());
+        let stream = &class.streams[0];
+        let mut put = |root: &Option<_>, value: Option<Value>| {
+            if let Some(root) = root {
+                encoder.encode(root, &value.unwrap_or_else(|| random.value(root))).unwrap();
+            }
+        };
+        put(&stream.packet_context, None);
+        for event in &class.events {
+            let header = [event.id, 1000 * event.id].map(|number| Value::Integer(number.into()));
+            put(&stream.event_header, Some(Value::Structure(header.into())));
+            for root in [&stream.common_context, &event.specific_context, &event.payload] {
+                put(root, None);
+            }
+        }
+        [vec![choice], encoder.finish()].concat()
+    };
+    (0..=u8::MAX)
+        .filter(|&choice| choice % 16 == 0 || usize::from(choice / 16) >= REAL.len())
+        .map(seed)
+        .collect()
+}
