@@ -50,7 +50,7 @@ pub(crate) fn seeds(version: Version) -> Vec<Vec<u8>> {
     if version == Version::Ctf1 {
         all.extend([BY_HAND.into(), crate::read("examples/trace/metadata")]);
     } else {
-        all.push(crate::read("crates/ichno/tests/fixtures/1/recorded-2/metadata"));
+        all.push(crate::read("fixtures/1/recorded-2/metadata"));
         // Blanks waste mutations, and the target adds the first separator.
         all.iter_mut().for_each(|text| text.retain(|byte| !b" \n".contains(byte)));
         all.iter_mut().for_each(|text| _ = text.remove(0));

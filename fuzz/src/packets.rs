@@ -17,10 +17,10 @@ use crate::metadata::random;
 /// Each is chosen by 16 values of the byte. The rest choose random metadata.
 const REAL: [(&str, &str); 5] = [
     ("examples/trace", "ch_0"),
-    ("crates/ichno/tests/fixtures/1/recorded-1.8", "stream_0"),
-    ("crates/ichno/tests/fixtures/1/recorded-2", "stream_0"),
-    ("crates/ichno/tests/fixtures/1/overwritten", "stream_0"),
-    ("crates/ichno/tests/fixtures/1/probed", "stream_0"),
+    ("fixtures/1/recorded-1.8", "stream_0"),
+    ("fixtures/1/recorded-2", "stream_0"),
+    ("fixtures/1/overwritten", "stream_0"),
+    ("fixtures/1/probed", "stream_0"),
 ];
 
 fn version(choice: u8) -> Version {
@@ -46,13 +46,35 @@ pub fn run(input: &[u8]) {
         };
         reader.items().filter_map(event).collect()
     };
-    let (all, mut lines) = (events(&reader), Vec::new());
+    let all = events(&reader);
     assert_eq!(summarize(&reader, drop).by_class.iter().sum::<u64>(), all.len() as u64);
-    json::write(&reader, &mut lines, &mut drop).unwrap();
-    assert_eq!(
-        serde_json::Deserializer::from_slice(&lines).into_iter::<serde_json::Value>().count(),
-        all.len()
-    );
+    // One of these for each input. They may refuse, but not panic.
+    match stream.len() % 7 {
+        0 => {
+            let mut lines = Vec::new();
+            json::write(&reader, &mut lines, &mut drop).unwrap();
+            let values =
+                serde_json::Deserializer::from_slice(&lines).into_iter::<serde::de::IgnoredAny>();
+            assert_eq!(values.flatten().count(), all.len());
+        }
+        1 => text::write(&reader, &style(), &mut sink(), &mut drop).unwrap(),
+        2 => drop(ichno_analysis::check::run(&reader, None, &mut drop)),
+        3 => {
+            let measure = Measure::Calls { binaries: Vec::new() };
+            let _ = latency::run(
+                &reader,
+                &Options { measure, by: Vec::new(), slowest: 2, bucket_cases: true },
+                &mut drop,
+            );
+        }
+        4 => drop(export(&reader, &Format::Csv, &copy, &mut drop)),
+        5 => drop(export(&reader, &Format::Perfetto(Vec::new()), &copy, &mut drop)),
+        _ if export(&reader, &Format::Ctf(None), &copy, &mut drop).is_err() || all.is_empty() => {}
+        _ => assert_eq!(events(&Reader::open([copy]).unwrap()).len(), all.len()),
+    }
+}
+
+fn style() -> Style {
     let names = Names { header: false, scope: false, context: true, payload: true };
     let fields = Fields {
         trace: false,
@@ -64,24 +86,7 @@ pub fn run(input: &[u8]) {
         emf_uri: false,
     };
     let time = TimeFormat::TimeOfDay(jiff::tz::TimeZone::UTC);
-    let style = Style { time, cycles: false, delta: true, color: false, names, fields };
-    text::write(&reader, &style, &mut sink(), &mut drop).unwrap();
-    // These may refuse, but not panic.
-    let _ = ichno_analysis::check::run(&reader, None, &mut drop);
-    let measure = Measure::Calls { binaries: Vec::new() };
-    let _ = latency::run(
-        &reader,
-        &Options { measure, by: Vec::new(), slowest: 2, bucket_cases: true },
-        &mut drop,
-    );
-    let format =
-        [Format::Ctf(None), Format::Csv, Format::Perfetto(Vec::new())][stream.len() % 3].clone();
-    if export(&reader, &format, &copy, &mut drop).is_ok()
-        && matches!(format, Format::Ctf(_))
-        && !all.is_empty()
-    {
-        assert_eq!(events(&Reader::open([copy]).unwrap()).len(), all.len());
-    }
+    Style { time, cycles: false, delta: true, color: false, names, fields }
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {

@@ -32,9 +32,8 @@ impl Console for Brief {
 }
 
 pub fn run(input: &[u8]) {
-    static READER: LazyLock<Reader> = LazyLock::new(|| {
-        Reader::open([crate::project("crates/ichno/tests/fixtures/1/probed")]).unwrap()
-    });
+    static READER: LazyLock<Reader> =
+        LazyLock::new(|| Reader::open([crate::project("fixtures/1/probed")]).unwrap());
     let text = String::from_utf8_lossy(input);
     if let Ok(reader) = select(READER.clone(), &text) {
         assert!(reader.items().count() <= READER.items().count());

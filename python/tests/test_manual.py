@@ -1,17 +1,74 @@
+"""Runs the manual's Python examples, and every command of its tutorials."""
+
+import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
-from traces import ROOT
+from traces import COMMAND, ROOT, START, answer, public, threaded
 
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", page.read_text()))
 }
+# It looks at the page, and presses Ctrl-C.
+BROWSER = f"""#!{sys.executable}
+import os, sys, urllib.request
+try:
+    page = urllib.request.build_opener(urllib.request.ProxyHandler({{}})).open(sys.argv[1]).read()
+    open("page.html", "wb").write(page)
+finally:
+    os.kill(os.getppid(), 2)
+"""
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_runs(name):
     assert subprocess.check_output([sys.executable, "-c", EXAMPLES[name]], cwd=ROOT)
+
+
+def follow(tutorial, home):
+    text = (ROOT / "docs/tutorials" / tutorial).read_text()
+    steps = [
+        code if language == "sh" else shlex.join([sys.executable, "-c", code])
+        for language, code in re.findall(r"(?s)```(sh|python)\n(.*?)```", text)
+    ]
+    (home / "examples").symlink_to(ROOT / "examples")
+    (home / "xdg-open").write_text(BROWSER)
+    (home / "xdg-open").chmod(0o755)
+    settings = os.environ | {"HOME": home, "PATH": f"{home}:{COMMAND.parent}:{os.environ['PATH']}"}
+    words = ["bash", "-e", "-c", "\n".join(steps)]
+    output = subprocess.check_output(words, cwd=home, env=settings, text=True, timeout=300)
+    assert ("ichno view" in text) == (home / "page.html").exists()
+    return output
+
+
+def test_slow_requests(tmp_path):
+    output = follow("slow-requests.md", tmp_path)
+    # Five flushes in the trace, and five in the second run.
+    assert len(re.findall(r"handle_request took \d+ us .* cache_flush \d{4}", output)) == 10
+
+
+def test_blackouts(tmp_path):
+    output = follow("blackouts.md", tmp_path)
+    found = re.findall(r"cycle (\d+): beams \[(\d)\] are NaN", output)
+    assert found == [("250", "2"), ("550", "5"), ("850", "8")]
+    assert re.findall(r"number = (\d+), speed = -?nan", output) == ["250", "550", "850"]
+
+
+@pytest.mark.parametrize("source", ["made", "tc-ros2"])
+def test_ros2_plot(tmp_path, source):
+    trace, names = tmp_path / ".ros/tracing/demo", ["ros2:callback_start", "ros2:callback_end"]
+    trace.parent.mkdir(parents=True)
+    if source == "made":
+        events = [(7, START + n * n, names[n % 2], 1, 9) for n in range(1, 9)]
+        threaded(trace, dict.fromkeys(names, "procname callback"), events)
+    else:
+        trace.symlink_to(public(source))
+    [all_] = answer("latency", "--from", names[0], "--to", names[1], trace)["groups"]
+    output = follow("ros2-plot.md", tmp_path)
+    assert output.endswith(f"{all_['count']} callbacks, the slowest of {all_['max_ns']} ns\n")
+    assert (tmp_path / "callbacks.png").read_bytes().startswith(b"\x89PNG")

@@ -27,6 +27,6 @@ pub use diagnostic::{Diagnostic, Source, Span};
 pub use engine::{Engine, Host, Moment, Names, Opener, Unmatched};
 pub use filter::select;
 pub use plan::{Group, Slot, Target, Term};
-pub use program::{Miss, Needs, Program, Type, parse_point};
+pub use program::{Miss, Needs, Program, SOURCE_BYTES, Type, parse_point};
 pub use syntax::script::{Component, Literal, Point};
 pub use value::Value;

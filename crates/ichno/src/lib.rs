@@ -8,6 +8,7 @@ mod export;
 mod follow;
 mod info;
 mod latency;
+mod manual;
 mod patches;
 mod preload;
 mod print;
@@ -25,7 +26,7 @@ mod view;
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Records programs and reads CTF traces. Every number is exact, or says why it is not.
 #[derive(Parser)]
@@ -57,6 +58,10 @@ enum Command {
     Export(export::Arguments),
     /// Install the header and library for tracepoints in C and C++
     Sdk(sdk::Arguments),
+    /// Print the script that completes this command in a shell
+    Completions(manual::Completions),
+    /// Install man pages
+    Man(manual::Pages),
 }
 
 /// Runs a command line, which begins with the program's name, and returns the exit status.
@@ -74,6 +79,8 @@ pub fn run(words: Vec<OsString>) -> u8 {
             Command::Record(arguments) => record::run(&arguments),
             Command::Probe(arguments) => probe::run(&arguments),
             Command::Sdk(arguments) => sdk::run(&arguments),
+            Command::Completions(arguments) => manual::completions(&arguments, Cli::command()),
+            Command::Man(arguments) => manual::pages(&arguments, Cli::command()),
             Command::Print(arguments) => print::run(&arguments),
             Command::Info(arguments) => info::run(&arguments),
         }

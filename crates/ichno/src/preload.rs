@@ -51,6 +51,7 @@ fn load(command: &mut Command, libraries: &[(&str, &[u8])]) -> Result<PathBuf, S
         Some(env::temp_dir()),
         env::home_dir().map(|home| home.join(".cache")),
         env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
+        Some("/var/tmp".into()),
     ];
     let mut attempts = homes.into_iter().flatten().map(|home| {
         unpack(&home).map_err(|error| {

@@ -1,19 +1,22 @@
 //! `ichno probe`.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use ichno_probe::{Caveats, Files, Live, Planned};
-use ichno_reader::Reader;
+use ichno_reader::internal::Cast;
 use ichno_record::patch::Images;
 use ichno_record::probe::{Backend, Settings, Subject, missing_privilege};
-use ichno_script::{Program, Source};
+use ichno_script::{Program, SOURCE_BYTES, Source};
 
 use crate::report::{self, Failure, Notes, Outcome, counted, printable, say};
-use crate::{patches, preload};
+use crate::select::Selection;
+use crate::{patches, preload, progress};
 
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("subject")))]
@@ -33,6 +36,15 @@ pub struct Arguments {
     /// Run the script over a recorded trace (repeatable)
     #[arg(long, value_name = "DIR", group = "subject")]
     trace: Vec<PathBuf>,
+    /// With --trace: start at TIME, as printed, in RFC 3339, or in seconds
+    #[arg(short, long, value_name = "TIME", requires = "trace", allow_negative_numbers = true)]
+    begin: Option<String>,
+    /// With --trace: stop after TIME
+    #[arg(long, value_name = "TIME", requires = "trace", allow_negative_numbers = true)]
+    end: Option<String>,
+    /// With --trace: read an array of integers or bytes as numbers of TYPE, such as f64
+    #[arg(long, value_name = "FIELD=TYPE", requires = "trace", value_delimiter = ',')]
+    cast: Vec<Cast>,
     /// Also save the hits as a trace in DIR, which must be new or empty
     #[arg(short, long, value_name = "DIR", conflicts_with = "trace")]
     output: Option<PathBuf>,
@@ -48,6 +60,9 @@ pub struct Arguments {
     /// When a patched thread's buffer is full: drop new hits, or wait
     #[arg(long, default_value = "discard", conflicts_with = "trace")]
     mode: ModeName,
+    /// A program and its arguments, as for `record`; the same as -c
+    #[arg(last = true, value_name = "COMMAND", group = "subject")]
+    program: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -72,7 +87,9 @@ struct Console {
 
 impl ichno_probe::Console for Console {
     fn write(&mut self, output: &[u8]) -> bool {
-        self.failure = self.failure.take().or_else(|| self.output.write_all(output).err());
+        progress::aside(|| {
+            self.failure = self.failure.take().or_else(|| self.output.write_all(output).err())
+        });
         self.failure.is_none()
     }
 
@@ -83,8 +100,10 @@ impl ichno_probe::Console for Console {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let (command, files) = subject(arguments)?;
-    let reader =
-        (!arguments.trace.is_empty()).then(|| Reader::open(&arguments.trace)).transpose()?;
+    let Arguments { trace, begin, end, cast, .. } = arguments;
+    let (traces, begin, end, cast) = (trace.clone(), begin.clone(), end.clone(), cast.clone());
+    let selection = Selection { traces, begin, end, cast, ..Selection::default() };
+    let reader = (!trace.is_empty()).then(|| selection.open(false)).transpose()?;
     if let Some(point) = &arguments.list {
         let lines = reader.map_or_else(
             || ichno_probe::list(point, files),
@@ -103,6 +122,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
         (Console { output: report::stdout()?, failure: None }, Notes::default());
     let caveats = match reader {
         Some(reader) => {
+            // Through a pipe, the text may well end on the same terminal as a bar.
+            let is_piped = console.output.metadata()?.file_type().is_fifo();
+            let reader = if is_piped { reader } else { progress::follow(reader) };
             ichno_probe::replay(&program, &reader, &mut console, &mut |item| notes.tally(&item))
                 .map_err(Failure::Error)?
         }
@@ -114,6 +136,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             Live { settings, output: arguments.output.clone() }.run(planned, &mut console)?
         }
     };
+    progress::end();
     console.failure.map_or(Ok(()), Err)?;
     describe(&caveats);
     notes.finish()
@@ -122,19 +145,15 @@ pub fn run(arguments: &Arguments) -> Outcome {
 fn compile(arguments: &Arguments) -> Result<Program, Failure> {
     let (source, words) = match (&arguments.text, &arguments.words[..]) {
         (None, [name, words @ ..]) => {
-            let text = if name == "-" {
-                io::read_to_string(io::stdin())
-            } else {
-                std::fs::read_to_string(name)
+            // One byte more shows that it is too long.
+            let read = |from: &mut dyn Read| io::read_to_string(from.take(SOURCE_BYTES as u64 + 1));
+            let text = match &**name {
+                "-" => read(&mut io::stdin()),
+                _ => File::open(name).and_then(|mut file| read(&mut file)),
             };
-            (
-                Source {
-                    name: name.clone(),
-                    text: text
-                        .map_err(|error| Failure::Error(format!("cannot read {name}: {error}")))?,
-                },
-                words,
-            )
+            let text =
+                text.map_err(|error| Failure::Error(format!("cannot read {name}: {error}")))?;
+            (Source { name: name.clone(), text }, words)
         }
         (text, words) => {
             (Source { name: "-e".into(), text: text.clone().unwrap_or_default() }, words)
@@ -145,6 +164,11 @@ fn compile(arguments: &Arguments) -> Result<Program, Failure> {
 
 /// As in SystemTap, a command goes through the shell only if it needs one.
 fn subject(arguments: &Arguments) -> Result<(Option<Command>, Files), Failure> {
+    if let [program, words @ ..] = &arguments.program[..] {
+        let mut command = Command::new(program);
+        command.args(words);
+        return Ok((Some(command), Files::of_command(program)));
+    }
     let Some(text) = &arguments.command else {
         return match arguments.pid {
             Some(pid) if !Path::new(&format!("/proc/{pid}")).exists() => {

@@ -23,14 +23,14 @@ pub struct Arguments {
     #[arg(short, long = "event", value_name = "GLOB", value_delimiter = ',')]
     events: Vec<String>,
     /// Leave out events whose name matches (repeatable)
-    #[arg(short = 'x', long, value_name = "GLOB", value_delimiter = ',')]
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
     exclude: Vec<String>,
     /// Also record the calls of the functions that match, in any file or as GLOB@FILE (repeatable)
     #[arg(short, long = "function", value_name = "GLOB", value_delimiter = ',')]
     functions: Vec<String>,
     /// Name every function that could not be patched
-    #[arg(short, long, requires = "functions")]
-    verbose: bool,
+    #[arg(short = 'v', long, alias = "verbose", requires = "functions")]
+    details: bool,
     /// Only events at least this severe: emergency, alert, critical, error, warning, notice, info, debug
     #[arg(long, value_name = "LEVEL", default_value = "debug", value_parser = log_level)]
     loglevel: u8,
@@ -220,7 +220,7 @@ fn describe(summary: &Summary, arguments: &Arguments) -> Vec<String> {
     );
     if let Some(report) = &summary.patches {
         lines.extend(
-            report.files.iter().flat_map(|file| patches::describe(file, arguments.verbose)),
+            report.files.iter().flat_map(|file| patches::describe(file, arguments.details)),
         );
         lines.extend(report.files.is_empty().then(|| "no function matches --function in any file that was loaded; is the program stripped?".into()));
         lines.extend(report.misses_later_files.then(|| patches::MISSES_LATER_FILES.into()));

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use crate::report::Failure;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
     /// Folders that hold traces, at any depth

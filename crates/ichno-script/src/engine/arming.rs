@@ -62,14 +62,10 @@ impl Engine<'_> {
 
     /// Where the script leaves a type open, the first target that knows it decides.
     fn learn(&mut self, plan: &Plan) {
-        let mut has_learned = false;
         for &(access, found) in &plan.found {
             let unknown = self.program.accesses[access];
-            has_learned |= self.types.get(unknown).is_none()
+            self.has_learned |= self.types.get(unknown).is_none()
                 && self.types.join(unknown, found, Span::default()).is_ok();
-        }
-        if has_learned {
-            self.settle_zeros();
         }
     }
 

@@ -56,6 +56,8 @@ pub struct Engine<'a> {
     program: &'a Program,
     /// With what the targets have told.
     types: Types,
+    /// A type is known that the zeros do not have yet.
+    has_learned: bool,
     /// By access, from the script alone.
     wanted: Vec<Option<Type>>,
     state: State,
@@ -124,9 +126,10 @@ impl<'a> Engine<'a> {
         let globals = program.globals.iter().map(|global| Store::new(global, &mut types)).collect();
         let (places, begins, ends, errors, timers, due) = Default::default();
         let (state, calls) = (State { globals, ..State::default() }, Calls::new(program));
-        let mut engine = Self {
+        Self {
             program,
             types,
+            has_learned: true,
             wanted,
             state,
             places,
@@ -137,12 +140,12 @@ impl<'a> Engine<'a> {
             timers,
             due,
             failure: None,
-        };
-        engine.settle_zeros();
-        engine
+        }
     }
 
+    #[cold]
     fn settle_zeros(&mut self) {
+        self.has_learned = false;
         let Self { program, types, state, .. } = self;
         state.zeros = program.globals.iter().map(|global| types.zero(global.value)).collect();
         state.globals.iter_mut().zip(&state.zeros).for_each(|(store, zero)| store.retype(zero));
@@ -182,6 +185,7 @@ impl<'a> Engine<'a> {
 
     /// `epoch` turns times into times of day, and `target` is what `target()` gives.
     pub fn begin(&mut self, time: i64, epoch: i64, target: u32, host: &mut dyn Host) {
+        self.settle_zeros();
         (self.state.epoch, self.state.target) = (epoch, target);
         let timers = self.timers.iter().enumerate();
         self.due =
@@ -206,6 +210,9 @@ impl<'a> Engine<'a> {
 
     #[inline]
     pub fn hit(&mut self, place: usize, moment: &Moment<'_>, host: &mut dyn Host) {
+        if self.has_learned {
+            self.settle_zeros();
+        }
         if !self.due.is_empty() {
             self.advance(moment.time, host);
         }

@@ -28,6 +28,7 @@ pub enum Node {
     Member(Box<Node>, String),
     Element(Box<[Node; 2]>),
     Defined(Box<Node>),
+    IsNan(Box<Node>),
     Length(Box<Node>),
     Contains(Box<[Node; 2]>),
     Matches(Box<Node>, Arc<Regex>),
@@ -46,9 +47,10 @@ impl Node {
             Self::Binary(_, both) | Self::CompareText(_, both) | Self::Contains(both) => {
                 both.iter().any(is_unknown)
             }
-            Self::Length(inner) | Self::Matches(inner, _) | Self::Unary(_, inner) => {
-                is_unknown(inner)
-            }
+            Self::IsNan(inner)
+            | Self::Length(inner)
+            | Self::Matches(inner, _)
+            | Self::Unary(_, inner) => is_unknown(inner),
             _ => false,
         };
         if folds { Self::Unknown } else { self }
@@ -116,6 +118,9 @@ impl Node {
                 }
             }
             Self::Defined(inner) => truth(inner.value(event).is_some()),
+            Self::IsNan(inner) => {
+                truth(matches!(inner.number(event)?, Value::Float(number) if number.is_nan()))
+            }
             Self::Length(inner) => Some(Value::Integer(text(inner.value(event)?)?.len() as i128)),
             Self::Contains(both) => {
                 let part = text(both[1].value(event)?)?;

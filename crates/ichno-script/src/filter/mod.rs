@@ -171,13 +171,14 @@ impl<'a> Compiler<'a, '_> {
                 ("pp", []) => Ok((Node::Constant(Value::Text(self.class.name().as_bytes().to_vec().into())), Type::Text)),
                 ("gettimeofday_ns", []) => number(Node::Time),
                 ("strlen", [text]) => number(Node::Length(self.typed(text, Type::Text)?.into())),
+                ("isnan", [value]) => number(Node::IsNan(self.typed(value, Type::Number)?.into())),
                 ("isinstr", [text, part]) => {
                     number(Node::Contains([self.typed(text, Type::Text)?, self.typed(part, Type::Text)?].into()))
                 }
                 ("@defined", [field]) => number(Node::Defined(self.node(field)?.0.into())),
                 _ => Err(span.says(
                     "no such function can select events\n \
-                     there are pp(), gettimeofday_ns(), strlen(TEXT), isinstr(TEXT, PART) and @defined(FIELD)",
+                     there are pp(), gettimeofday_ns(), isnan(NUMBER), strlen(TEXT), isinstr(TEXT, PART) and @defined(FIELD)",
                 )),
             },
             Form::Assign(None) => Err(span.says("a selection cannot assign\n to compare, write `==`")),

@@ -1,14 +1,16 @@
 //! Replaces aliases by the probe points that they stand for.
 
+use foldhash::HashMap;
 use wildmatch::WildMatch;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::syntax::expression::{Expression, Form};
-use crate::syntax::script::{Point, Script, Written};
+use crate::syntax::script::{Alias, Component, Point, Script, Written};
 use crate::syntax::statement::Statement;
 
 const NESTING: usize = 50;
 const HANDLERS: usize = 100_000;
+const NODES: usize = 4_000_000;
 
 /// Why a handler is not attached.
 #[derive(Debug)]
@@ -51,71 +53,122 @@ impl Expansion {
 type Add<'a> = &'a mut dyn FnMut(Point, String, &Expression) -> Result<usize>;
 
 pub(super) fn expand(script: &Script, add: Add<'_>) -> Result<Expansion> {
-    let lists = script.probes.iter().map(|probe| {
-        Ok((list(script, &probe.points, &[], &probe.body, None, 0, add)?, false, false))
-    });
+    let all: Vec<_> = script
+        .aliases
+        .iter()
+        .flat_map(|alias| alias.names.iter().map(move |name| (name, alias)))
+        .collect();
+    let mut by_name = HashMap::<_, Vec<_>>::default();
+    for (index, (name, _)) in all.iter().enumerate() {
+        by_name.entry(words(&name.components)).or_default().push(index);
+    }
+    let longest = by_name.keys().map(Vec::len).max().unwrap_or(0);
+    let mut expander = Expander { all, by_name, longest, nodes: 0, add };
+    let lists = script
+        .probes
+        .iter()
+        .map(|probe| Ok((expander.list(&probe.points, &[], &probe.body, None, 0)?, false, false)));
     lists.collect::<Result<_>>().map(Expansion::List)
 }
 
-fn list(
-    script: &Script,
-    points: &[Written],
-    suffix: &[crate::Component],
-    body: &Expression,
-    outermost: Option<&str>,
-    depth: usize,
-    add: Add<'_>,
-) -> Result<Expansion> {
-    let mut all = Vec::new();
-    for Written { point, is_optional, is_sufficient, condition } in points {
-        let components = [&point.components, suffix].concat();
-        let point = Point { components, span: point.span };
-        if depth == NESTING {
-            return Err(point.span.says("this alias stands for itself"));
-        }
-        let written = outermost.map_or_else(|| point.to_string(), str::to_owned);
-        let statement = |kind, parts| Expression::new(Form::Statement(kind), parts, body.span);
-        let guard = |body: Expression| match condition {
-            Some(condition) => statement(Statement::If, vec![condition.clone(), body]),
-            None => body,
+fn words(components: &[Component]) -> Vec<String> {
+    components.iter().map(|component| component.name.clone()).collect()
+}
+
+fn size(tree: &Expression) -> usize {
+    1 + tree.parts.iter().map(size).sum::<usize>()
+}
+
+struct Expander<'a> {
+    /// Each name of each alias.
+    all: Vec<(&'a Point, &'a Alias)>,
+    by_name: HashMap<Vec<String>, Vec<usize>>,
+    /// In components.
+    longest: usize,
+    /// In all the bodies that were copied.
+    nodes: usize,
+    add: Add<'a>,
+}
+
+impl<'a> Expander<'a> {
+    /// The aliases that `point` begins with, each with the components of its name.
+    fn matches(&self, Point { components, .. }: &Point) -> Vec<(&'a Alias, usize)> {
+        let head = &components[..components.len().min(self.longest)];
+        let mut candidates: Vec<_> = match head.iter().any(|used| used.name.contains('*')) {
+            true => (0..self.all.len()).collect(),
+            false => (1..=head.len())
+                .filter_map(|n| self.by_name.get(&words(&head[..n])))
+                .flatten()
+                .copied()
+                .collect(),
         };
-        let mut inner = Vec::new();
-        for alias in &script.aliases {
-            for rest in alias.names.iter().filter_map(|name| after(name, &point)) {
+        candidates.sort_unstable();
+        let patterns: Vec<_> =
+            head.iter().map(|used| (WildMatch::new(&used.name), &used.argument)).collect();
+        let begins = |(name, _): &(&Point, _)| {
+            name.components.len() <= head.len()
+                && name
+                    .components
+                    .iter()
+                    .zip(&patterns)
+                    .all(|(own, used)| own.argument == *used.1 && used.0.matches(&own.name))
+        };
+        let found = candidates.into_iter().map(|index| self.all[index]).filter(begins);
+        found.map(|(name, alias)| (alias, name.components.len())).collect()
+    }
+
+    fn list(
+        &mut self,
+        points: &[Written],
+        suffix: &[Component],
+        body: &Expression,
+        outermost: Option<&str>,
+        depth: usize,
+    ) -> Result<Expansion> {
+        let mut all = Vec::new();
+        for Written { point, is_optional, is_sufficient, condition } in points {
+            let (components, span) = ([&point.components, suffix].concat(), point.span);
+            let point = Point { components, span };
+            self.nodes +=
+                size(body) + condition.iter().map(size).sum::<usize>() + point.components.len();
+            if depth == NESTING {
+                return Err(span.says("this alias stands for itself"));
+            } else if self.nodes > NODES {
+                return Err(span.says(format!("with a body for each probe point, the script is past the limit of {NODES} statements and operators")));
+            }
+            let written = outermost.map_or_else(|| point.to_string(), str::to_owned);
+            let statement = |kind, parts| Expression::new(Form::Statement(kind), parts, body.span);
+            let guard = |body: Expression| match condition {
+                Some(condition) => statement(Statement::If, vec![condition.clone(), body]),
+                None => body,
+            };
+            let mut inner = Vec::new();
+            for (alias, length) in self.matches(&point) {
                 let parts = [alias.prologue.as_ref(), Some(body), alias.epilogue.as_ref()];
                 let body = guard(statement(
                     Statement::Block,
                     parts.into_iter().flatten().cloned().collect(),
                 ));
-                inner.push((
-                    list(script, &alias.points, rest, &body, Some(&written), depth + 1, add)?,
-                    false,
-                    false,
-                ));
+                let list = self.list(
+                    &alias.points,
+                    &point.components[length..],
+                    &body,
+                    Some(&written),
+                    depth + 1,
+                )?;
+                inner.push((list, false, false));
             }
+            let expansion = match inner.is_empty() {
+                true => Expansion::Handler((self.add)(point, written, &guard(body.clone()))?),
+                false => Expansion::List(inner),
+            };
+            if matches!(expansion, Expansion::Handler(HANDLERS..)) {
+                return Err(
+                    span.says(format!("the script is past the limit of {HANDLERS} probe points"))
+                );
+            }
+            all.push((expansion, *is_optional, *is_sufficient));
         }
-        let span = point.span;
-        let expansion = match inner.is_empty() {
-            true => Expansion::Handler(add(point, written, &guard(body.clone()))?),
-            false => Expansion::List(inner),
-        };
-        if matches!(expansion, Expansion::Handler(HANDLERS..)) {
-            return Err(
-                span.says(format!("the script is past the limit of {HANDLERS} probe points"))
-            );
-        }
-        all.push((expansion, *is_optional, *is_sufficient));
+        Ok(Expansion::List(all))
     }
-    Ok(Expansion::List(all))
-}
-
-/// What follows the alias's `name` in `point`, if that begins with it.
-fn after<'a>(name: &Point, point: &'a Point) -> Option<&'a [crate::Component]> {
-    let (head, rest) = point.components.split_at_checked(name.components.len())?;
-    let mut pairs = name.components.iter().zip(head);
-    pairs
-        .all(|(own, used)| {
-            own.argument == used.argument && WildMatch::new(&used.name).matches(&own.name)
-        })
-        .then_some(rest)
 }

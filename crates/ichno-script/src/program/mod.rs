@@ -28,7 +28,7 @@ use crate::syntax::preprocess::preprocess;
 use crate::syntax::script::Point;
 use crate::value::Value;
 
-const SOURCE_BYTES: usize = 16 << 20;
+pub const SOURCE_BYTES: usize = 16 << 20;
 
 pub struct Program {
     pub source: Source,

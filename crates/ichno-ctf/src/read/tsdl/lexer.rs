@@ -57,7 +57,13 @@ impl<'a> Lexer<'a> {
             [byte, ..] if b"{}[]()<>;,.:=*+-".contains(byte) => (Token::Symbol(&rest[..1]), 1),
             _ => {
                 let found = rest.chars().next().unwrap_or_default();
-                return Err(Error::new(at, format!("unexpected character {found:?}")));
+                return Err(Error::new(
+                    at,
+                    match found {
+                        char::REPLACEMENT_CHARACTER | '\0' => "this is not UTF-8 text".to_owned(),
+                        _ => format!("unexpected character {found:?}"),
+                    },
+                ));
             }
         };
         self.position += length;

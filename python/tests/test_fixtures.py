@@ -1,0 +1,30 @@
+"""What each released version of the format looks like. These files are never made anew."""
+
+import json
+
+import pytest
+from traces import ROOT, answer, command, printed
+
+FIXTURES = ROOT / "fixtures"
+TRACES = sorted(str(path.parent.relative_to(FIXTURES)) for path in FIXTURES.glob("*/*/metadata"))
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_every_event_is_read(name):
+    lines = (FIXTURES / f"{name}.jsonl").read_text().splitlines()
+    assert printed(FIXTURES / name) == list(map(json.loads, lines)) != []
+
+
+def test_version_1_keeps_its_meaning():
+    assert answer("info", FIXTURES / "1/overwritten")["lost_events"] == 70
+    report = answer("latency", "--calls", FIXTURES / "1/overwritten")
+    [group] = report["groups"]
+    assert (group["key"], report["call_cost_ns"]) == ({"function": "sum"}, 90)
+    assert (group["count"], group["without_beginning"]) == (21, 70)
+    for name in ("1/recorded-1.8", "1/recorded-2"):
+        [group] = answer("latency", "--calls", FIXTURES / name)["groups"]
+        assert (group["key"], group["count"]) == ({"function": "robot:cycle"}, 2)
+    script = """probe process.mark("start") { print($arg1) }
+        probe process.function("sum").return { print(@entry($n), $return, @entry(user_string($name))) }"""
+    run = command("probe", "-e", script, "--trace", FIXTURES / "1/probed")
+    assert run.stdout == "700first11first23first"
