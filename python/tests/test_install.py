@@ -14,7 +14,7 @@ SOURCE = """#include <ichno.h>
 #include <lttng/tracef.h>
 ICHNO_EVENT(own, hello, ICHNO_INFO, ICHNO_FIELD(int, n))
 __attribute__((noinline)) int twice(int n) { lttng_ust_tracef("n is %d", n); return 2 * n; }
-int main(int count, char **words) { ichno_trace(own, hello, twice(count + 20)); }
+int main(int count, char **words) { int n = twice(count + 20); ichno_trace(own, hello, n); }
 """
 WAYS = ["cargo", "pip", "wheel"]
 

@@ -151,9 +151,9 @@ def test_a_capture_past_a_limit_is_refused(tmp_path):
     assert "32" in probe(reads(33, "$g[{}]"), 1)
     assert probe(reads(4, "user_long(@entry($a + 8 * {}))")) == "0" * 4
     assert "at most 4" in probe(reads(5, "user_long(@entry(&$a[{}]))"), 1)
-    assert "limit" in probe(
-        "q = $a;" + reads(9, "0); if (tid() == {0}) q = &$g[{0}]; (0") + "print(user_long(q))", 1
-    )
+    choices = [f"if (tid() == {n}) q = &$g[{n}];" for n in range(8)]
+    assert probe("q = &$g[9];" + "".join(choices[1:]) + "print(user_long(q))") == "0"
+    assert "up to 8 ways" in probe("q = &$g[9];" + "".join(choices) + "print(user_long(q))", 1)
 
 
 def test_endless_input_is_refused(tmp_path):

@@ -6,42 +6,50 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, SchemaRef};
-use csv::{QuoteStyle, Writer, WriterBuilder};
+use csv::{QuoteStyle, WriterBuilder};
 use serde_json::{Value, json};
 
 use super::{Failure, Sink};
 use crate::{TimeFormat, format_time};
 
+struct Csv(File);
+
 pub(super) fn create(file: File, schema: &SchemaRef) -> Result<Box<dyn Sink>, Failure> {
-    // Where spreadsheets split at semicolons, a bare string could hide the start of a formula.
-    let mut writer = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file);
-    writer.write_record(schema.fields().iter().map(|field| inert(field.name())))?;
-    Ok(Box::new(writer))
+    let names = schema.fields().iter().map(|field| inert(field.name()));
+    let csv = Csv(file);
+    csv.write_rows([names], schema.fields().size())?;
+    Ok(Box::new(csv))
 }
 
-impl Sink for Writer<File> {
+impl Csv {
+    /// `bytes` is about the size of all the cells. The writer scans the rest of a cell each time that
+    /// its buffer fills, so one of a fixed size would take quadratic time.
+    fn write_rows(
+        &self,
+        rows: impl IntoIterator<Item = impl Iterator<Item = String>>,
+        bytes: usize,
+    ) -> Result<(), Failure> {
+        let mut writer = WriterBuilder::new()
+            // Where spreadsheets split at semicolons, a bare string could hide the start of a formula.
+            .quote_style(QuoteStyle::NonNumeric)
+            .buffer_capacity(bytes.max(8 << 10))
+            .from_writer(&self.0);
+        rows.into_iter().try_for_each(|cells| writer.write_record(cells))?;
+        Ok(writer.flush()?)
+    }
+}
+
+impl Sink for Csv {
     fn write(&mut self, batch: RecordBatch) -> Result<(), Failure> {
-        for row in 0..batch.num_rows() {
-            self.write_record(batch.columns().iter().map(|column| match value(column, row) {
+        let rows = (0..batch.num_rows()).map(|row| {
+            batch.columns().iter().map(move |column| match value(column, row) {
                 Value::Null => String::new(),
                 Value::String(text) if *column.data_type() == DataType::Utf8 => inert(&text),
                 Value::String(text) => text,
                 other => other.to_string(),
-            }))?;
-        }
-        Ok(())
-    }
-
-    fn buffered_bytes(&self) -> usize {
-        0
-    }
-
-    fn flush(&mut self) -> Result<(), Failure> {
-        Ok(Writer::flush(self)?)
-    }
-
-    fn close(mut self: Box<Self>) -> Result<(), Failure> {
-        Sink::flush(&mut *self)
+            })
+        });
+        self.write_rows(rows, batch.get_array_memory_size())
     }
 }
 

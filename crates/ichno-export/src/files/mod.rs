@@ -31,11 +31,21 @@ pub enum Format {
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+/// The defaults are for one that holds nothing back.
 trait Sink: Send {
     fn write(&mut self, batch: RecordBatch) -> Result<(), Failure>;
-    fn buffered_bytes(&self) -> usize;
-    fn flush(&mut self) -> Result<(), Failure>;
-    fn close(self: Box<Self>) -> Result<(), Failure>;
+
+    fn buffered_bytes(&self) -> usize {
+        0
+    }
+
+    fn flush(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn close(self: Box<Self>) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 struct Output {
