@@ -17,7 +17,8 @@ pub fn prepare() -> bool {
         unsafe { libc::getenv(VARIABLE.as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) };
     // SAFETY: it has no precondition.
     let is_secure = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    matches!(value.map(|value| value.to_bytes().as_chunks()), Some((&[name, secret], [])) if !is_secure && ADDRESS.set([name, secret]).is_ok())
+    matches!(value.map(|value| value.to_bytes().as_chunks()), Some((&[name, secret], []))
+        if !is_secure && ADDRESS.set([name, secret]).is_ok())
 }
 
 /// Raw calls throughout, since a cancellation must not strike here.

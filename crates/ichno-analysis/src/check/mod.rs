@@ -115,7 +115,8 @@ fn finding(item: &Item) -> Option<Finding> {
     };
     let (possible, likely) =
         Hole::of(item).map(|hole| (hole.possible, hole.likely)).unwrap_or_default();
-    let is_overwritten = matches!(item, Item::Loss(l) if l.kind() == LossKind::DiscardedEvents && l.circumstances().is_overwritten);
+    let is_overwritten = matches!(item, Item::Loss(loss)
+        if loss.kind() == LossKind::DiscardedEvents && loss.circumstances().is_overwritten);
     let message =
         if is_overwritten { message.replace(" discarded", " overwritten") } else { message };
     Some(Finding {

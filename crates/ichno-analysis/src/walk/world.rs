@@ -135,10 +135,6 @@ impl World {
         self.threads.len() + self.cpus.len() + self.labels.len() + self.functions.len()
     }
 
-    pub fn find_thread(&self, identity: Identity) -> Option<u32> {
-        self.thread_indexes.get(&identity).copied()
-    }
-
     #[inline]
     pub fn tid(&self, thread: u32) -> Option<u32> {
         self.threads[thread as usize].tid()

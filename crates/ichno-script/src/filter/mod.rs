@@ -157,31 +157,44 @@ impl<'a> Compiler<'a, '_> {
                 let name = name.trim_start_matches('$');
                 let found = Place::find(self.trace, self.class, name);
                 self.judge(*span, false, found.is_some(), || Fault::Absent(*span, name.to_owned()));
-                Ok(found.map_or((Node::Unknown, Type::Any), |(place, class)| (Node::Field(place), Type::Field(class))))
+                Ok(found.map_or((Node::Unknown, Type::Any), |(place, class)| {
+                    (Node::Field(place), Type::Field(class))
+                }))
             }
             Form::Member(_) | Form::Index => self.inside(expression),
             Form::Unary("+") => number(self.typed(&parts[0], Type::Number)?),
-            Form::Unary(sign @ ("-" | "!" | "~")) => number(Node::Unary(sign, self.typed(&parts[0], Type::Number)?.into())),
+            Form::Unary(sign @ ("-" | "!" | "~")) => {
+                number(Node::Unary(sign, self.typed(&parts[0], Type::Number)?.into()))
+            }
             Form::Binary(operator) => self.binary(*operator, &parts[0], &parts[1]),
             Form::Choice => {
-                let all = [self.typed(&parts[0], Type::Number)?, self.node(&parts[1])?.0, self.node(&parts[2])?.0];
+                let all = [
+                    self.typed(&parts[0], Type::Number)?,
+                    self.node(&parts[1])?.0,
+                    self.node(&parts[2])?.0,
+                ];
                 Ok((Node::Choice(all.into()), Type::Any))
             }
             Form::Call(name) => match (&**name, &parts[..]) {
-                ("pp", []) => Ok((Node::Constant(Value::Text(self.class.name().as_bytes().to_vec().into())), Type::Text)),
+                ("pp", []) => Ok((
+                    Node::Constant(Value::Text(self.class.name().as_bytes().to_vec().into())),
+                    Type::Text,
+                )),
                 ("gettimeofday_ns", []) => number(Node::Time),
                 ("strlen", [text]) => number(Node::Length(self.typed(text, Type::Text)?.into())),
                 ("isnan", [value]) => number(Node::IsNan(self.typed(value, Type::Number)?.into())),
-                ("isinstr", [text, part]) => {
-                    number(Node::Contains([self.typed(text, Type::Text)?, self.typed(part, Type::Text)?].into()))
-                }
+                ("isinstr", [text, part]) => number(Node::Contains(
+                    [self.typed(text, Type::Text)?, self.typed(part, Type::Text)?].into(),
+                )),
                 ("@defined", [field]) => number(Node::Defined(self.node(field)?.0.into())),
                 _ => Err(span.says(
-                    "no such function can select events\n \
-                     there are pp(), gettimeofday_ns(), isnan(NUMBER), strlen(TEXT), isinstr(TEXT, PART) and @defined(FIELD)",
+                    "no such function can select events\n there are pp(), gettimeofday_ns(), \
+                     isnan(NUMBER), strlen(TEXT), isinstr(TEXT, PART) and @defined(FIELD)",
                 )),
             },
-            Form::Assign(None) => Err(span.says("a selection cannot assign\n to compare, write `==`")),
+            Form::Assign(None) => {
+                Err(span.says("a selection cannot assign\n to compare, write `==`"))
+            }
             _ => Err(span.says("this has no meaning in a selection")),
         }
     }

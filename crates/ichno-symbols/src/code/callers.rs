@@ -65,13 +65,16 @@ impl<'a> Callers<'a> {
                     let mut rows = rows.iter().peekable();
                     instructions(binary, extent).any(|instruction| {
                         while rows.next_if(|row| row.code.end <= instruction.ip()).is_some() {}
-                        let Some((base, offset)) = rows.peek().and_then(|row| row.frame) else { return false };
+                        let Some((base, offset)) = rows.peek().and_then(|row| row.frame) else {
+                            return false;
+                        };
+                        // Padding, an address alone, a fence, and a stack that is being realigned.
+                        let harmless = [Mnemonic::Nop, Mnemonic::Lea, Mnemonic::Or, Mnemonic::Push];
                         instruction.memory_displacement64() as i64 == offset - machine::RETURN_BYTES
                             && number(instruction.memory_base()) == Some(base)
                             && instruction.memory_index() == Register::None
                             && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-                            // Padding, an address alone, a fence, and a stack that is being realigned.
-                            && !matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Lea | Mnemonic::Or | Mnemonic::Push)
+                            && !harmless.contains(&instruction.mnemonic())
                     })
                 })
             })

@@ -137,7 +137,8 @@ impl Survey {
             .sections()
             .filter(|section| section.address() != 0 && section.kind() != SectionKind::Text)
         {
-            let is_writable = matches!(section.flags(), object::SectionFlags::Elf { sh_flags } if sh_flags & u64::from(elf::SHF_WRITE) != 0);
+            let is_writable = matches!(section.flags(), object::SectionFlags::Elf { sh_flags }
+                if sh_flags & u64::from(elf::SHF_WRITE) != 0);
             let bytes = section.data().unwrap_or_default();
             let bytes =
                 bytes.get(section.address().wrapping_neg() as usize % 8..).unwrap_or_default();
