@@ -71,11 +71,12 @@
 	.cfi_endproc
 	.endm
 
+/* For the hits that `quick.rs` passes on. */
 	.text
-	routine ichno_enter
+	routine ichno_enter_slowly
 	preserving ichno_on_hook
 
-	routine ichno_leave
+	routine ichno_leave_slowly
 	preserving ichno_on_return
 
 /* Calls `rdi(rsi)`, which may use the C library, and so any of the processor's state. `rdx` is the

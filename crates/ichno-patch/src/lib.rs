@@ -7,7 +7,8 @@
 //! is replaced by a stub that is made once for that caller and function and never changes
 //! ([`returns`]), so `longjmp`, exceptions, coroutines and `vfork` need no care.
 //!
-//! **It is fast** because a usual hit calls nothing. All else happens [`aside`].
+//! **It is fast** because a hit that captures no value takes a few dozen instructions ([`quick`]), and
+//! any other usual hit calls nothing. All else happens [`aside`].
 //!
 //! This crate is internal to ichno and has no stable API.
 #![cfg(all(feature = "embedded", target_arch = "x86_64"))]
@@ -18,5 +19,6 @@ mod client;
 mod files;
 mod hit;
 mod memory;
+mod quick;
 mod returns;
 mod saves;

@@ -15,20 +15,21 @@ use crate::aside::aside;
 use crate::memory::PAGE;
 
 /// Of the stubs, and again of their data. `hooks.S` knows these too.
-const POOL_BYTES: u64 = 1 << 23;
-const STRIDE: u64 = 32;
+pub const POOL_BYTES: u64 = 1 << 23;
+pub const STRIDE: u64 = 32;
 const STUBS: u32 = (POOL_BYTES / STRIDE) as u32;
 /// An unwinder looks at the byte before a return address, so a stub does not begin its place.
-const START: u64 = 8;
+pub const START: u64 = 8;
 /// Tail calls in a row whose returns are seen. A loop of them would otherwise need endless stubs.
 const CHAIN: u64 = 256;
-const BUCKETS: usize = 2 * STUBS as usize;
+pub const SCATTER: u64 = 0x9E37_79B9_7F4A_7C15;
+pub const BUCKETS: usize = 2 * STUBS as usize;
 
 #[repr(C)]
-struct Data {
+pub struct Data {
     caller: u64,
-    next: u64,
-    hook: *const Hook,
+    pub next: u64,
+    pub hook: *const Hook,
     chain: u64,
 }
 
@@ -38,7 +39,7 @@ unsafe extern "C" {
 }
 
 /// Open addressing. Each is 0, or a stub's index; the first stub is not used.
-static TABLE: [AtomicU32; BUCKETS] = [const { AtomicU32::new(0) }; BUCKETS];
+pub static TABLE: [AtomicU32; BUCKETS] = [const { AtomicU32::new(0) }; BUCKETS];
 static USED: AtomicU32 = AtomicU32::new(0);
 /// Bits by page of stubs: whether its code is written.
 static WRITTEN: [AtomicU64; (POOL_BYTES / PAGE / 64) as usize] = [const { AtomicU64::new(0) }; _];
@@ -69,9 +70,8 @@ pub unsafe fn origin(address: u64) -> (&'static Hook, u64) {
 /// there can be no stub; the call then shows no return, and is counted so.
 #[inline(always)]
 pub fn stub(next: u64, hook: &'static Hook) -> u64 {
-    let mut bucket = ((next ^ (std::ptr::from_ref(hook) as u64) << 20)
-        .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-        >> 40) as usize;
+    let mut bucket =
+        ((next ^ (std::ptr::from_ref(hook) as u64) << 20).wrapping_mul(SCATTER) >> 40) as usize;
     loop {
         bucket %= BUCKETS;
         let index = TABLE[bucket].load(Acquire);

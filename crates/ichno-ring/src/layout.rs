@@ -71,8 +71,6 @@ pub const MAGIC: u64 = u64::from_ne_bytes(*b"ichnoshm");
 pub const VERSION: u32 = 1;
 
 pub const MOST_CHUNKS: usize = 64;
-/// A chunk's length and index share 32 bits.
-pub const MOST_CHUNK_BYTES: u32 = 1 << 25;
 pub const FILTER_BYTES: usize = 24 << 10;
 
 pub const RECORD_HEADER: usize = 16;
@@ -188,7 +186,7 @@ pub struct Slot {
 #[repr(C)]
 pub struct Ring {
     /// The current chunk's number << 32 | the bytes committed in it. Numbers wrap.
-    pub(crate) head: RingU64,
+    pub head: RingU64,
     /// The number of the first chunk that is not drained.
     pub tail: RingU32,
     /// A chunk's index << 26 | its length once the writer has left it.

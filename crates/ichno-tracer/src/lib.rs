@@ -50,5 +50,5 @@ pub mod internal {
     pub use crate::macros::{describe, span};
     pub use crate::process::{KeepErrno, attach, say};
     pub use crate::site::{Class, Site, emit};
-    pub use crate::thread::{Reservation, Writer, commit, reserve, reserve_quickly};
+    pub use crate::thread::{Reservation, Writer, commit, offsets, reserve, reserve_quickly};
 }

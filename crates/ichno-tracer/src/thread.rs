@@ -21,8 +21,35 @@ const RETRY_AFTER: u16 = 1024;
 /// All zeros is a thread that has not recorded.
 struct Thread {
     /// The process's epoch, and its value when these writers were made.
-    epoch: Cell<Option<(&'static AtomicU64, u64)>>,
+    epoch: Cell<Option<&'static AtomicU64>>,
+    own_epoch: Cell<u64>,
     writers: [Writer; LEVELS],
+}
+
+impl Thread {
+    #[inline(always)]
+    fn is_of(&self, epoch: u64) -> bool {
+        self.epoch.get().is_some() && self.own_epoch.get() == epoch
+    }
+}
+
+/// Where assembly finds what [`reserve_quickly`] and [`commit`] use, from the symbol `ichno_thread`.
+pub mod offsets {
+    use std::mem::offset_of;
+
+    use super::{Position, Thread, Writer};
+
+    const WRITER: usize = offset_of!(Thread, writers);
+    pub const EPOCH: usize = offset_of!(Thread, epoch);
+    pub const OWN_EPOCH: usize = offset_of!(Thread, own_epoch);
+    pub const SLOT: usize = WRITER + offset_of!(Writer, slot);
+    pub const CHUNK: usize = WRITER + offset_of!(Writer, chunk);
+    pub const HEAD_CHUNK: usize = WRITER + offset_of!(Writer, head) + offset_of!(Position, chunk);
+    pub const HEAD_OFFSET: usize = WRITER + offset_of!(Writer, head) + offset_of!(Position, offset);
+    pub const LIMIT: usize = WRITER + offset_of!(Writer, limit);
+    pub const BUSY: usize = WRITER + offset_of!(Writer, busy);
+    pub const USES_TSC: usize = WRITER + offset_of!(Writer, uses_tsc);
+    pub const RECORDS_CPU: usize = WRITER + offset_of!(Writer, records_cpu);
 }
 
 /// One ring's writer.
@@ -96,7 +123,8 @@ pub fn reserve(class: Class, size: usize) -> Reservation {
 pub fn reserve_quickly(class: Class, size: usize) -> Option<Reservation> {
     let thread = thread();
     let writer = &thread.writers[0];
-    if thread.epoch.get().is_some_and(|(now, then)| now.load(Relaxed) == then) && !writer.busy.get()
+    if thread.epoch.get().is_some_and(|now| now.load(Relaxed) == thread.own_epoch.get())
+        && !writer.busy.get()
     {
         writer.set_busy(true);
         if writer.has_room(size) && class != Class::UNKNOWN {
@@ -166,12 +194,13 @@ fn reserve_slowly(thread: &'static Thread, class: Class, size: usize) -> Reserva
     let _errno = KeepErrno::new();
     let Some(process) = process() else { return LOST };
     let epoch = process.current_epoch();
-    if thread.epoch.get().is_none_or(|(_, then)| then != epoch) {
+    if !thread.is_of(epoch) {
         // A handler that recorded in the middle of this would have its writer wiped.
         without_signals(|| {
-            if thread.epoch.get().is_none_or(|(_, then)| then != epoch) {
+            if !thread.is_of(epoch) {
                 thread.writers.iter().for_each(Writer::forget);
-                thread.epoch.set(Some((process.epoch, epoch)));
+                thread.epoch.set(Some(process.epoch));
+                thread.own_epoch.set(epoch);
             }
         });
     }
@@ -206,7 +235,7 @@ fn without_signals(work: impl FnOnce()) {
 /// Gives up the calling thread's slots. It claims new ones if it records again.
 pub(crate) fn release(process: &Process) {
     let thread = thread();
-    if thread.epoch.get().is_none_or(|(_, then)| then != process.current_epoch()) {
+    if !thread.is_of(process.current_epoch()) {
         return;
     }
     without_signals(|| {
