@@ -120,10 +120,14 @@ impl Buffer {
     #[inline(always)]
     pub fn repeat(&mut self, earlier: Range<usize>) {
         let (start, end) = (self.length, self.length + earlier.len());
-        if self.bytes.len() < end {
+        if self.bytes.len() < end + 3 * CHUNK {
             self.grow(earlier.len());
         }
-        self.bytes.copy_within(earlier, start);
+        if earlier.len() <= 3 * CHUNK {
+            self.bytes.copy_within(earlier.start..earlier.start + 3 * CHUNK, start);
+        } else {
+            self.bytes.copy_within(earlier, start);
+        }
         self.length = end;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use ichno_ctf::decode::{Decoder, Field};
+use ichno_ctf::decode::{Decoder, Field, same_bytes};
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
 
 use crate::Reader;
@@ -153,10 +153,9 @@ impl Decoders {
                 (&mut firsts[index as usize], depth(chunk.class_number(entry)));
             let is_known = match depth {
                 Scope::SpecificContext | Scope::Payload => false,
-                Scope::CommonContext => {
-                    context.is_some()
-                        && *context == trace.plan.context_bytes(head, window, entry.record)
-                }
+                Scope::CommonContext => context
+                    .zip(trace.plan.context_bytes(head, window, entry.record))
+                    .is_some_and(|(first, own)| same_bytes(first, own)),
                 _ => true,
             };
             let own;

@@ -133,3 +133,34 @@ impl<'a> FlatReader<'a> {
         &self.bytes[self.at - count..]
     }
 }
+
+/// `a == b`, without a call for the usual sizes of a context.
+#[inline(always)]
+pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        0 => true,
+        4..=8 => ends::<4>(a, b),
+        9..=16 => ends::<8>(a, b),
+        17..=32 => ends::<16>(a, b),
+        _ => a == b,
+    }
+}
+
+#[test]
+fn any_one_byte_makes_a_difference() {
+    for length in 0..40 {
+        let zeros = vec![0; length];
+        assert!(same_bytes(&zeros, &zeros) && !same_bytes(&zeros, &vec![0; length + 1]));
+        for at in 0..length {
+            assert!(!same_bytes(
+                &zeros,
+                &(0..length).map(|n| u8::from(n == at)).collect::<Vec<_>>()
+            ));
+        }
+    }
+}

@@ -17,6 +17,6 @@ mod text;
 
 pub use decoder::{Decoder, Fault, Window};
 pub use field::{Elements, Field, View};
-pub use flat::{Flat, FlatCount, FlatReader, FlatStart, WholeNumber};
+pub use flat::{Flat, FlatCount, FlatReader, FlatStart, WholeNumber, same_bytes};
 pub use header::{PacketHead, Reading};
 pub use plan::{Plan, Record, StreamPlan};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use ichno_ctf::decode::{Decoder, Window};
+use ichno_ctf::decode::{Decoder, Window, same_bytes};
 use ichno_reader::internal::{Batch, Chunk, Entry, NO_TIME, Trace};
 
 use super::layout::Layout;
@@ -134,7 +134,7 @@ impl<'a, 't> Printer<'a, 't> {
         {
             // A stream's events mostly come from the same thread as the one before.
             if let Some(text) = &open.text
-                && (context.is_empty() || open.context == context)
+                && same_bytes(&open.context, context)
             {
                 out.repeat(text.clone());
                 direct.write(out, self.style, reader);
