@@ -16,6 +16,9 @@ const BATCH_EVENTS: usize = 16 << 10;
 /// The bytes of this many events stay in a core's nearest cache.
 const RUN_EVENTS: usize = 512;
 
+/// Whose constant columns a core keeps. Arrays are compared with their types, so tables can share.
+const REMEMBERED_TABLES: usize = 16;
+
 /// The rows and notes of one stretch of the trace.
 #[derive(Debug, Default)]
 pub struct Part {
@@ -35,7 +38,7 @@ pub fn read<E: From<Error> + Send>(
         table.classes.iter().for_each(|class| by_class[class.number] = Some((index, class)));
     }
     let reader = reader.clone().narrowed(|n| by_class[n].is_some()).in_batches_of(BATCH_EVENTS);
-    let part = |batch: Batch| {
+    let part = |batch: Batch, constants: &mut [Vec<_>]| {
         let mut all: Vec<Option<Box<Rows<'_>>>> = tables.iter().map(|_| None).collect();
         let (mut sorted, mut filled) = (vec![Vec::new(); tables.len()], Vec::new());
         let mut events = batch.events();
@@ -57,12 +60,19 @@ pub fn read<E: From<Error> + Send>(
         }
         drop(events);
         let all = all.into_iter().enumerate().filter_map(|(n, rows)| Some((n, rows?)));
-        let batches = all.map(|(n, rows)| Ok((n, rows.finish()?))).collect::<Result<_, _>>()?;
+        let batches = all
+            .map(|(n, rows)| Ok((n, rows.finish(&mut constants[n % REMEMBERED_TABLES])?)))
+            .collect::<Result<_, _>>()?;
         Ok(Part { batches, notes: batch.notes.into_iter().map(|(_, note)| note).collect() })
     };
     map_batches(
         &reader,
-        || |batch, result: &mut Option<Result<Part, Error>>| *result = Some(part(batch)),
+        || {
+            let (part, mut constants) = (&part, vec![Vec::new(); REMEMBERED_TABLES]);
+            move |batch, result: &mut Option<Result<Part, Error>>| {
+                *result = Some(part(batch, &mut constants))
+            }
+        },
         |result| result.take().map_or(Ok(()), |part| deliver(part?)),
     )
 }

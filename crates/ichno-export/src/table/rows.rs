@@ -1,7 +1,8 @@
 //! Gathers one table's events into a record batch.
 
-use arrow_array::{RecordBatch, RecordBatchOptions, UInt32Array};
-use ichno_ctf::decode::{Decoder, Field, Flat, FlatReader};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_schema::ArrowError;
+use ichno_ctf::decode::{Decoder, Field, Flat, FlatReader, same_bytes};
 use ichno_ctf::model::Scope;
 use ichno_reader::Error;
 use ichno_reader::internal::{Chunk, Entry, NO_TIME};
@@ -10,6 +11,7 @@ use super::column::Column;
 use super::schema::{ClassPlan, Group, Source, Step, Table};
 
 const REMEMBERED: usize = 64;
+const CONSTANT_BYTES: usize = 256 << 10;
 
 pub(super) struct Rows<'a> {
     table: &'a Table,
@@ -50,7 +52,7 @@ impl<'a> Rows<'a> {
         let slot = chunk.stream.rank % REMEMBERED;
         let row = match (self.recent[slot], flat) {
             (Some((known, bytes, row)), Some((context, _)))
-                if std::ptr::eq(known, chunk) && bytes == context =>
+                if std::ptr::eq(known, chunk) && same_bytes(bytes, context) =>
             {
                 row
             }
@@ -93,21 +95,41 @@ impl<'a> Rows<'a> {
         plan.missing[index].iter().for_each(|&column| self.columns[column].push_null());
     }
 
-    pub fn finish(self) -> Result<RecordBatch, Error> {
+    /// `constants` has, by column, an earlier array whose values are all the same.
+    pub fn finish(self, constants: &mut Vec<Option<ArrayRef>>) -> Result<RecordBatch, Error> {
         let Table { name, schema, groups, .. } = self.table;
         let options = RecordBatchOptions::new().with_row_count(Some(self.shared_rows.len()));
         let shared_rows = UInt32Array::from(self.shared_rows);
-        let described = self.columns.into_iter().zip(schema.fields()).zip(groups);
-        let arrays = described.map(|((column, field), group)| {
+        constants.resize(groups.len(), None);
+        let described = self.columns.into_iter().zip(schema.fields()).zip(groups).zip(constants);
+        let arrays = described.map(|(((column, field), group), constant)| {
             let array = column.finish(field.data_type())?;
-            match group {
-                Group::Shared => arrow_select::take::take(&array, &shared_rows, None),
-                _ => Ok(array),
-            }
+            if *group == Group::Shared { spread(&array, &shared_rows, constant) } else { Ok(array) }
         });
         (arrays.collect::<Result<_, _>>())
             .and_then(|arrays| RecordBatch::try_new_with_options(schema.clone(), arrays, &options))
             .map_err(|error| Error::new(format!("cannot make a table of `{name}`: {error}")))
+    }
+}
+
+/// A process's id and name seldom change, and their batches then share one array's memory.
+fn spread(
+    values: &ArrayRef,
+    rows: &UInt32Array,
+    constant: &mut Option<ArrayRef>,
+) -> Result<ArrayRef, ArrowError> {
+    let first = values.slice(0, 1);
+    let is_constant =
+        values.len() <= REMEMBERED && (1..values.len()).all(|row| *values.slice(row, 1) == *first);
+    match constant {
+        Some(known) if is_constant && known.len() >= rows.len() && *known.slice(0, 1) == *first => {
+            Ok(known.slice(0, rows.len()))
+        }
+        _ => arrow_select::take::take(values, rows, None).inspect(|all| {
+            if is_constant && all.get_buffer_memory_size() <= CONSTANT_BYTES {
+                *constant = Some(all.clone());
+            }
+        }),
     }
 }
 
