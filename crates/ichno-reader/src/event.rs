@@ -78,11 +78,21 @@ impl Event {
         &self.packet.trace.class().events[self.entry.record.class as usize]
     }
 
+    fn window(&self) -> Window<'_> {
+        Window::new(&self.bytes, self.origin, self.entry.record.end.into())
+    }
+
+    /// Those of the common context, where they alone decide its values.
+    #[doc(hidden)]
+    pub fn context_bytes(&self) -> Option<&[u8]> {
+        self.packet.trace.plan.context_bytes(&self.packet.head, &self.window(), self.entry.record)
+    }
+
     #[doc(hidden)]
     pub fn scope<'a>(&'a self, decoder: &'a mut Decoder, scope: Scope) -> Option<Field<'a>> {
         let Packet { trace, head, .. } = &*self.packet;
         let record = self.entry.record;
-        let window = Window::new(&self.bytes, self.origin, record.end.into());
+        let window = self.window();
         match scope {
             Scope::PacketHeader => self.packet.header(decoder),
             Scope::PacketContext => self.packet.context(decoder),

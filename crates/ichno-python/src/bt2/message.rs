@@ -1,7 +1,8 @@
 //! Event messages, their events and their clock snapshots.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use ichno_ctf::decode::same_bytes;
 use ichno_ctf::model::Scope;
 use ichno_reader::Event;
 use pyo3::basic::CompareOp;
@@ -22,13 +23,25 @@ pub struct Class {
     roots: [Option<Py<Shape>>; 4],
     /// Each name's root, and its index there.
     members: Py<PyDict>,
+    /// By stream: the last common context and, once it has come twice, its field.
+    contexts: Mutex<[Context; 8]>,
 }
+
+type Context = (Vec<u8>, Option<Py<PyAny>>);
 
 impl Class {
     pub fn new(source: &Object<'_>, number: usize) -> PyResult<Self> {
         let (cls, name, clock, roots, members) =
             source.call_method1("describe", (number,))?.extract()?;
-        Ok(Self { source: source.clone().unbind(), cls, name, clock, roots, members })
+        Ok(Self {
+            source: source.clone().unbind(),
+            cls,
+            name,
+            clock,
+            roots,
+            members,
+            contexts: Mutex::default(),
+        })
     }
 }
 
@@ -161,7 +174,29 @@ impl EventConst {
 
     #[getter]
     fn common_context_field<'py>(this: &Bound<'py, Self>) -> Root<'py> {
-        Self::root(this, 2)
+        let (py, Self { event, class }) = (this.py(), this.get());
+        // Making a field can run Python code, which may come here again.
+        let (Some(bytes), Some(shape), Ok(mut contexts)) =
+            (event.context_bytes(), &class.roots[2], class.contexts.try_lock())
+        else {
+            return Self::root(this, 2);
+        };
+        let slot = event.parts().0.rank % contexts.len();
+        let (known, field) = &mut contexts[slot];
+        if !same_bytes(known, bytes) {
+            bytes.clone_into(known);
+            *field = None;
+            return Self::root(this, 2);
+        } else if field.is_none() {
+            let whole = with_decoder(|decoder| {
+                event
+                    .scope(decoder, Scope::CommonContext)
+                    .map(|root| make(shape.bind(py), root))
+                    .transpose()
+            });
+            *field = whole?.map(Bound::unbind);
+        }
+        Ok(field.as_ref().map(|field| field.bind(py).clone()))
     }
 
     #[pyo3(signature = (key, default = None))]
