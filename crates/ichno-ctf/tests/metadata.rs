@@ -131,3 +131,18 @@ fn aliases_cannot_explode() {
     let text = format!("{HEAD}typedef u8 t0;{}", chain.collect::<String>());
     assert!(error(&text).contains("limit of 256 levels"));
 }
+
+#[test]
+fn names_that_tsdl_cannot_spell_are_written_apart() {
+    let mut class = parse(HEAD.as_bytes()).unwrap().class;
+    for name in ["", "1a", "a.b", "a_b", "struct", "é"] {
+        class.clocks.push(ClockClass::new(name));
+        class.environment.insert(name.into(), EnvironmentValue::Text(name.into()));
+    }
+    let read = parse(ichno_ctf::write::to_tsdl(&class).unwrap().as_bytes()).unwrap().class;
+    let names: Vec<_> = read.clocks.iter().map(|clock| &*clock.id).collect();
+    assert_eq!(names, ["_", "_1a", "a_b_2", "a_b", "_struct", "__5"]);
+    for (name, old) in names.iter().zip(&class.clocks) {
+        assert_eq!(read.environment_text(name), Some(&*old.id));
+    }
+}

@@ -10,6 +10,7 @@ mod tsdl;
 pub use error::MetadataError;
 use error::{Error, Result};
 pub use packets::{MetadataText, extract_text};
+pub(crate) use tsdl::is_identifier;
 
 use crate::model::TraceClass;
 

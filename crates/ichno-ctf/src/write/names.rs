@@ -3,21 +3,32 @@
 use std::collections::HashSet;
 
 use crate::model::*;
+use crate::read::is_identifier;
+
+/// Each name as it is or, where TSDL cannot spell it, with underscores until it can and is unique.
+pub(super) fn identifiers<'a>(names: impl Iterator<Item = &'a String> + Clone) -> Vec<String> {
+    let mut taken: HashSet<_> = names.clone().cloned().collect();
+    let spell = |(index, name): (usize, &String)| {
+        if is_identifier(name) {
+            return name.clone();
+        }
+        let mut new = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        if !is_identifier(&new) {
+            new.insert(0, '_');
+        }
+        while !taken.insert(new.clone()) {
+            new += &format!("_{index}");
+        }
+        new
+    };
+    names.enumerate().map(spell).collect()
+}
 
 impl TraceClass {
     /// With every name of an event's field escaped, which keeps it from being a keyword and keeps
     /// a leading underscore. Booleans and bit arrays become the integers that they are laid out as.
     pub fn for_tsdl(&self) -> Self {
         let mut class = self.clone();
-        let is_word = |name: &str| {
-            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
-        class.environment.retain(|key, _| is_word(key));
-        for (index, clock) in
-            class.clocks.iter_mut().enumerate().filter(|(_, clock)| !is_word(&clock.id))
-        {
-            clock.id = format!("clock_{index}");
-        }
         let mut plain = HashSet::new();
         self.streams
             .iter()

@@ -6,6 +6,7 @@
 use std::fmt::Write;
 
 use super::WriteError::{self, NeedsCtf2};
+use super::names::identifiers;
 use crate::model::*;
 
 type Result<T = ()> = std::result::Result<T, WriteError>;
@@ -21,7 +22,9 @@ pub fn to_tsdl(trace: &TraceClass) -> Result<String> {
         w.root("packet.header", &trace.packet_header)
     })?;
     writer.block("env", |w| {
-        for (key, value) in &trace.environment {
+        for (key, value) in
+            identifiers(trace.environment.keys()).iter().zip(trace.environment.values())
+        {
             match value {
                 EnvironmentValue::Integer(value) => w.attribute(key, Some(value)),
                 EnvironmentValue::Text(text) => w.attribute(key, Some(quote(text))),
@@ -29,10 +32,11 @@ pub fn to_tsdl(trace: &TraceClass) -> Result<String> {
         }
         Ok(())
     })?;
-    for clock in &trace.clocks {
+    let clock_names = identifiers(trace.clocks.iter().map(|clock| &clock.id));
+    for (clock, name) in trace.clocks.iter().zip(&clock_names) {
         writer.block("clock", |w| {
             let uuid = clock.identity.uid.as_deref().filter(|uid| Uuid::try_parse(uid).is_ok());
-            w.attribute("name", Some(quote(&clock.id)));
+            w.attribute("name", Some(quote(name)));
             w.attribute("uuid", uuid.map(quote));
             w.attribute("description", clock.description.as_deref().map(quote));
             w.attribute("freq", Some(clock.frequency));
@@ -46,7 +50,7 @@ pub fn to_tsdl(trace: &TraceClass) -> Result<String> {
     let header = trace.packet_header.as_ref();
     let has_ids = header.is_some_and(|header| header.find_role(Role::DataStreamClassId).is_some());
     for stream in &trace.streams {
-        writer.clock = stream.clock.map(|clock| &*trace.clocks[clock].id);
+        writer.clock = stream.clock.map(|clock| &*clock_names[clock]);
         writer.block("stream", |w| {
             w.attribute("id", has_ids.then_some(stream.id));
             w.root("packet.context", &stream.packet_context)?;

@@ -11,6 +11,7 @@ use std::collections::{HashMap, HashSet};
 use lexer::Token;
 use syntax::{Attribute, Attributes, Tokens, Value};
 use types::Lexical;
+pub(crate) use types::is_identifier;
 
 use super::budget::Budget;
 use super::{Error, Result, locate};

@@ -76,7 +76,7 @@ impl<'a> Parser<'a> {
         } else if self.tokens.eat("typedef") {
             let target = self.specifier(true)?;
             for (name, declared) in self.declarators(target)? {
-                if TYPE_WORDS.contains(&name) || is_keyword(name) {
+                if !is_identifier(name) {
                     return Err(Error::new(at, format!("`{name}` is a reserved word")));
                 }
                 self.define(name.to_owned(), declared, at)?;
@@ -329,6 +329,13 @@ impl<'a> Parser<'a> {
 
 fn is_keyword(word: &str) -> bool {
     word == "variant" || KEYWORDS.contains(&word)
+}
+
+pub(crate) fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !is_keyword(name)
+        && !TYPE_WORDS.contains(&name)
 }
 
 /// Keeps locations that point out of an alias right when it is used `by` structures further in.
