@@ -1,6 +1,6 @@
 //! This machine's registers, by their DWARF numbers, and its calling convention.
 
-use crate::Formula;
+use crate::LocationExpression;
 
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 pub const IS_X86: bool = cfg!(target_arch = "x86_64");
@@ -16,12 +16,12 @@ pub const RETURN_BYTES: i64 = if IS_ARM { 0 } else { 8 };
 const ARGUMENTS: &[u16] = if IS_ARM { &[0, 1, 2, 3, 4, 5, 6, 7] } else { &[5, 4, 1, 2, 8, 9] };
 
 /// The integer argument with this index, at a function's first instruction.
-pub fn argument(index: usize) -> Formula {
+pub fn argument(index: usize) -> LocationExpression {
     match ARGUMENTS.get(index) {
-        Some(&register) => Formula::Register(register),
+        Some(&register) => LocationExpression::Register(register),
         None => {
             let offset = RETURN_BYTES + 8 * (index - ARGUMENTS.len()) as i64;
-            Formula::Register(STACK).plus(offset).load(8)
+            LocationExpression::Register(STACK).plus(offset).load(8)
         }
     }
 }
@@ -33,25 +33,28 @@ pub fn kernel_index(register: u16) -> usize {
 }
 
 /// The whole of the register that an assembler calls `name`, or calls a part of so.
-pub fn register(name: &str) -> Option<Formula> {
+pub fn register(name: &str) -> Option<LocationExpression> {
     if IS_ARM {
         let number = name.strip_prefix(['x', 'w']).and_then(|number| number.parse().ok());
         let named = [("sp", STACK), ("pc", COUNTER)].iter().find(|known| known.0 == name);
-        return named.map(|known| known.1).or(number.filter(|&n| n < STACK)).map(Formula::Register);
+        return named
+            .map(|known| known.1)
+            .or(number.filter(|&n| n < STACK))
+            .map(LocationExpression::Register);
     }
     if let Some(number) = name.strip_prefix('r').map(|rest| rest.trim_end_matches(['d', 'w', 'b']))
         && let Ok(number @ 8..16) = number.parse()
     {
-        return Some(Formula::Register(number));
+        return Some(LocationExpression::Register(number));
     }
     let stems = ["ax", "dx", "cx", "bx", "si", "di", "bp", "sp"].into_iter().zip(0..);
     stems.chain([("ip", COUNTER)]).find_map(|(stem, number)| {
         let letter = stem.strip_suffix('x');
         if letter.is_some() && name.strip_suffix('h') == letter {
-            return Some(Formula::Register(number).bits(8, 8, false));
+            return Some(LocationExpression::Register(number).bits(8, 8, false));
         }
         let is_it = name.strip_prefix(['r', 'e']).unwrap_or(name) == stem
             || name.strip_suffix('l') == letter.or(Some(stem));
-        is_it.then_some(Formula::Register(number))
+        is_it.then_some(LocationExpression::Register(number))
     })
 }

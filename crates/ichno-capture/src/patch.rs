@@ -8,7 +8,7 @@
 //! image = Head │ Hook, Step... │ Hook, Step... │ ... │ trampolines
 //! ```
 //!
-//! A hit's payload is the hook's `u32` number, the `u64` frame, and what the recipe gives.
+//! A hit's payload is the hook's `u32` number, the `u64` frame, and what the capture plan gives.
 
 /// Its value is the socket's name and the secret, each of [`WORD`] characters.
 pub const VARIABLE: &std::ffi::CStr = c"ICHNO_PATCHES";
@@ -98,7 +98,7 @@ pub const SAVING: u8 = 4;
 /// Its hits are written but never committed.
 pub const TRIAL: u8 = 8;
 
-/// Formulas in postfix order. Saves come first, then numbers, then texts.
+/// Expressions in postfix order. Saves come first, then numbers, then texts.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
@@ -113,7 +113,7 @@ pub const LOAD: u64 = 3;
 /// The operand is an index into [`Arithmetic::ALL`](crate::Arithmetic::ALL).
 pub const BINARY: u64 = 4;
 pub const SAVED: u64 = 5;
-/// These end a formula. The operand is the index of the save, or of the output.
+/// These end an expression. The operand is the index of the save, or of the output.
 pub const SAVE: u64 = 6;
 pub const NUMBER: u64 = 7;
 pub const TEXT: u64 = 8;

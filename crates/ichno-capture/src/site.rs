@@ -1,6 +1,6 @@
 //! Where probes are, and what they deliver.
 
-use crate::Recipe;
+use crate::CapturePlan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -19,7 +19,7 @@ pub struct Site {
     /// As the file has it.
     pub address: u64,
     pub role: Role,
-    pub recipe: Recipe,
+    pub capture: CapturePlan,
     /// An entry that only serves its return need not be.
     pub is_reported: bool,
     pub function: String,

@@ -1,9 +1,9 @@
-//! Turns a script's terms into formulas, at one place in a program.
+//! Turns a script's terms into expressions, at one place in a program.
 
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 
-use ichno_capture::{Formula, Kind, Output, Role, Site, machine};
+use ichno_capture::{Kind, LocationExpression, Output, Role, Site, machine};
 use ichno_reader::internal::nearest;
 use ichno_script::{Group, Slot, Target, Term, Type};
 use ichno_symbols::dwarf::{Object, Scope};
@@ -134,16 +134,16 @@ impl<'a> Native<'a> {
         }
     }
 
-    fn number(&self, term: &Term) -> Result<Formula, String> {
+    fn number(&self, term: &Term) -> Result<LocationExpression, String> {
         let output = self.output(term)?;
         (output.kind == Kind::Integer)
-            .then_some(output.formula)
+            .then_some(output.expression)
             .ok_or("an address or index must be an integer".into())
     }
 
     pub fn output(&self, term: &Term) -> Result<Output, String> {
-        let formula = match term {
-            Term::Constant(number) => Formula::Constant(*number),
+        let expression = match term {
+            Term::Constant(number) => LocationExpression::Constant(*number),
             Term::Variable(name) if let Some(argument) = self.mark_argument(name) => {
                 return argument;
             }
@@ -163,7 +163,7 @@ impl<'a> Native<'a> {
                 ),
                 _ => return Err("an argument's number is a constant from 1 to 64".into()),
             },
-            Term::Result if self.is_return => Formula::Register(machine::RESULTS[0]),
+            Term::Result if self.is_return => LocationExpression::Register(machine::RESULTS[0]),
             Term::Result => return Err("only a `.return` probe has it".into()),
             Term::Register(name) => {
                 machine::register(name).ok_or("no probe can read this register")?
@@ -172,18 +172,21 @@ impl<'a> Native<'a> {
                 self.number(address)?.load(*bytes).bits(0, 8 * u32::from(*bytes), *is_signed)
             }
             Term::Text(address) => {
-                return Ok(Output { formula: self.number(address)?, kind: Kind::Text });
+                return Ok(Output { expression: self.number(address)?, kind: Kind::Text });
             }
             Term::Binary(operator, left, right) => {
                 self.number(left)?.binary(*operator, self.number(right)?)
             }
             Term::Entry(inner) => {
-                let Output { formula, kind } = self.entry().output(inner)?;
-                return Ok(Output { formula: Formula::AtEntry(formula.into()), kind });
+                let Output { expression, kind } = self.entry().output(inner)?;
+                return Ok(Output {
+                    expression: LocationExpression::AtEntry(expression.into()),
+                    kind,
+                });
             }
             _ => return self.scope()?.value(&self.object(term)?),
         };
-        Ok(Output { formula, kind: Kind::Integer })
+        Ok(Output { expression, kind: Kind::Integer })
     }
 
     /// With their types.
@@ -218,13 +221,14 @@ impl<'a> Native<'a> {
 }
 
 /// At a return, the probe is in the caller, and only the entry knows where the file is.
-fn from_entry(formula: &mut Formula) {
-    match formula {
-        Formula::Address(address) => {
-            *formula = Formula::AtEntry(Formula::Address(0).into()).plus(*address as i64)
+fn from_entry(expression: &mut LocationExpression) {
+    match expression {
+        LocationExpression::Address(address) => {
+            *expression = LocationExpression::AtEntry(LocationExpression::Address(0).into())
+                .plus(*address as i64)
         }
-        Formula::Load(address, _) => from_entry(address),
-        Formula::Binary(_, both) => both.iter_mut().for_each(from_entry),
+        LocationExpression::Load(address, _) => from_entry(address),
+        LocationExpression::Binary(_, both) => both.iter_mut().for_each(from_entry),
         _ => {}
     }
 }
@@ -240,14 +244,14 @@ impl Target for Capturing<'_> {
             (term.to_string(), if output.kind == Kind::Text { Type::Text } else { Type::Number });
         let mut saves = Vec::new();
         if let Role::Return(entry) = sites[self.site].role {
-            from_entry(&mut output.formula);
-            saves.clone_from(&sites[entry].recipe.saves);
+            from_entry(&mut output.expression);
+            saves.clone_from(&sites[entry].capture.saves);
         }
-        let Site { recipe, names, role, .. } = &mut sites[self.site];
-        let index = recipe.add(output, &mut saves, |index| names[index] == name)?;
+        let Site { capture, names, role, .. } = &mut sites[self.site];
+        let index = capture.add(output, &mut saves, |index| names[index] == name)?;
         names.extend((index == names.len()).then_some(name));
         if let Role::Return(entry) = *role {
-            sites[entry].recipe.saves = saves;
+            sites[entry].capture.saves = saves;
         }
         Ok(Slot { index, found })
     }

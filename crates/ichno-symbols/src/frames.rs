@@ -6,7 +6,7 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, NativeEndian, RegisterRule,
     UnwindContext, UnwindSection,
 };
-use ichno_capture::Formula;
+use ichno_capture::LocationExpression;
 use object::{Object, ObjectSection};
 
 use crate::Binary;
@@ -58,10 +58,10 @@ impl Frames {
     }
 
     /// The canonical frame address: the stack pointer before the call.
-    pub fn frame(&self, address: u64) -> Option<Formula> {
+    pub fn frame(&self, address: u64) -> Option<LocationExpression> {
         let (register, offset) =
             self.rows(address)?.iter().find(|row| row.code.contains(&address))?.frame?;
-        Some(Formula::Register(register).plus(offset))
+        Some(LocationExpression::Register(register).plus(offset))
     }
 
     /// Those of the function at `address`, in order.

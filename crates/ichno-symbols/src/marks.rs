@@ -1,6 +1,6 @@
 //! USDT marks: the notes that `<sys/sdt.h>` leaves, and the operands in them.
 
-use ichno_capture::{Arithmetic, Formula, Kind, Output, machine};
+use ichno_capture::{Arithmetic, Kind, LocationExpression, Output, machine};
 use object::read::elf::NoteIterator;
 use object::{Endianness, Object, ObjectSection, elf};
 
@@ -62,17 +62,18 @@ impl Binary {
                 8 if is_float => Kind::Double,
                 _ => Kind::Integer,
             };
-            let formula = self.operand(operand, bytes)?.bits(0, 8 * u32::from(bytes), size < 0);
-            Some(Output { formula, kind })
+            let expression = self.operand(operand, bytes)?.bits(0, 8 * u32::from(bytes), size < 0);
+            Some(Output { expression, kind })
         };
         parsed().ok_or_else(|| format!("this argument is in `{argument}`, which no probe can read"))
     }
 
-    fn operand(&self, text: &str, bytes: u8) -> Option<Formula> {
+    fn operand(&self, text: &str, bytes: u8) -> Option<LocationExpression> {
         let register = |name: &str| machine::register(name.trim_start_matches('%'));
         if let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             let mut terms = inner.split(',').map(|term| register(term).or_else(|| self.sum(term)));
-            let add = |sum: Formula, term: Option<_>| Some(sum.binary(Arithmetic::Add, term?));
+            let add =
+                |sum: LocationExpression, term: Option<_>| Some(sum.binary(Arithmetic::Add, term?));
             let first = terms.next()??;
             return Some(terms.try_fold(first, add)?.load(bytes));
         }
@@ -100,15 +101,17 @@ impl Binary {
     }
 
     /// Of numbers and symbols, such as `8+table`.
-    fn sum(&self, text: &str) -> Option<Formula> {
+    fn sum(&self, text: &str) -> Option<LocationExpression> {
         let text = text.replace('-', "+-");
         let mut terms = text.split('+').filter(|term| !term.is_empty());
-        terms.try_fold(Formula::Constant(0), |sum, term| {
+        terms.try_fold(LocationExpression::Constant(0), |sum, term| {
             let hex = || i128::from_str_radix(&term.replacen("0x", "", 1), 16).ok();
             let number = if term.contains("0x") { hex() } else { term.parse().ok() };
             Some(match number {
                 Some(number) => sum.plus(number as i64),
-                None => Formula::Address(self.symbol(term)?).binary(Arithmetic::Add, sum),
+                None => {
+                    LocationExpression::Address(self.symbol(term)?).binary(Arithmetic::Add, sum)
+                }
             })
         })
     }

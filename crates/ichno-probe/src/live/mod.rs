@@ -112,7 +112,7 @@ impl Listener for Feeder<'_> {
         }
         self.save(|saver| saver.hit(index, site, hit));
         self.values.clear();
-        self.values.extend(site.recipe.unpack(hit.payload).map(Value::from));
+        self.values.extend(site.capture.unpack(hit.payload).map(Value::from));
         self.run(index, hit);
     }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use foldhash::HashMap;
-use ichno_capture::{Recipe, Role, Site};
+use ichno_capture::{CapturePlan, Role, Site};
 use ichno_record::probe::Plan;
 use ichno_script::{Engine, Miss, Names, Program};
 
@@ -39,7 +39,7 @@ impl Sites {
                 file,
                 address: spot.address,
                 role,
-                recipe: Recipe::default(),
+                capture: CapturePlan::default(),
                 is_reported: false,
                 function,
                 description,

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! u64 time │ u32 tid │ u32 pid │ u32 site │ u32 drops so far │ u64 frame
-//! │ with details: u64 cpu, 16 bytes of name │ the recipe's fixed bytes │ a cell for each text
+//! │ with details: u64 cpu, 16 bytes of name │ the capture plan's fixed bytes │ a cell for each text
 //! ```
 //!
 //! A record's size must be a constant, so there are two: cells are small unless a text is long.
@@ -10,7 +10,7 @@
 use std::os::fd::OwnedFd;
 
 use ichno_capture::Arithmetic::*;
-use ichno_capture::{Formula, Kind, Recipe, SAVES, TEXT_BYTES, VALUES, machine};
+use ichno_capture::{CapturePlan, Kind, LocationExpression, SAVES, TEXT_BYTES, VALUES, machine};
 
 use super::assembler::Operand::{Address, Number, Value};
 use super::assembler::{Assembler, Helper, Register, STACK};
@@ -42,9 +42,9 @@ const READ: i16 = COOKIE - 8;
 /// What a probe does. Many probes share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
-    pub recipe: Recipe,
-    pub frame: Formula,
-    /// Where the probe is in its file, if a formula needs that.
+    pub capture: CapturePlan,
+    pub frame: LocationExpression,
+    /// Where the probe is in its file, if an expression needs that.
     pub address: u64,
     pub duty: Duty,
     pub is_reported: bool,
@@ -100,7 +100,7 @@ struct Emitter<'a> {
 
 impl Emitter<'_> {
     fn capture(&mut self) {
-        let Shape { recipe, frame, duty, is_return, .. } = self.shape;
+        let Shape { capture, frame, duty, is_return, .. } = self.shape;
         if *is_return {
             self.stamp();
         }
@@ -114,8 +114,8 @@ impl Emitter<'_> {
         if !self.shape.is_reported {
             return self.code.exit();
         }
-        for (output, index) in recipe.outputs.iter().zip(0..) {
-            self.evaluate(&output.formula, Some(index), 0);
+        for (output, index) in capture.outputs.iter().zip(0..) {
+            self.evaluate(&output.expression, Some(index), 0);
             self.code.store(STACK, OUTPUTS + 8 * index as i16, 0);
             // Reading a text cannot wait for its pages, but reading a byte can.
             for offset in [0, TEXT_BYTES as i32 - 1]
@@ -128,7 +128,7 @@ impl Emitter<'_> {
             }
         }
         self.record(SMALL_CELL);
-        if recipe.texts() > 0 {
+        if capture.texts() > 0 {
             self.record(TEXT_BYTES);
         }
     }
@@ -164,7 +164,7 @@ impl Emitter<'_> {
         code.store_low(STACK, KEY + 12, 0);
         (0..SAVES as i16).for_each(|index| code.clear(STACK, SAVED + 8 * index));
         if self.shape.duty == Duty::Open {
-            for (save, index) in self.shape.recipe.saves.iter().zip(0..) {
+            for (save, index) in self.shape.capture.saves.iter().zip(0..) {
                 self.evaluate(save, None, 0);
                 self.code.store(STACK, SAVED + 8 * index, 0);
             }
@@ -204,18 +204,18 @@ impl Emitter<'_> {
     }
 
     /// Into register 0, while `held` operands wait on the stack.
-    fn evaluate(&mut self, formula: &Formula, output: Option<i32>, held: i16) {
-        match formula {
-            Formula::Constant(number) => self.code.set(0, Number(*number)),
-            Formula::Register(number) => {
+    fn evaluate(&mut self, expression: &LocationExpression, output: Option<i32>, held: i16) {
+        match expression {
+            LocationExpression::Constant(number) => self.code.set(0, Number(*number)),
+            LocationExpression::Register(number) => {
                 self.code.load(0, CONTEXT, 8 * machine::kernel_index(*number) as i16)
             }
-            Formula::Address(address) => {
-                self.evaluate(&Formula::Register(machine::COUNTER), output, held);
+            LocationExpression::Address(address) => {
+                self.evaluate(&LocationExpression::Register(machine::COUNTER), output, held);
                 self.code.set(1, Number(address.wrapping_sub(self.shape.address) as i64));
                 self.code.combine(Add, 0, 1);
             }
-            Formula::Load(address, bytes) => {
+            LocationExpression::Load(address, bytes) => {
                 self.evaluate(address, output, held);
                 self.code.clear(STACK, READ);
                 let helper =
@@ -228,7 +228,7 @@ impl Emitter<'_> {
                 self.note_fault(output);
                 self.code.load(0, STACK, READ);
             }
-            Formula::Binary(operator, both) => {
+            LocationExpression::Binary(operator, both) => {
                 self.evaluate(&both[0], output, held);
                 self.code.store(STACK, OPERANDS + 8 * held, 0);
                 self.evaluate(&both[1], output, held + 1);
@@ -236,26 +236,26 @@ impl Emitter<'_> {
                 self.code.load(0, STACK, OPERANDS + 8 * held);
                 self.code.combine(*operator, 0, 1);
             }
-            Formula::Saved(index) => {
+            LocationExpression::Saved(index) => {
                 self.code.set(0, Value(UNSAVED));
                 self.note_fault(output);
                 self.code.load(0, STACK, SAVED + 8 * i16::from(*index));
             }
-            Formula::AtEntry(_) => unreachable!("a recipe holds it as a save"),
+            LocationExpression::AtEntry(_) => unreachable!("a capture holds it as a save"),
         }
     }
 
     /// Ends the program, unless a text needs a larger cell.
     fn record(&mut self, cell: usize) {
-        let (recipe, around) = (&self.shape.recipe, self.around);
+        let (capture, around) = (&self.shape.capture, self.around);
         let mut at = (HEAD_BYTES + if around.has_details { DETAIL_BYTES } else { 0 }) as i16;
-        let mut cell_at = at + recipe.fixed_bytes() as i16;
+        let mut cell_at = at + capture.fixed_bytes() as i16;
         let code = &mut *self.code;
         code.map(1, around.ring);
         code.call(
             Helper::Reserve,
             2,
-            &[Number(i64::from(cell_at) + (cell * recipe.texts()) as i64), Number(0)],
+            &[Number(i64::from(cell_at) + (cell * capture.texts()) as i64), Number(0)],
         );
         code.map_value(1, around.drops);
         let has_room = code.jump_if(0, false, 0);
@@ -275,8 +275,8 @@ impl Emitter<'_> {
             code.call(Helper::Name, 1, &[Address(RECORD, HEAD_BYTES as i16 + 8), Number(16)]);
         }
         let (faults_at, mut too_long, mut copies) = (at, Vec::new(), vec![(IDS, 8), (KEY, 24)]);
-        at += 8 * i16::from(recipe.can_fault);
-        for (output, index) in recipe.outputs.iter().zip(0..) {
+        at += 8 * i16::from(capture.can_fault);
+        for (output, index) in capture.outputs.iter().zip(0..) {
             let slot = OUTPUTS + 8 * index as i16;
             if output.kind == Kind::Text {
                 self.code.load(3, STACK, slot);
@@ -294,7 +294,7 @@ impl Emitter<'_> {
                 at += 8;
             }
         }
-        if recipe.can_fault {
+        if capture.can_fault {
             self.code.store(RECORD, faults_at, FAULTS);
         }
         if !self.shape.is_return {

@@ -106,10 +106,10 @@ fn parse(
     if has_details {
         (cpu, thread.name, rest) = (half(8), rest[8..].as_chunks().0[0], &rest[DETAIL_BYTES..]);
     }
-    let (recipe, start) = (&sites[site].recipe, bytes.len());
-    let (fixed, cells) = rest.split_at(recipe.fixed_bytes());
+    let (capture, start) = (&sites[site].capture, bytes.len());
+    let (fixed, cells) = rest.split_at(capture.fixed_bytes());
     bytes.extend(fixed);
-    for cell in cells.chunks(cells.len().checked_div(recipe.texts()).unwrap_or(1)) {
+    for cell in cells.chunks(cells.len().checked_div(capture.texts()).unwrap_or(1)) {
         bytes.extend(&cell[..memchr::memchr(0, cell).map_or(0, |end| end + 1)]);
     }
     // Neighbours in the ring may have read the counter in the other order.

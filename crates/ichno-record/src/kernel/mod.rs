@@ -99,7 +99,7 @@ pub(crate) fn load(
     let head = 8 + HEAD_BYTES + if plan.needs_details { DETAIL_BYTES } else { 0 };
     let largest = shapes
         .iter()
-        .map(|shape| head + shape.recipe.fixed_bytes() + SMALL_CELL * shape.recipe.texts())
+        .map(|shape| head + shape.capture.fixed_bytes() + SMALL_CELL * shape.capture.texts())
         .max();
     let bytes = buffer_bytes
         .unwrap_or(BURST * largest.unwrap_or(0) as u64)

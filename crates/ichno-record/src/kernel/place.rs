@@ -1,7 +1,7 @@
 //! Chooses the instructions that get a uprobe, for each site.
 
 use foldhash::HashMap;
-use ichno_capture::{Arithmetic, Formula, Recipe, Role, Site, machine};
+use ichno_capture::{Arithmetic, CapturePlan, LocationExpression, Role, Site, machine};
 use ichno_symbols::Binary;
 use ichno_symbols::code::{self, Exits};
 
@@ -54,8 +54,8 @@ pub fn place(plan: &Plan) -> Result<Placement, String> {
     for (index, site) in plan.sites.iter().enumerate() {
         let binary = &*plan.files[site.file];
         let shape = Shape {
-            recipe: site.recipe.clone(),
-            frame: Formula::Constant(0),
+            capture: site.capture.clone(),
+            frame: LocationExpression::Constant(0),
             address: 0,
             duty: Duty::None,
             is_reported: true,
@@ -128,9 +128,11 @@ impl Placement {
         exits: Option<Exits>,
         shape: Shape,
     ) -> Result<(), String> {
-        let (stack, goroutine) = (Formula::Register(machine::STACK), Formula::Register(GOROUTINE));
-        let mixed =
-            |a: Formula, b: Formula| a.binary(Arithmetic::Add, b.with(Arithmetic::Multiply, ODD));
+        let (stack, goroutine) =
+            (LocationExpression::Register(machine::STACK), LocationExpression::Register(GOROUTINE));
+        let mixed = |a: LocationExpression, b: LocationExpression| {
+            a.binary(Arithmetic::Add, b.with(Arithmetic::Multiply, ODD))
+        };
         let is_borrowing = exits.as_ref().is_some_and(|exits| !exits.borrowed.is_empty());
         let frame = match () {
             // A goroutine's stack moves, but a frame keeps its distance from the top.
@@ -143,13 +145,14 @@ impl Placement {
             () => stack.clone(),
         };
         let start = if is_go { code::past_stack_check(binary, site.address) } else { site.address };
-        let reads =
-            |recipe: &Recipe, register| recipe.uses(|part| *part == Formula::Register(register));
-        let address = match reads(&site.recipe, machine::COUNTER) {
-            true => start,
-            false => code::cheap_place(binary, start, |register| reads(&site.recipe, register)),
+        let reads = |capture: &CapturePlan, register| {
+            capture.uses(|part| *part == LocationExpression::Register(register))
         };
-        let uses_table = is_borrowing || !site.recipe.saves.is_empty();
+        let address = match reads(&site.capture, machine::COUNTER) {
+            true => start,
+            false => code::cheap_place(binary, start, |register| reads(&site.capture, register)),
+        };
+        let uses_table = is_borrowing || !site.capture.saves.is_empty();
         if site.is_reported || uses_table {
             let duty = if uses_table { Duty::Open } else { Duty::None };
             let entry = Shape {
@@ -162,7 +165,7 @@ impl Placement {
         }
         let Some((exit_index, exit)) = exit else { return Ok(()) };
         let duty = if uses_table { Duty::Close } else { Duty::None };
-        let shape = Shape { recipe: exit.recipe.clone(), frame, duty, is_return: true, ..shape };
+        let shape = Shape { capture: exit.capture.clone(), frame, duty, is_return: true, ..shape };
         let Some(Exits { own, borrowed, .. }) = exits else {
             let shape = Shape { frame: stack.plus(-machine::RETURN_BYTES), ..shape };
             return self.add(binary, exit, [exit_index, index], address, shape, true);
@@ -194,7 +197,7 @@ impl Placement {
                 .offset(address)
                 .ok_or_else(|| format!("{} is not in its file's code", site.description))
         };
-        if shape.recipe.uses(|part| matches!(part, Formula::Address(_))) {
+        if shape.capture.uses(|part| matches!(part, LocationExpression::Address(_))) {
             shape.address = address;
         }
         let (semaphore, rank) = match site.role {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use iced_x86::{Code, Encoder, Instruction};
 use ichno_capture::patch::*;
-use ichno_capture::{Formula, Kind, Recipe, TEXT_BYTES};
+use ichno_capture::{CapturePlan, Kind, LocationExpression, TEXT_BYTES};
 use ichno_symbols::Binary;
 use ichno_symbols::code::{self, Callers, Survey, ends_flow};
 
@@ -17,7 +17,7 @@ const STATIC: &str = "the program is linked statically, and loads no library of 
 #[derive(Clone, Copy)]
 pub struct Capture<'a> {
     pub number: u32,
-    pub recipe: &'a Recipe,
+    pub capture: &'a CapturePlan,
     pub is_reported: bool,
 }
 
@@ -104,7 +104,7 @@ impl Image {
 
     fn add_hooks(&mut self, wish: &Wish<'_>) -> usize {
         let (offset, index) = (self.bytes.len(), self.hooks.len());
-        let flags = if wish.capture.recipe.saves.is_empty() { 0 } else { SAVING };
+        let flags = if wish.capture.capture.saves.is_empty() { 0 } else { SAVING };
         self.add_hook(
             Hook { address: wish.address, role: wish.role, flags, ..Hook::default() },
             wish.capture,
@@ -119,24 +119,25 @@ impl Image {
         offset
     }
 
-    fn add_hook(&mut self, hook: Hook, Capture { number, recipe, is_reported }: Capture<'_>) {
+    fn add_hook(&mut self, hook: Hook, Capture { number, capture, is_reported }: Capture<'_>) {
         let mut steps = Vec::new();
-        let saves = recipe.saves.iter().zip(0..).map(|(formula, index)| (formula, SAVE, index));
-        let outputs = recipe.outputs.iter().zip(0..).map(|(output, index)| {
-            (&output.formula, if output.kind == Kind::Text { TEXT } else { NUMBER }, index)
+        let saves =
+            capture.saves.iter().zip(0..).map(|(expression, index)| (expression, SAVE, index));
+        let outputs = capture.outputs.iter().zip(0..).map(|(output, index)| {
+            (&output.expression, if output.kind == Kind::Text { TEXT } else { NUMBER }, index)
         });
         let mut all: Vec<_> = saves.chain(outputs).collect();
         all.sort_by_key(|(_, code, _)| *code);
-        for (formula, code, operand) in all {
-            postfix(formula, &mut steps);
+        for (expression, code, operand) in all {
+            postfix(expression, &mut steps);
             steps.push(Step { code, operand });
         }
         let flags = hook.flags
             | if is_reported { REPORTED } else { 0 }
-            | if recipe.can_fault { CAN_FAULT } else { 0 };
+            | if capture.can_fault { CAN_FAULT } else { 0 };
         let (offset, size) = (
             self.bytes.len(),
-            (HIT_BYTES + recipe.fixed_bytes() + TEXT_BYTES * recipe.texts()) as u32,
+            (HIT_BYTES + capture.fixed_bytes() + TEXT_BYTES * capture.texts()) as u32,
         );
         self.hooks.push((
             offset,
@@ -269,16 +270,16 @@ fn objection(binary: &Binary, callers: &mut Callers<'_>, wish: &Wish<'_>) -> Opt
     }
 }
 
-fn postfix(formula: &Formula, steps: &mut Vec<Step>) {
-    formula.operands().iter().for_each(|operand| postfix(operand, steps));
-    let (code, operand) = match formula {
-        Formula::Constant(number) => (CONSTANT, *number),
-        Formula::Register(number) => (REGISTER, (*number).into()),
-        Formula::Address(address) => (ADDRESS, *address as i64),
-        Formula::Load(_, bytes) => (LOAD, (*bytes).into()),
-        Formula::Binary(operator, _) => (BINARY, *operator as i64),
-        Formula::Saved(index) => (SAVED, (*index).into()),
-        Formula::AtEntry(_) => unreachable!("a recipe holds it as a save"),
+fn postfix(expression: &LocationExpression, steps: &mut Vec<Step>) {
+    expression.operands().iter().for_each(|operand| postfix(operand, steps));
+    let (code, operand) = match expression {
+        LocationExpression::Constant(number) => (CONSTANT, *number),
+        LocationExpression::Register(number) => (REGISTER, (*number).into()),
+        LocationExpression::Address(address) => (ADDRESS, *address as i64),
+        LocationExpression::Load(_, bytes) => (LOAD, (*bytes).into()),
+        LocationExpression::Binary(operator, _) => (BINARY, *operator as i64),
+        LocationExpression::Saved(index) => (SAVED, (*index).into()),
+        LocationExpression::AtEntry(_) => unreachable!("a capture holds it as a save"),
     };
     steps.push(Step { code, operand });
 }

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use ichno_capture::patch::{ENTRY, MARK};
-use ichno_capture::{Recipe, Role};
+use ichno_capture::{CapturePlan, Role};
 use ichno_ring::Session;
 use ichno_symbols::{Binary, Pattern};
 pub use image::refusal;
@@ -73,7 +73,7 @@ impl Images {
     pub fn new(plan: &Plan) -> Self {
         let capture = |index: usize| Capture {
             number: index as u32,
-            recipe: &plan.sites[index].recipe,
+            capture: &plan.sites[index].capture,
             is_reported: plan.sites[index].is_reported,
         };
         let returns = plan.sites.iter().enumerate();
@@ -149,9 +149,9 @@ pub(crate) fn recorded_functions(session: Session, globs: &[String]) -> Planner 
             .into_iter()
             .partition(|(function, _)| function.is_indirect);
         (found.len() + indirect.len() > 0).then_some(())?;
-        let recipe = Recipe::default();
+        let capture = CapturePlan::default();
         let wishes = found.iter().zip(0..).map(|((function, _), number)| {
-            let capture = Capture { number, recipe: &recipe, is_reported: true };
+            let capture = Capture { number, capture: &capture, is_reported: true };
             Wish {
                 address: function.address,
                 role: ENTRY,

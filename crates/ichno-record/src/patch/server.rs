@@ -12,7 +12,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ichno_capture::Recipe;
+use ichno_capture::CapturePlan;
 use ichno_capture::patch::{LOADER, Plain, Reply, Request, VARIABLE};
 use ichno_symbols::Binary;
 use ichno_symbols::search::{self, Mapping};
@@ -141,7 +141,7 @@ impl Desk {
 }
 
 fn watch_loader(path: &Path, address: u64, shared: &Shared) -> Answer {
-    let capture = Capture { number: 0, recipe: &Recipe::default(), is_reported: false };
+    let capture = Capture { number: 0, capture: &CapturePlan::default(), is_reported: false };
     let wish = Wish { address, role: LOADER, capture, exit: None, semaphore: 0 };
     let (image, reasons) = Image::build(&Binary::open(path).ok()?, &[wish]);
     shared.lock().0.misses_later_files |= reasons[0].is_some();

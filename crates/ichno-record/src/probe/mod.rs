@@ -253,7 +253,7 @@ impl Drop for Session<'_> {
 
 fn rings(plan: &Plan, buffer_bytes: Option<u64>, blocks: bool) -> Result<Lanes, Error> {
     let largest =
-        plan.sites.iter().map(|site| site.recipe.fixed_bytes() + 32 * site.recipe.texts()).max();
+        plan.sites.iter().map(|site| site.capture.fixed_bytes() + 32 * site.capture.texts()).max();
     let options = Options {
         include: plan.events.iter().cloned().chain(["ichno:hit".to_owned()]).collect(),
         mode: if blocks { Mode::Block } else { Mode::Discard },

@@ -63,15 +63,17 @@ fn site_description(site: &Site) -> Description {
     };
     let mut description = call_description(name, [site.function.clone()].into_iter());
     description.emf_uri = Some(site.description.clone());
-    description.fields.extend(site.recipe.can_fault.then(|| hexadecimal("unreadable")));
-    description.fields.extend(site.recipe.outputs.iter().zip(&site.names).map(|(output, name)| {
-        let kind = match output.kind {
-            Kind::Integer => class::Kind::Signed,
-            Kind::Single | Kind::Double => class::Kind::Float,
-            Kind::Text => class::Kind::String,
-        };
-        field(name, FieldType::new(kind, 8))
-    }));
+    description.fields.extend(site.capture.can_fault.then(|| hexadecimal("unreadable")));
+    description.fields.extend(site.capture.outputs.iter().zip(&site.names).map(
+        |(output, name)| {
+            let kind = match output.kind {
+                Kind::Integer => class::Kind::Signed,
+                Kind::Single | Kind::Double => class::Kind::Float,
+                Kind::Text => class::Kind::String,
+            };
+            field(name, FieldType::new(kind, 8))
+        },
+    ));
     description
 }
 
@@ -92,8 +94,8 @@ impl Saver {
         let mut payload = std::mem::take(&mut self.payload);
         payload.clear();
         payload.extend([0; 4].iter().chain(&hit.frame.to_ne_bytes()));
-        payload.extend(hit.payload.iter().take(8 * usize::from(site.recipe.can_fault)));
-        for (value, output) in site.recipe.unpack(hit.payload).zip(&site.recipe.outputs) {
+        payload.extend(hit.payload.iter().take(8 * usize::from(site.capture.can_fault)));
+        for (value, output) in site.capture.unpack(hit.payload).zip(&site.capture.outputs) {
             match value {
                 Captured::Integer(number) => payload.extend(number.to_ne_bytes()),
                 Captured::Float(number) => payload.extend(number.to_ne_bytes()),

@@ -1,7 +1,7 @@
 //! Follows an unoptimized function's prologue, to find its parameters before it has stored them.
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
-use ichno_capture::{Formula, machine};
+use ichno_capture::{LocationExpression, machine};
 
 use super::{number, rest, target};
 use crate::Binary;
@@ -9,7 +9,7 @@ use crate::Binary;
 const REACH: usize = 96;
 
 /// Each register's value, in terms of the function's entry; `None` where it is unknown.
-struct Registers([Option<Formula>; 16]);
+struct Registers([Option<LocationExpression>; 16]);
 
 /// What the function at `address` first puts in the `bytes` at `place`, in terms of its entry.
 /// `place` counts from the registers as the prologue leaves them or, with `is_fixed`, as it finds them.
@@ -19,8 +19,9 @@ pub(crate) fn first_stored(
     place: (u16, i64),
     is_fixed: bool,
     bytes: u8,
-) -> Option<Formula> {
-    let mut registers = Registers(std::array::from_fn(|n| Some(Formula::Register(n as u16))));
+) -> Option<LocationExpression> {
+    let mut registers =
+        Registers(std::array::from_fn(|n| Some(LocationExpression::Register(n as u16))));
     let (mut stores, mut factory) = (Vec::new(), InstructionInfoFactory::new());
     for instruction in rest(binary, address).take(REACH) {
         if instruction.flow_control() != FlowControl::Next || target(&instruction).is_some() {
@@ -57,7 +58,7 @@ pub(crate) fn first_stored(
     };
     if base == machine::STACK && offset >= machine::RETURN_BYTES {
         // The caller put it there.
-        return Some(Formula::Register(base).plus(offset).load(bytes));
+        return Some(LocationExpression::Register(base).plus(offset).load(bytes));
     }
     let (_, range, value) = stores.into_iter().find(|s| s.0 == base && s.1.contains(&offset))?;
     let (lowest, count) = (8 * (offset - range.start) as u32, 8 * u32::from(bytes));
@@ -65,13 +66,13 @@ pub(crate) fn first_stored(
 }
 
 impl Registers {
-    fn get(&self, register: iced_x86::Register) -> Option<Formula> {
+    fn get(&self, register: iced_x86::Register) -> Option<LocationExpression> {
         use iced_x86::Register::{AH, BH, CH, DH};
         let number = number(register).filter(|_| ![AH, BH, CH, DH].contains(&register))?;
         self.0[usize::from(number)].clone()
     }
 
-    fn set(&mut self, register: u16, value: Option<Formula>) {
+    fn set(&mut self, register: u16, value: Option<LocationExpression>) {
         self.0[usize::from(register)] = value;
     }
 
@@ -81,13 +82,13 @@ impl Registers {
             && instruction.try_immediate(1).is_ok_and(|amount| amount as i64 > 0)
     }
 
-    fn address(&self, instruction: &Instruction) -> Option<Formula> {
+    fn address(&self, instruction: &Instruction) -> Option<LocationExpression> {
         (instruction.memory_index() == iced_x86::Register::None).then_some(())?;
         Some(self.get(instruction.memory_base())?.plus(instruction.memory_displacement64() as i64))
     }
 
     /// What it puts in its first operand. Parameters are cut to their size later, so this need not.
-    fn result(&self, instruction: &Instruction) -> Option<Formula> {
+    fn result(&self, instruction: &Instruction) -> Option<LocationExpression> {
         let immediate = || Some(instruction.try_immediate(1).ok()? as i64);
         let first = || self.get(instruction.op0_register());
         match instruction.mnemonic() {

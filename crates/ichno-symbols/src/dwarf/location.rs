@@ -1,7 +1,7 @@
-//! Turns a DWARF location into formulas, without a running program.
+//! Turns a DWARF location into expressions, without a running program.
 
 use gimli::{AttributeValue, DwAt, Expression, Operation, constants as dw};
-use ichno_capture::{Arithmetic, Formula, machine};
+use ichno_capture::{Arithmetic, LocationExpression, machine};
 
 use super::{Die, Reader, Scope};
 
@@ -11,8 +11,8 @@ pub(super) const IN_VECTOR: &str = "it is in a floating-point register, which no
 
 #[derive(Clone, Debug)]
 pub(super) enum Location {
-    Value(Formula),
-    Memory(Formula),
+    Value(LocationExpression),
+    Memory(LocationExpression),
     /// Memory that the prologue has yet to fill; see [`first_stored`](crate::code::first_stored).
     Unstored {
         place: (u16, i64),
@@ -48,8 +48,10 @@ impl Location {
     }
 }
 
-fn register(number: gimli::Register) -> Result<Formula, &'static str> {
-    (number.0 <= machine::COUNTER).then_some(Formula::Register(number.0)).ok_or(IN_VECTOR)
+fn register(number: gimli::Register) -> Result<LocationExpression, &'static str> {
+    (number.0 <= machine::COUNTER)
+        .then_some(LocationExpression::Register(number.0))
+        .ok_or(IN_VECTOR)
 }
 
 impl Scope<'_> {
@@ -74,8 +76,9 @@ impl Scope<'_> {
                 AttributeValue::Sdata(number) => Some(number),
                 other => other.udata_value().map(|number| number as i64),
             };
-            return number
-                .map_or(Location::Absent(TOO_HARD), |n| Location::Value(Formula::Constant(n)));
+            return number.map_or(Location::Absent(TOO_HARD), |n| {
+                Location::Value(LocationExpression::Constant(n))
+            });
         }
         let Some((expression, is_lasting)) = self.expression(die, dw::DW_AT_location) else {
             return Location::Absent(OPTIMIZED_OUT);
@@ -85,7 +88,7 @@ impl Scope<'_> {
             Ok(Location::Memory(address))
                 if is_lasting
                     && self.is_entry
-                    && address.any(&|f| matches!(f, Formula::Register(_))) =>
+                    && address.any(&|f| matches!(f, LocationExpression::Register(_))) =>
             {
                 let unstored = address.offset().map(|place| Location::Unstored { place, is_fixed });
                 unstored.unwrap_or(Location::Absent(TOO_HARD))
@@ -103,18 +106,19 @@ impl Scope<'_> {
         depth: usize,
     ) -> Result<Location, &'static str> {
         let unit = self.dwarf.unit(die.unit).filter(|_| depth < 3).ok_or(TOO_HARD)?;
-        let (mut stack, mut pieces, mut value) = (Vec::<Formula>::new(), Vec::new(), None);
-        // A longer one would make a formula too deep to walk.
+        let (mut stack, mut pieces, mut value) =
+            (Vec::<LocationExpression>::new(), Vec::new(), None);
+        // A longer one would make an expression too deep to walk.
         (gimli::Reader::len(&expression.0) <= 256).then_some(()).ok_or(TOO_HARD)?;
         let mut operations = expression.operations(unit.encoding());
-        let finish = |value: Option<Location>, top: Option<Formula>| {
+        let finish = |value: Option<Location>, top: Option<LocationExpression>| {
             value.or(top.map(Location::Memory)).unwrap_or(Location::Absent(OPTIMIZED_OUT))
         };
         while let Some(operation) = operations.next().or(Err(TOO_HARD))? {
             let mut pop = || stack.pop().ok_or(TOO_HARD);
             let mut inner =
                 |die, expression| match self.evaluate(die, expression, is_fixed, depth + 1)? {
-                    Location::Value(formula) | Location::Memory(formula) => Ok(formula),
+                    Location::Value(expression) | Location::Memory(expression) => Ok(expression),
                     _ => Err(TOO_HARD),
                 };
             let pushed = match operation {
@@ -130,12 +134,12 @@ impl Scope<'_> {
                     pieces.push((size_in_bits / 8, finish(value.take(), stack.pop())));
                     continue;
                 }
-                Operation::Address { address } => Formula::Address(address),
+                Operation::Address { address } => LocationExpression::Address(address),
                 Operation::AddressIndex { index } => {
-                    Formula::Address(unit.address(index).or(Err(TOO_HARD))?)
+                    LocationExpression::Address(unit.address(index).or(Err(TOO_HARD))?)
                 }
-                Operation::UnsignedConstant { value } => Formula::Constant(value as i64),
-                Operation::SignedConstant { value } => Formula::Constant(value),
+                Operation::UnsignedConstant { value } => LocationExpression::Constant(value as i64),
+                Operation::SignedConstant { value } => LocationExpression::Constant(value),
                 Operation::RegisterOffset { register: number, offset, .. } => {
                     register(number)?.plus(offset)
                 }
@@ -160,7 +164,9 @@ impl Scope<'_> {
                 Operation::TLS => return Err("it is thread-local, which no probe can find"),
                 Operation::Deref { size: size @ 1..=8, space: false, .. } => pop()?.load(size),
                 Operation::PlusConstant { value } => pop()?.plus(value as i64),
-                Operation::Neg => Formula::Constant(0).binary(Arithmetic::Subtract, pop()?),
+                Operation::Neg => {
+                    LocationExpression::Constant(0).binary(Arithmetic::Subtract, pop()?)
+                }
                 Operation::Not => pop()?.with(Arithmetic::Xor, -1),
                 other => {
                     let (operator, right) = (arithmetic(&other).ok_or(TOO_HARD)?, pop()?);

@@ -1,6 +1,6 @@
 //! A typed thing in the program, and the ways from it to others.
 
-use ichno_capture::{Arithmetic, Formula, Kind, Output};
+use ichno_capture::{Arithmetic, Kind, LocationExpression, Output};
 
 use super::Scope;
 use super::location::{IN_VECTOR, Location, OPTIMIZED_OUT};
@@ -14,7 +14,7 @@ pub struct Object {
 }
 
 impl Scope<'_> {
-    fn read(&self, at: &Location, bytes: u64) -> Result<Formula, String> {
+    fn read(&self, at: &Location, bytes: u64) -> Result<LocationExpression, String> {
         if !(1..=8).contains(&bytes) {
             return Err(format!("it has {bytes} bytes, and a script's numbers have 8"));
         }
@@ -42,7 +42,7 @@ impl Scope<'_> {
 
     /// As a script sees it. An array is its address, as in C.
     pub fn value(&self, object: &Object) -> Result<Output, String> {
-        let integer = |formula| Ok(Output { formula, kind: Kind::Integer });
+        let integer = |expression| Ok(Output { expression, kind: Kind::Integer });
         match (self.dwarf.shape(&object.of), &object.of) {
             (Shape::Integer { bytes, .. }, &Type::BitField { lowest, count, is_signed }) => {
                 integer(self.read(&object.at, bytes)?.bits(lowest, count, is_signed))
@@ -51,7 +51,7 @@ impl Scope<'_> {
                 integer(self.read(&object.at, bytes)?.bits(0, 8 * bytes as u32, is_signed))
             }
             (Shape::Float(bytes), _) => Ok(Output {
-                formula: self.read(&object.at, bytes).map_err(|reason| {
+                expression: self.read(&object.at, bytes).map_err(|reason| {
                     if matches!(object.at, Location::Unstored { .. }) {
                         IN_VECTOR.into()
                     } else {
@@ -85,7 +85,7 @@ impl Scope<'_> {
             Shape::Array(element) => Type::Pointer(element.into()),
             _ => object.of.clone(),
         };
-        let value = Formula::AtEntry(self.value(&object)?.formula.into());
+        let value = LocationExpression::AtEntry(self.value(&object)?.expression.into());
         Ok(Object { of, at: Location::Value(value) })
     }
 
@@ -113,7 +113,7 @@ impl Scope<'_> {
         Ok(Object { of: of.clone(), at: object.at.part(*offset) })
     }
 
-    pub fn element(&self, object: Object, index: Formula) -> Result<Object, String> {
+    pub fn element(&self, object: Object, index: LocationExpression) -> Result<Object, String> {
         let (of, at) = match self.dwarf.shape(&object.of) {
             Shape::Pointer(of) => (of, Location::Memory(self.read(&object.at, 8)?)),
             Shape::Array(of) => (of, object.at),
@@ -124,7 +124,7 @@ impl Scope<'_> {
             (offset, Location::Memory(start)) => {
                 Location::Memory(start.binary(Arithmetic::Add, offset))
             }
-            (Formula::Constant(offset), at) => at.part(offset as u64),
+            (LocationExpression::Constant(offset), at) => at.part(offset as u64),
             _ => return Err("it is not in memory here, so its index must be a constant".into()),
         };
         Ok(Object { of, at })

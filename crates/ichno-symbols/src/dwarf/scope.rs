@@ -1,7 +1,7 @@
 //! The variables and types that are in reach at one address.
 
 use gimli::constants as dw;
-use ichno_capture::{Formula, machine};
+use ichno_capture::{LocationExpression, machine};
 
 use super::location::{IN_VECTOR, Location};
 use super::types::{Shape, Type, is_record};
@@ -116,13 +116,13 @@ impl<'a> Scope<'a> {
             Shape::Float(_) => Location::Absent(IN_VECTOR),
             // Where a structure comes back depends on the language and its members.
             Shape::Record(_) => Location::Absent("a returned structure cannot be read"),
-            _ => Location::Value(Formula::Register(machine::RESULTS[0])),
+            _ => Location::Value(LocationExpression::Register(machine::RESULTS[0])),
         };
         Ok(Object { of, at })
     }
 
     /// `address` as a pointer to the type called `name`.
-    pub fn cast(&self, address: Formula, name: &str) -> Option<Object> {
+    pub fn cast(&self, address: LocationExpression, name: &str) -> Option<Object> {
         let keywords = ["struct ", "union ", "class ", "enum "];
         let name = keywords.iter().find_map(|word| name.strip_prefix(word)).unwrap_or(name);
         let types = self.dwarf.named(name.trim()).iter().copied().filter(|&die| {

@@ -6,7 +6,7 @@
 //!
 //! Bit *n* of the faults says that output *n* met memory that could not be read.
 
-use crate::Formula;
+use crate::LocationExpression;
 
 pub const VALUES: usize = 32;
 pub const SAVES: usize = 4;
@@ -19,21 +19,21 @@ pub enum Kind {
     Integer,
     Single,
     Double,
-    /// The formula gives its address.
+    /// The expression gives its address.
     Text,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Output {
-    pub formula: Formula,
+    pub expression: LocationExpression,
     pub kind: Kind,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Recipe {
+pub struct CapturePlan {
     pub outputs: Vec<Output>,
     /// What an entry keeps, in the program, for the reads that its return makes.
-    pub saves: Vec<Formula>,
+    pub saves: Vec<LocationExpression>,
     pub can_fault: bool,
 }
 
@@ -45,16 +45,16 @@ pub enum Captured<'a> {
     Fault,
 }
 
-impl Recipe {
+impl CapturePlan {
     /// Returns the output's index, which is that of an equal one that `may_share` accepts.
     /// `saves` are those of the call's entry.
     pub fn add(
         &mut self,
         mut output: Output,
-        saves: &mut Vec<Formula>,
+        saves: &mut Vec<LocationExpression>,
         may_share: impl Fn(usize) -> bool,
     ) -> Result<usize, String> {
-        save(&mut output.formula, saves)?;
+        save(&mut output.expression, saves)?;
         if let Some(index) =
             (0..self.outputs.len()).find(|&index| self.outputs[index] == output && may_share(index))
         {
@@ -63,7 +63,9 @@ impl Recipe {
             return Err(format!("one probe point captures at most {VALUES} values"));
         }
         self.can_fault |= output.kind == Kind::Text
-            || output.formula.any(&|part| matches!(part, Formula::Load(..) | Formula::Saved(_)));
+            || output.expression.any(&|part| {
+                matches!(part, LocationExpression::Load(..) | LocationExpression::Saved(_))
+            });
         self.outputs.push(output);
         Ok(self.outputs.len() - 1)
     }
@@ -77,9 +79,9 @@ impl Recipe {
         8 * (usize::from(self.can_fault) + self.outputs.len() - self.texts())
     }
 
-    pub fn uses(&self, test: impl Fn(&Formula) -> bool) -> bool {
-        let formulas = self.outputs.iter().map(|output| &output.formula);
-        formulas.chain(&self.saves).any(|formula| formula.any(&test))
+    pub fn uses(&self, test: impl Fn(&LocationExpression) -> bool) -> bool {
+        let expressions = self.outputs.iter().map(|output| &output.expression);
+        expressions.chain(&self.saves).any(|expression| expression.any(&test))
     }
 
     /// One value for each output. What a short payload lacks is a fault.
@@ -102,12 +104,15 @@ impl Recipe {
     }
 }
 
-fn save(formula: &mut Formula, saves: &mut Vec<Formula>) -> Result<(), String> {
-    if formula.depth() > DEPTH {
+fn save(
+    expression: &mut LocationExpression,
+    saves: &mut Vec<LocationExpression>,
+) -> Result<(), String> {
+    if expression.depth() > DEPTH {
         return Err(format!("this address is nested past the limit of {DEPTH} levels"));
     }
-    match formula {
-        Formula::AtEntry(inner) => {
+    match expression {
+        LocationExpression::AtEntry(inner) => {
             save(inner, &mut Vec::new())?;
             let index = saves.iter().position(|known| known == &**inner).unwrap_or(saves.len());
             if index == SAVES {
@@ -115,11 +120,13 @@ fn save(formula: &mut Formula, saves: &mut Vec<Formula>) -> Result<(), String> {
             } else if index == saves.len() {
                 saves.push((**inner).clone());
             }
-            *formula = Formula::Saved(index as u8);
+            *expression = LocationExpression::Saved(index as u8);
             Ok(())
         }
-        Formula::Load(address, _) => save(address, saves),
-        Formula::Binary(_, both) => both.iter_mut().try_for_each(|part| save(part, saves)),
+        LocationExpression::Load(address, _) => save(address, saves),
+        LocationExpression::Binary(_, both) => {
+            both.iter_mut().try_for_each(|part| save(part, saves))
+        }
         _ => Ok(()),
     }
 }

@@ -46,22 +46,22 @@ impl Arithmetic {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Formula {
+pub enum LocationExpression {
     Constant(i64),
     /// By its DWARF number.
     Register(u16),
     /// Where this address of the site's file is in memory.
     Address(u64),
     /// So many bytes at an address, without a sign.
-    Load(Box<Formula>, u8),
-    Binary(Arithmetic, Box<[Formula; 2]>),
-    /// As it was when the call began. A recipe holds this as `Saved`.
-    AtEntry(Box<Formula>),
-    /// Index into the [`saves`](crate::Recipe::saves) of the call's entry.
+    Load(Box<LocationExpression>, u8),
+    Binary(Arithmetic, Box<[LocationExpression; 2]>),
+    /// As it was when the call began. A capture plan holds this as `Saved`.
+    AtEntry(Box<LocationExpression>),
+    /// Index into the [`saves`](crate::CapturePlan::saves) of the call's entry.
     Saved(u8),
 }
 
-impl Formula {
+impl LocationExpression {
     pub fn binary(self, operator: Arithmetic, right: Self) -> Self {
         use Arithmetic::{Add, Subtract};
         match (self, operator, right) {
