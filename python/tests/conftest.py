@@ -1,5 +1,30 @@
+import importlib
+from importlib.util import find_spec
+
 import pytest
+from needs import KINDS, SKIPPED, VARIABLE, lack, need_root
 from traces import write_big
+
+
+def pytest_configure(config):
+    if unknown := SKIPPED - KINDS:
+        raise pytest.UsageError(f"{VARIABLE} has {sorted(unknown)}; it takes {sorted(KINDS)}")
+    # pytest imports the warning's module, and the command's tests must run without it.
+    if find_spec("ichno"):
+        config.addinivalue_line("filterwarnings", "error::ichno.TraceWarning")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root"):
+        need_root()
+
+
+@pytest.fixture(scope="session")
+def package():
+    """The Python package, for a test among those of the command."""
+    if not find_spec("ichno"):
+        lack("package", "the Python package is not installed")
+    return importlib.import_module("ichno")
 
 
 @pytest.fixture(scope="session")

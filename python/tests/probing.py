@@ -1,27 +1,28 @@
 """Builds the programs in `programs/`, and probes them."""
 
-import os
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
+from needs import IS_ROOT, need_program
 from traces import COMMAND
 
 PROGRAMS = Path(__file__).with_name("programs")
-IS_ROOT = os.geteuid() == 0
-needs_root = pytest.mark.skipif(not IS_ROOT, reason="the kernel's probes need root")
+needs_root = pytest.mark.root
 KERNEL = pytest.param("kernel", marks=needs_root)
 BACKENDS = ["patch", KERNEL, pytest.param("kernel-perf", marks=needs_root)]
 # Root without any capability can do no more than an ordinary user.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
 
 
-def compiled(folder, name, *flags):
+def compiled(folder, name, *flags, compiler=None, output=None):
     source = PROGRAMS / name
-    program = folder / source.stem
+    program = folder / (output or source.stem)
     compilers = {".c": ["cc", "-pthread"], ".cpp": ["g++", "-pthread"], ".rs": ["rustc"]}
-    subprocess.run([*compilers[source.suffix], source, "-o", program, *flags], check=True)
+    usual, *options = compilers[source.suffix]
+    words = [need_program(compiler or usual), *options]
+    subprocess.run([*words, source, "-o", program, *flags], check=True)
     return program
 
 

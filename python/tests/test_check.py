@@ -1,6 +1,5 @@
 import struct
 
-import ichno
 import pytest
 from traces import EXAMPLE, HEAD, answer, command, packet, printed, public, write
 
@@ -25,7 +24,7 @@ def test_a_sound_trace_passes():
     assert command("check", EXAMPLE).stdout == "40 events, and nothing is missing or damaged\n"
 
 
-def test_a_gap_between_packets_is_the_likely_window(tmp_path):
+def test_a_gap_between_packets_is_the_likely_window(tmp_path, package):
     stream(
         tmp_path,
         (0, 0, 100, 200, [150]),
@@ -43,8 +42,8 @@ def test_a_gap_between_packets_is_the_likely_window(tmp_path):
         "200 events discarded" in run.stdout,
         "--subbuf-size" in run.stdout,
     ) == (1, True, True)
-    with pytest.warns(ichno.LossWarning):
-        list(trace := ichno.open(tmp_path))
+    with pytest.warns(package.LossWarning):
+        list(trace := package.open(tmp_path))
     assert trace.check() == answer("check", tmp_path)
     assert [loss.likely_ns for loss in trace.losses] == [(200, 300), (600, 650)]
 

@@ -1,7 +1,6 @@
 import csv
 import json
 
-import ichno
 import pyarrow as pa
 import pyarrow.parquet as pq
 from traces import EXAMPLE, START, command, one_class, packet, write, write_big
@@ -13,9 +12,9 @@ def export(form, trace, folder, *options):
     )["files"]
 
 
-def test_parquet_files_are_the_tables(tmp_path):
+def test_parquet_files_are_the_tables(tmp_path, package):
     files = export("parquet", EXAMPLE, tmp_path)
-    tables = ichno.open(EXAMPLE).tables()
+    tables = package.open(EXAMPLE).tables()
     assert [file["event"] for file in files] == [*tables, None]
     for file in files[:-1]:
         assert (

@@ -1,11 +1,11 @@
 """The probe language, without a program to probe."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from needs import need_program
 from probing import ichno, said
 
 SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.stp"))
@@ -91,8 +91,8 @@ def test_arguments_timers_and_a_file_as_windows_saves_it(tmp_path):
     assert ichno("probe", script, 5, "a b").stdout == "a b5\n"
 
 
-@pytest.mark.skipif(not shutil.which("stap"), reason="SystemTap is not installed")
 def test_systemtap_agrees_on_the_grammar(tmp_path):
+    need_program("stap")
     # Even to parse, it wants a kernel's build folder.
     files = {
         "include/config/kernel.release": "6.1.0",

@@ -2,7 +2,6 @@ import os
 import pty
 import subprocess
 
-import ichno
 import pytest
 from traces import (
     COMMAND,
@@ -44,7 +43,7 @@ def test_known_answers():
     }
 
 
-def test_pairs_nest_on_their_own_threads(tmp_path):
+def test_pairs_nest_on_their_own_threads(tmp_path, package):
     events = [(1, 5, "stop", 0, 0), (1, 10, "start", 1), (2, 11, "start", 2), (1, 12, "start", 3)]
     events += [
         (1, 15, "stop", 3, 200),
@@ -62,7 +61,7 @@ def test_pairs_nest_on_their_own_threads(tmp_path):
     assert groups(trace, f"{pair} --by status,thread", "total_ns")[2, 200] == [20]
     # A field of one end selects the whole interval, and leaves the pairing alone.
     assert groups(trace, f"{pair} --where status==500", *keys) == {(): [1, 100, 0, 0]}
-    found = ichno.open(trace).latency("start", "stop", by="id", slowest=1)
+    found = package.open(trace).latency("start", "stop", by="id", slowest=1)
     assert found == answer("latency", trace, *pair.split(), "--by", "id", "--slowest", "1")
     assert found["groups"][0]["slowest"] == [
         {"duration_ns": 100, "begin_ns": 10, "end_ns": 110, "tid": 1}
@@ -144,7 +143,7 @@ def test_a_system_call_follows_its_thread_to_another_cpu(tmp_path, entry, leave)
     }
 
 
-def test_sched_keeps_idle_threads_apart(tmp_path):
+def test_sched_keeps_idle_threads_apart(tmp_path, package):
     events = [
         switch(0, 0, 0, 5),
         switch(1, 0, 6, 0),
@@ -164,13 +163,13 @@ def test_sched_keeps_idle_threads_apart(tmp_path):
         (13, 37, 10),
     ]
     assert (found["wakeup"]["count"], found["wakeup"]["max_ns"]) == (1, 7)
-    assert ichno.open(tmp_path).sched() == found
+    assert package.open(tmp_path).sched() == found
 
 
 @pytest.mark.parametrize("case", ["tc-kernel-scp-src", "tc-perf-taskset2"])
-def test_sched_on_real_traces(case):
+def test_sched_on_real_traces(case, package):
     spent, since = {}, {}
-    for event in ichno.open(public(case)).events("*sched_switch"):
+    for event in package.open(public(case)).events("*sched_switch"):
         cpu, tid = (
             event.get("cpu_id", event.get("perf_cpu")),
             event.get("prev_tid", event.get("prev_pid")),

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from traces import COMMAND, ROOT, START, answer, public, threaded
@@ -26,6 +27,7 @@ finally:
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.usefixtures("package")
 def test_example_runs(name):
     assert subprocess.check_output([sys.executable, "-c", EXAMPLES[name]], cwd=ROOT)
 
@@ -39,7 +41,9 @@ def follow(tutorial, home):
     (home / "examples").symlink_to(ROOT / "examples")
     (home / "xdg-open").write_text(BROWSER)
     (home / "xdg-open").chmod(0o755)
-    settings = os.environ | {"HOME": home, "PATH": f"{home}:{COMMAND.parent}:{os.environ['PATH']}"}
+    (home / "ichno").symlink_to(COMMAND)
+    path = f"{home}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    settings = os.environ | {"HOME": home, "PATH": path}
     words = ["bash", "-e", "-c", "\n".join(steps)]
     output = subprocess.check_output(words, cwd=home, env=settings, text=True, timeout=300)
     assert ("ichno view" in text) == (home / "page.html").exists()

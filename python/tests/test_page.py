@@ -8,6 +8,7 @@ import struct
 import urllib.parse
 
 import pytest
+from needs import need_program
 from playwright.sync_api import expect, sync_playwright
 from traces import EXAMPLE, START, answer, command, one_class, public, threaded
 from viewing import served
@@ -19,7 +20,7 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        path = shutil.which("chromium")
+        path = need_program("chromium")
         yield playwright.chromium.launch(executable_path=path, chromium_sandbox=False)
 
 

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from needs import lack
 from probing import BACKENDS, KERNEL, PROGRAMS, UNPRIVILEGED, compiled, ichno, needs_root, probe
 from traces import COMMAND, answer, public, threaded
 
@@ -124,7 +125,7 @@ def test_systemtaps_examples_run_unchanged(plain):
     def example(name, scene, *arguments):
         path = EXAMPLES / name
         if not path.exists():
-            pytest.skip("systemtap-doc is not installed")
+            lack("programs", "systemtap-doc is not installed")
         return probe("kernel", [plain, *scene.split()], path, *arguments).stdout
 
     process = f'process("{plain}")'

@@ -2,7 +2,6 @@
 
 import subprocess
 
-import ichno
 import pytest
 from traces import EXAMPLE, START, answer, command, packet, printed, public, write, write_big
 
@@ -31,10 +30,10 @@ def test_a_copy_reads_the_same(tmp_path, case):
     assert losses(tmp_path / "2") == losses(trace)
 
 
-def test_a_selection_keeps_its_events_and_losses(tmp_path):
+def test_a_selection_keeps_its_events_and_losses(tmp_path, package):
     trace = write_big(tmp_path / "t", 5, discarded=lambda number: 5 * (number > 1))
-    selection = ichno.open(trace, begin=START + 3000, end=START + 7000, where="n % 1000 == 0")
-    with pytest.warns(ichno.LossWarning):
+    selection = package.open(trace, begin=START + 3000, end=START + 7000, where="n % 1000 == 0")
+    with pytest.warns(package.LossWarning):
         assert selection.export("ctf", tmp_path / "out")["files"][0]["rows"] == 5
     assert [event["fields"]["n"] for event in printed(tmp_path / "out")] == list(
         range(3000, 7001, 1000)

@@ -7,12 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+from needs import lack, skip_if_told
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/trace"
 SHARED = Path(os.environ.get("ICHNO_CORPUS", ROOT.parent / "shared"))
-COMMAND = Path(os.environ.get("ICHNO_COMMAND", Path(sys.executable).with_name("ichno")))
+COMMAND = Path(os.environ.get("ICHNO_COMMAND", Path(sys.executable).with_name("ichno"))).absolute()
+# The wheel's command is a Python script. This is the same command as one executable file.
+EXECUTABLE = COMMAND if "ICHNO_COMMAND" in os.environ else ROOT / "target/debug/ichno"
 # 2024-05-01 13:45:40.098211969 UTC, which no float holds.
 START = 1_714_571_140_098_211_969
 
@@ -36,8 +38,9 @@ stream {
 
 
 def public(case):
+    skip_if_told("corpus")
     found = [SHARED / group / case / "trace" for group in ("corpus/valid", "recorded")]
-    return next(filter(Path.exists, found), None) or pytest.skip(f"no {case} under {SHARED}")
+    return next(filter(Path.exists, found), None) or lack("corpus", f"no {case} under {SHARED}")
 
 
 def packet(stream, number, events, discarded=0, times=None):

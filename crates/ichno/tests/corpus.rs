@@ -1,5 +1,5 @@
-//! Runs the public corpus where it is present: in `$ICHNO_CORPUS`, or `../shared` beside the
-//! checkout. `docs/development.md` describes its layout.
+//! Runs the public corpus from `$ICHNO_CORPUS`, or from `../shared` beside the checkout.
+//! `docs/development.md` describes its layout.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -36,23 +36,34 @@ fn main() {
         ("corpus/invalid", invalid),
         ("corpus/disputed", disputed),
     ];
+    let skipped_kinds = std::env::var("ICHNO_TEST_SKIP").unwrap_or_default();
+    let is_skipped = skipped_kinds.split(',').any(|kind| kind == "corpus");
     let mut trials = Vec::new();
     for (group, check) in groups {
-        let Ok(cases) = fs::read_dir(root.join(group)) else {
-            eprintln!("skipping {group}: it is not under {}", root.display());
-            continue;
-        };
-        for case in cases.map(|case| case.unwrap().path().canonicalize().unwrap()) {
-            if case.join("trace").is_dir() {
-                let name = format!("{group}/{}", case.file_name().unwrap().display());
-                trials.push(Trial::test(name, move || {
-                    check(&case);
-                    Ok(())
-                }));
-            }
+        let cases = cases_in(&root.join(group));
+        if cases.is_empty() {
+            let message = format!(
+                "no {group} under {}; add `corpus` to ICHNO_TEST_SKIP to skip such tests",
+                root.display()
+            );
+            trials.push(Trial::test(group, move || Err(message.into())));
+        }
+        for case in cases {
+            let name = format!("{group}/{}", case.file_name().unwrap().display());
+            trials.push(Trial::test(name, move || {
+                check(&case);
+                Ok(())
+            }));
         }
     }
+    let trials = trials.into_iter().map(|trial| trial.with_ignored_flag(is_skipped)).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn cases_in(group: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(group) else { return Vec::new() };
+    let paths = entries.map(|entry| entry.unwrap().path().canonicalize().unwrap());
+    paths.filter(|case| case.join("trace").is_dir()).collect()
 }
 
 fn ichno(case: &Path, arguments: &[&str]) -> Output {
