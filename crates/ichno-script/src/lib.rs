@@ -17,7 +17,7 @@
 
 mod diagnostic;
 mod engine;
-mod filter;
+pub mod filter;
 mod plan;
 mod program;
 mod syntax;

@@ -6,10 +6,17 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use ichno_ctf::decode::{Field, View};
-use ichno_reader::internal::{Decoded, NO_TIME, Place};
+use ichno_ctf::model::{FieldClass, IntegerClass};
 use regex::bytes::Regex;
 
 use crate::syntax::expression::Operator::{self, *};
+
+/// An event in which a `P` says where a field is.
+pub trait Event<P> {
+    /// The field at `place`, or what its variants and optionals hold.
+    fn field(&self, place: P) -> Option<Field<'_>>;
+    fn time_ns(&self) -> Option<i64>;
+}
 
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
@@ -20,25 +27,25 @@ pub enum Value<'a> {
 }
 
 #[derive(Debug)]
-pub enum Node {
+pub enum Node<P> {
     Unknown,
     Constant(Value<'static>),
     Time,
-    Field(Place),
-    Member(Box<Node>, String),
-    Element(Box<[Node; 2]>),
-    Defined(Box<Node>),
-    IsNan(Box<Node>),
-    Length(Box<Node>),
-    Contains(Box<[Node; 2]>),
-    Matches(Box<Node>, Arc<Regex>),
-    Unary(&'static str, Box<Node>),
-    Binary(Operator, Box<[Node; 2]>),
-    CompareText(Operator, Box<[Node; 2]>),
-    Choice(Box<[Node; 3]>),
+    Field(P),
+    Member(Box<Self>, String),
+    Element(Box<[Self; 2]>),
+    Defined(Box<Self>),
+    IsNan(Box<Self>),
+    Length(Box<Self>),
+    Contains(Box<[Self; 2]>),
+    Matches(Box<Self>, Arc<Regex>),
+    Unary(&'static str, Box<Self>),
+    Binary(Operator, Box<[Self; 2]>),
+    CompareText(Operator, Box<[Self; 2]>),
+    Choice(Box<[Self; 3]>),
 }
 
-impl Node {
+impl<P: Copy> Node<P> {
     /// `Unknown`, if that is all that it can give.
     pub fn folded(self) -> Self {
         let is_unknown = |node: &Self| matches!(node, Self::Unknown);
@@ -56,7 +63,7 @@ impl Node {
         if folds { Self::Unknown } else { self }
     }
 
-    pub fn truth(&self, event: &Decoded<'_>) -> Option<bool> {
+    pub fn truth(&self, event: &impl Event<P>) -> Option<bool> {
         match self.number(event)? {
             Value::Integer(number) => Some(number != 0),
             Value::Float(number) => Some(number != 0.0),
@@ -64,7 +71,7 @@ impl Node {
         }
     }
 
-    fn number<'a>(&'a self, event: &Decoded<'a>) -> Option<Value<'a>> {
+    fn number<'a>(&'a self, event: &'a impl Event<P>) -> Option<Value<'a>> {
         match self.value(event)? {
             Value::Field(field) => match field.view() {
                 View::Integer(number) => Some(Value::Integer(number)),
@@ -76,13 +83,21 @@ impl Node {
         }
     }
 
-    fn integer(&self, event: &Decoded<'_>) -> Option<i128> {
+    fn integer(&self, event: &impl Event<P>) -> Option<i128> {
         if let Value::Integer(number) = self.number(event)? { Some(number) } else { None }
     }
 
     /// Whether the string, or any of an enumeration's labels, passes `test`.
-    fn any_text(&self, event: &Decoded<'_>, mut test: impl FnMut(&[u8]) -> bool) -> Option<bool> {
+    fn any_text(&self, event: &impl Event<P>, mut test: impl FnMut(&[u8]) -> bool) -> Option<bool> {
         match self.value(event)? {
+            // An enumeration is the usual case, and is tested without an allocation.
+            Value::Field(field)
+                if let FieldClass::Integer(IntegerClass { mappings: Some(all), .. }) =
+                    field.class
+                    && let View::Integer(number) = field.view() =>
+            {
+                Some(all.labels(number).any(|label| test(label.as_bytes())))
+            }
             Value::Field(field) if field.class.mappings().is_some() => {
                 Some(field.labels().iter().any(|label| test(label.as_bytes())))
             }
@@ -90,7 +105,7 @@ impl Node {
         }
     }
 
-    fn value<'a>(&'a self, event: &Decoded<'a>) -> Option<Value<'a>> {
+    fn value<'a>(&'a self, event: &'a impl Event<P>) -> Option<Value<'a>> {
         let truth = |truth: bool| Some(Value::Integer(truth.into()));
         let field = |node: &'a Self| {
             if let Value::Field(field) = node.value(event)? { Some(field) } else { None }
@@ -99,10 +114,8 @@ impl Node {
             Self::Unknown => None,
             Self::Constant(Value::Text(text)) => Some(Value::Text(Cow::Borrowed(text))),
             Self::Constant(value) => Some(value.clone()),
-            Self::Time => {
-                (event.entry.time != NO_TIME).then(|| Value::Integer(event.entry.time.into()))
-            }
-            Self::Field(place) => event.get(*place).content().map(Value::Field),
+            Self::Time => event.time_ns().map(|time| Value::Integer(time.into())),
+            Self::Field(place) => event.field(*place).map(Value::Field),
             Self::Member(outer, name) => field(outer)?
                 .members()
                 .find(|(member, _)| *member.name == **name)?
