@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from needs import need_program
 from probing import ichno, said
+from recordings import CALLS, FINISHED, FUNCTION, recording
+from traces import answer
 
 SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.stp"))
 TABLE = 'a[1, "x"] = 30; a[2, "y"] = 10; a[1, "z"] = 20;'
@@ -127,3 +129,117 @@ def test_systemtap_agrees_on_the_grammar(tmp_path):
     ]:
         assert not parses(wrong)
         assert "-e:1:" in ichno("probe", "-e", wrong, status=1).stderr
+
+
+def identity(class_id, kind, **members):
+    members = {"kind": kind, "program": "/app", **members}
+    return {f"ichno_probe_{class_id}_{name}": text for name, text in members.items()}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Two calls of a(name, frame), the second with a long name, and a mark of each provider."""
+    flags = "u64 unreadable; u64 cut;"
+    classes = {
+        "call": ("ichno:call", f"{FUNCTION} {flags} string name; i64 frame_5;"),
+        "return": ("ichno:return", f"{FUNCTION} i64 return;"),
+        "db": ("db:query__start", f"{flags} i64 arg1; string arg2__string;"),
+        "web": ("web:query__start", "i64 arg1;"),
+    }
+    place = {"function": "a", "file": "a.c", "line": "3"}
+    environment = {
+        **FINISHED,
+        **identity(0, "call", **place, parameters="name frame", locals=""),
+        **identity(1, "return", **place),
+        **identity(2, "mark", function="query__start", provider="db"),
+        **identity(3, "mark", function="query__start", provider="web", library="/web.so"),
+    }
+    events = [
+        (101, 10, "call", "a", 64, 0, 0, b"short", 7),
+        (101, 20, "return", "a", 64, -1),
+        (101, 30, "call", "a", 64, 0b10, 0b01, b"x" * 511, 0),
+        (101, 40, "return", "a", 64, 2),
+        (101, 50, "db", 0, 0, 5, b"select"),
+        (101, 60, "web", 6),
+        (101, 70, "call", "a", 64, 0, 0b01, b"y" * 511, 9),
+    ]
+    return recording(tmp_path / "trace", events, classes, environment)
+
+
+def replayed(trace, script, **options):
+    return ichno("probe", "--trace", trace, "-e", script, **options)
+
+
+def test_saved_arguments_and_results_are_read_by_name(saved):
+    run = replayed(
+        saved,
+        """probe process.function("a").return {
+            printf("%s %s %d %d\\n", pp(), user_string_n($name, 3), $return, @defined($other)) }""",
+    )
+    point = 'process("/app").function("a@a.c:3").return'
+    assert run.stdout == f"{point} sho -1 0\n{point} xxx 2 0\n"
+    assert "cut" not in run.stderr
+    script = 'probe process.function("a") { try { println($frame) } catch { println("?") } }'
+    assert replayed(saved, script).stdout == "7\n?\n9\n"
+    script = 'probe process.function("a") { println($$parms); exit() }'
+    assert replayed(saved, script).stdout == 'name="short" frame=0x7\n'
+    script = 'probe process.function("a") { println($vtid) }'
+    assert "not captured" in replayed(saved, script, status=1).stderr
+    script = 'probe event("ichno:return") { printdln(" ", $vtid, $frame, $return) }'
+    assert replayed(saved, script).stdout == "101 64 -1\n101 64 2\n"
+
+
+def test_saved_marks_are_found_by_name_and_provider(saved, tmp_path):
+    ichno("export", "--to", "ctf", "--ctf", "2", "-o", tmp_path / "copy", saved)
+    for trace in saved, tmp_path / "copy":
+        run = replayed(trace, 'probe process.mark("query-*") { printdln(" ", pp(), $arg1) }')
+        assert run.stdout.splitlines() == [
+            'process("/app").mark("query__start") 5',
+            'process("/app").library("/web.so").mark("query__start") 6',
+        ]
+        script = 'probe process.provider("db").mark("*") { println(user_string($arg2)) }'
+        assert replayed(trace, script).stdout == "select\n"
+    run = replayed(saved, 'probe process.mark("query_start") { exit() }', status=1)
+    assert "`query__start`" in run.stderr
+    [trace] = answer("info", saved)["traces"]
+    assert [key for key in trace["environment"] if key.startswith("ichno")] == sorted(FINISHED)
+
+
+@pytest.mark.parametrize(
+    ("reading", "lengths", "warnings"),
+    [
+        ("$name", [5, 511, 511], 1),
+        ("user_string($name) . user_string($name)", [10, 1022, 1022], 2),
+        ("user_string_n($name, 511)", [5, 511, 511], 0),
+        ("user_string_n($name, 512)", [5, 511, 511], 1),
+        ("$$parms", [22, 526, 528], 1),
+    ],
+)
+def test_a_cut_string_draws_one_warning_at_each_place(saved, reading, lengths, warnings):
+    run = replayed(saved, f'probe process.function("a") {{ println(strlen({reading})) }}')
+    assert [*map(int, run.stdout.split())] == lengths
+    assert run.stderr.count("cut at the limit of 511 bytes") == warnings
+
+
+def test_a_long_field_of_an_event_is_not_cut(tmp_path):
+    classes = {"e": ("app:e", "string text;")}
+    trace = recording(tmp_path, [(101, n, "e", b"x" * n) for n in (512, 2000)], classes)
+    run = replayed(trace, 'probe event("app:e") { println(strlen(user_string($text))) }')
+    assert (run.stdout, run.stderr) == ("512\n2000\n", "")
+
+
+def test_only_calls_that_return_give_a_sample(tmp_path):
+    events = [
+        # It leaves by an exception, then by a jump, and then calls itself by a jump.
+        (101, 10, "call", "a", 64),
+        (101, 11, "unwind", 8, 128),
+        (101, 20, "call", "a", 64),
+        (101, 22, "tail", "a", 64),
+        (101, 30, "call", "a", 64),
+        (101, 31, "call", "a", 64),
+        (101, 34, "return", "a", 64),
+        (101, 35, "return", "a", 64),
+    ]
+    script = """probe process.function("a").return {
+        println(gettimeofday_ns() - @entry(gettimeofday_ns())) }"""
+    assert replayed(recording(tmp_path, events, CALLS), script).stdout == "3\n5\n"

@@ -7,11 +7,13 @@
 //! This crate is internal to ichno and has no stable API.
 
 mod expression;
+mod identity;
 pub mod machine;
 pub mod patch;
 mod plan;
 mod site;
 
 pub use expression::{Arithmetic, LocationExpression};
+pub use identity::{ProbeIdentity, ProbeKind, SourceLine, Variables};
 pub use plan::{CapturePlan, Captured, Kind, Output, SAVES, TEXT_BYTES, VALUES};
 pub use site::{Hit, Role, Site, Thread};

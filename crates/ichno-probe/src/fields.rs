@@ -7,6 +7,8 @@ use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
 use ichno_reader::internal::{Decoded, Place, Trace, nearest};
 use ichno_script::{Group, Slot, Target, Term, Type, Value};
 
+use crate::saved::SavedProbe;
+
 pub const NO_MEMORY: &str = "an event has only its fields, and no registers or memory";
 pub const NO_ELEMENT: Value = Value::Fault(&"the event has no such element or member");
 
@@ -16,8 +18,28 @@ pub struct Path {
     place: Place,
     steps: Vec<Step>,
     is_label: bool,
-    /// In a saved hit: the field that tells what could not be read, and this value's bit in it.
-    unreadable: Option<(Place, usize)>,
+    /// In a saved hit: the bit that says that this value could not be read.
+    unreadable: Option<Flag>,
+    /// In a saved hit: the bit that says that this string was cut.
+    cut: Option<Flag>,
+}
+
+/// One bit of a field.
+#[derive(Clone, Copy, PartialEq)]
+struct Flag {
+    place: Place,
+    mask: u64,
+}
+
+impl Flag {
+    fn new(place: Option<Place>, bit: usize) -> Option<Self> {
+        Some(Self { place: place?, mask: 1_u64.checked_shl(bit.try_into().ok()?)? })
+    }
+
+    #[inline]
+    fn is_set(self, event: &Decoded<'_>) -> bool {
+        event.get(self.place).bits() & self.mask != 0
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -27,13 +49,17 @@ enum Step {
 }
 
 impl Path {
+    fn new(place: Place) -> Self {
+        Self { place, steps: Vec::new(), is_label: false, unreadable: None, cut: None }
+    }
+
     pub fn scope(&self) -> Scope {
         self.place.scope()
     }
 
     #[inline]
     pub fn read(&self, event: &Decoded<'_>) -> Value {
-        if self.unreadable.is_some_and(|(place, bit)| event.get(place).bits() >> bit & 1 == 1) {
+        if self.unreadable.is_some_and(|flag| flag.is_set(event)) {
             return ichno_capture::Captured::Fault.into();
         }
         let mut steps = self.steps.iter();
@@ -49,7 +75,12 @@ impl Path {
             Some(field) if self.is_label => {
                 Value::text(field.labels().first().map_or("", |label| label))
             }
-            Some(field) => value(field),
+            Some(field) => match value(field) {
+                Value::Text(text) if self.cut.is_some_and(|flag| flag.is_set(event)) => {
+                    Value::Cut(text)
+                }
+                value => value,
+            },
             None => NO_ELEMENT,
         }
     }
@@ -80,45 +111,47 @@ pub struct Fields<'a> {
     pub trace: &'a Trace,
     pub class: &'a EventRecordClass,
     pub paths: &'a RefCell<Vec<Path>>,
+    pub saved: Option<&'a SavedProbe<'a>>,
+    /// The probe point is `event(...)`, which sees a saved probe's bookkeeping and contexts too.
+    pub is_event: bool,
     /// For a return.
     pub entry: Option<Box<Fields<'a>>>,
 }
 
-/// The probe point of a hit that `ichno probe -o` has saved, then its parameters and its locals.
-pub fn saved(class: &EventRecordClass) -> Option<Vec<&str>> {
-    let uri = class.emf_uri.as_deref().filter(|_| class.name().starts_with("ichno:"))?;
-    let mut parts: Vec<_> =
-        uri.strip_suffix(" ;").map_or(vec![uri], |uri| uri.rsplitn(3, " ; ").collect());
-    parts.reverse();
-    Some(parts)
-}
+const NOT_CAPTURED: &str = "it was not captured when this trace was saved";
 
 impl<'a> Fields<'a> {
     fn payload(&self) -> impl Iterator<Item = (Place, &'a str, &'a FieldClass)> + use<'a> {
         Place::every(self.trace, self.class).filter(|(place, ..)| place.scope() == Scope::Payload)
     }
 
+    fn is_string(&self, term: &Term) -> bool {
+        matches!(self.find(term), Ok((_, Some(FieldClass::String { .. }))))
+    }
+
+    fn has_variable(&self, name: &str) -> bool {
+        match self.saved {
+            Some(saved) => saved.has_variable(name),
+            None => self.payload().any(|(_, own, _)| {
+                own.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"))
+            }),
+        }
+    }
+
     fn find(&self, term: &Term) -> Result<(Path, Option<&'a FieldClass>), String> {
-        let path = |place| Path { place, steps: Vec::new(), is_label: false, unreadable: None };
-        if saved(self.class).is_some() {
-            let unreadable =
-                self.payload().nth(2).filter(|field| field.1 == "unreadable").map(|field| field.0);
-            let (name, mut values) = (
-                term.to_string(),
-                self.payload().skip(2 + usize::from(unreadable.is_some())).enumerate(),
-            );
-            // A name that is taken has a number added.
-            let is_it = |own: &str, index: usize| {
-                own == name
-                    || own == format!("{name}_{}", index + 2 + usize::from(unreadable.is_some()))
-            };
-            let found = values
-                .find(|(index, field)| is_it(field.1, *index))
-                .ok_or("the script that saved this trace did not capture it")?;
-            return Ok((
-                Path { unreadable: unreadable.map(|place| (place, found.0)), ..path(found.1.0) },
-                Some(found.1.2),
-            ));
+        if let Some(saved) = self.saved {
+            if let Some((index, place, class)) = saved.value(&term.to_string()) {
+                let unreadable = Flag::new(saved.unreadable, index);
+                let cut = Flag::new(saved.cut, index);
+                return Ok((Path { unreadable, cut, ..Path::new(place) }, Some(class)));
+            }
+            match term {
+                // `record --arg` saves a string under the name of the variable that points to it.
+                Term::Text(address) if self.is_string(address) => return self.find(address),
+                Term::Variable(name)
+                    if self.is_event && Place::find(self.trace, self.class, name).is_some() => {}
+                _ => return Err(NOT_CAPTURED.into()),
+            }
         }
         let (outer, step) = match term {
             Term::Variable(name) => {
@@ -130,16 +163,10 @@ impl<'a> Fields<'a> {
                     )
                 };
                 return Place::find(self.trace, self.class, name)
-                    .map(|(place, class)| (path(place), Some(class)))
+                    .map(|(place, class)| (Path::new(place), Some(class)))
                     .ok_or_else(missing);
             }
-            Term::Text(inner) => {
-                return self
-                    .find(inner)
-                    .ok()
-                    .filter(|found| matches!(found.1, Some(FieldClass::String { .. })))
-                    .ok_or(NO_MEMORY.into());
-            }
+            Term::Text(address) if self.is_string(address) => return self.find(address),
             Term::Member(outer, name) => (outer, Step::Member(name.clone())),
             Term::Element(outer, index) if let Term::Constant(index) = **index => {
                 (outer, Step::Element(index as usize))
@@ -167,6 +194,12 @@ impl Target for Fields<'_> {
     fn has(&mut self, term: &Term) -> bool {
         match (term, &mut self.entry) {
             (Term::Entry(inner), Some(entry)) => entry.has(inner),
+            (Term::Text(address), Some(entry))
+                if let Term::Entry(inner) = &**address
+                    && entry.is_string(inner) =>
+            {
+                true
+            }
             _ => self.find(term).is_ok(),
         }
     }
@@ -202,36 +235,33 @@ impl Target for Fields<'_> {
     }
 
     fn variables(&mut self, group: Group) -> Vec<String> {
-        let lists = match (saved(self.class), group) {
-            (_, Group::Result) => {
-                return Vec::from_iter(
-                    self.has(&Term::Variable("return".into())).then(|| "return".into()),
-                );
+        if group == Group::Result {
+            let has_result = self.has(&Term::Variable("return".into()));
+            return Vec::from_iter(has_result.then(|| "return".into()));
+        }
+        let Some(saved) = self.saved else {
+            if group == Group::Locals || self.class.name().starts_with("ichno:") {
+                return Vec::new();
             }
-            (None, Group::Locals) => return Vec::new(),
-            (None, _) if self.class.name().starts_with("ichno:") => return Vec::new(),
-            (None, _) => return self.payload().map(|(_, name, _)| name.to_owned()).collect(),
-            (Some(parts), _) => parts.into_iter().enumerate().skip(1),
+            return self.payload().map(|(_, name, _)| name.to_owned()).collect();
         };
-        let wanted = lists.filter(|(index, _)| {
-            group == Group::Both || (*index == 1) == (group == Group::Parameters)
-        });
-        wanted.flat_map(|(_, names)| names.split_whitespace()).map(str::to_owned).collect()
+        let Some(variables) = &saved.identity.variables else { return Vec::new() };
+        match group {
+            Group::Parameters => variables.parameters.clone(),
+            Group::Locals => variables.locals.clone(),
+            _ => [&variables.parameters[..], &variables.locals].concat(),
+        }
     }
 
     fn is_of_entry(&self, name: &str) -> bool {
-        // A saved entry has what was read through the variable, if not the variable itself.
-        let is_in = |fields: &Self| {
-            fields.payload().any(|(_, own, _)| {
-                own == name
-                    || own
-                        .strip_prefix(name)
-                        .is_some_and(|rest| rest.starts_with("__") && !rest.contains("__entry"))
-            })
-        };
-        self.entry.as_ref().is_some_and(|entry| {
-            !is_in(self) && (is_in(entry) || saved(self.class).is_some()) && name != "return"
-        })
+        let Some(entry) = &self.entry else { return false };
+        name != "return"
+            && !self.has_variable(name)
+            && (self.saved.is_some() || entry.has_variable(name))
+    }
+
+    fn is_string_of_entry(&self, term: &Term) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.is_string(term))
     }
 
     fn is_list(&mut self, term: &Term) -> bool {

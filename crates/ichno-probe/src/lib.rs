@@ -15,6 +15,7 @@ mod live;
 mod native;
 mod point;
 mod replay;
+mod saved;
 mod spots;
 mod tracepoints;
 

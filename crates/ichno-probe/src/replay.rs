@@ -8,17 +8,18 @@ use ichno_analysis::Notes;
 use ichno_analysis::losses::{Doubt, Losses};
 use ichno_analysis::stacks::{Frame, Stacks};
 use ichno_analysis::walk::{Act, Callee, Step, Visitor, Walk, World};
+use ichno_capture::{ProbeIdentity, ProbeKind};
 use ichno_ctf::model::{EventRecordClass, Scope};
 use ichno_reader::internal::{Decoded, Trace, catalog, nearest};
 use ichno_reader::{Error, Item, Reader};
-use ichno_script::{
-    Diagnostic, Engine, Host, Literal, Miss, Moment, Names, Program, Value, parse_point,
-};
+use ichno_script::{Diagnostic, Engine, Host, Literal, Miss, Moment, Names, Program, Value};
+use ichno_symbols::Pattern;
 use ichno_symbols::dwarf::Line;
 use wildmatch::WildMatch;
 
-use crate::fields::{Fields, Path, saved};
+use crate::fields::{Fields, Path};
 use crate::point::{Code, Kind, Selector, Wanted};
+use crate::saved::SavedProbe;
 use crate::spots::mark_pattern;
 use crate::{Caveats, Console};
 
@@ -27,6 +28,8 @@ type Places = HashMap<(u32, u32), usize>;
 
 struct Binder<'a> {
     classes: Vec<(&'a Trace, &'a EventRecordClass)>,
+    /// By class, for those that hold a probe's hits.
+    saved: Vec<Option<SavedProbe<'a>>>,
     walk: &'a Walk,
     paths: Vec<RefCell<Vec<Path>>>,
     is_wanted: Vec<bool>,
@@ -39,7 +42,24 @@ impl<'a> Binder<'a> {
             trace: self.classes[class].0,
             class: self.classes[class].1,
             paths: &self.paths[class],
+            saved: self.saved[class].as_ref(),
+            is_event: false,
             entry: None,
+        }
+    }
+
+    fn identity(&self, class: usize) -> Option<&ProbeIdentity> {
+        self.saved[class].as_ref().map(|saved| &saved.identity)
+    }
+
+    /// What `pp()` gives at a call of `function`, or at its return.
+    fn call_point(&self, class: usize, function: &str, kind: Kind) -> String {
+        match self.identity(class) {
+            Some(identity) if matches!(identity.kind, ProbeKind::Call | ProbeKind::Return) => {
+                identity.probe_point(identity.function.as_deref().unwrap_or(function))
+            }
+            _ if kind == Kind::Return => format!("process.function({function:?}).return"),
+            _ => format!("process.function({function:?}).call"),
         }
     }
 
@@ -82,16 +102,24 @@ impl<'a> Binder<'a> {
                 Wanted::Event(glob) => WildMatch::new(glob)
                     .matches(description.name())
                     .then(|| event_names(description.name())),
-                Wanted::Code(code) => saved_hit(description, code),
+                Wanted::Code(code) => self.identity(class).and_then(|own| saved_hit(own, code)),
             };
             if let Some(names) = names {
-                (self.is_wanted[class], found) = (true, found + 1);
-                engine.arm(handler, class, names, &mut self.fields(class), None)?;
+                self.is_wanted[class] = true;
+                found += 1;
+                let is_event = matches!(wanted, Wanted::Event(_));
+                let mut target = Fields { is_event, ..self.fields(class) };
+                engine.arm(handler, class, names, &mut target, None)?;
             }
         }
         let (asked, known): (_, Vec<_>) = match &wanted {
             Wanted::Event(glob) => {
                 (glob.clone(), self.classes.iter().map(|(_, class)| class.name()).collect())
+            }
+            Wanted::Code(code) if code.kind == Kind::Mark => {
+                let identities = (0..self.classes.len()).filter_map(|class| self.identity(class));
+                let marks = identities.filter(|identity| identity.kind == ProbeKind::Mark);
+                (code.text.clone(), marks.filter_map(|mark| mark.function.as_deref()).collect())
             }
             Wanted::Code(code) => {
                 let selector = Selector::new(&code.text).map_err(absent)?;
@@ -128,13 +156,7 @@ impl<'a> Binder<'a> {
             .for_each(|(class, label)| entries.entry(label).or_default().push(class));
         for &(class, label) in &ends {
             let (function, place) = (labels[label as usize].clone(), self.place(class, label));
-            let made = || {
-                format!(
-                    "process.function({function:?}).{}",
-                    if kind == Kind::Return { "return" } else { "call" }
-                )
-            };
-            let point = saved(self.classes[class].1).map_or_else(made, |parts| parts[0].to_owned());
+            let point = self.call_point(class, &function, kind);
             let entries = entries.get(&label).map_or(&[][..], Vec::as_slice);
             // A saved return may come without its entry, which nothing then needed.
             let first = entries.first().copied().unwrap_or(class);
@@ -161,22 +183,28 @@ pub(crate) fn event_names(name: &str) -> Names {
     Names { point: format!("event({name:?})"), function: name.to_owned() }
 }
 
-/// If the class is of a saved statement, inlined copy or mark that `code` asks for.
-fn saved_hit(class: &EventRecordClass, code: &Code) -> Option<Names> {
-    let point = saved(class).filter(|_| class.name() == "ichno:hit")?[0];
-    let Wanted::Code(own) = Wanted::new(&parse_point(point).ok()?).ok()? else { return None };
-    let (function, place) = own.text.split_once('@').unwrap_or((&own.text, ":0"));
-    let (file, number) = place.rsplit_once(':')?;
-    let (line, selector) =
-        (Line { file: file.into(), number: number.parse().ok()? }, Selector::new(&code.text).ok()?);
-    let is_it = match (code.kind, own.kind) {
-        (Kind::Mark, Kind::Mark) => mark_pattern(code).matches(function),
-        (Kind::Statement, Kind::Statement) | (Kind::Function | Kind::Inline, Kind::Inline) => {
+/// The names of a saved statement, inlined copy or mark, if `code` asks for it.
+fn saved_hit(identity: &ProbeIdentity, code: &Code) -> Option<Names> {
+    let function = identity.function.as_deref()?;
+    let is_it = match (code.kind, identity.kind) {
+        (Kind::Mark, ProbeKind::Mark) => {
+            // Format 1 does not say who provides a mark, so there any provider matches.
+            let providers = code.provider.as_ref().zip(identity.provider.as_ref());
+            mark_pattern(code).matches(function)
+                && providers.is_none_or(|(asked, own)| Pattern::new([asked]).matches(own))
+        }
+        (Kind::Statement, ProbeKind::Statement)
+        | (Kind::Function | Kind::Inline, ProbeKind::Inline) => {
+            let selector = Selector::new(&code.text).ok()?;
+            let line = match &identity.source {
+                Some(source) => Line { file: source.file.as_str().into(), number: source.line },
+                None => Line { file: "".into(), number: 0 },
+            };
             selector.pattern.matches(function) && selector.selects(&line, 0)
         }
         _ => false,
     };
-    is_it.then(|| Names { point: point.into(), function: function.into() })
+    is_it.then(|| Names { point: identity.probe_point(function), function: function.into() })
 }
 
 struct Surroundings<'a> {
@@ -303,7 +331,9 @@ pub fn replay(
     let classes: Vec<_> =
         catalog(reader).classes().map(|(trace, class)| (&**trace, class)).collect();
     let (paths, is_wanted) = (vec![RefCell::default(); classes.len()], vec![false; classes.len()]);
-    let mut binder = Binder { classes, walk: &walk, paths, is_wanted, places: Places::default() };
+    let saved = classes.iter().map(|&(trace, class)| SavedProbe::new(trace, class)).collect();
+    let places = Places::default();
+    let mut binder = Binder { classes, saved, walk: &walk, paths, is_wanted, places };
     let attached = program.attach(&mut |handler| {
         if engine.arm_own(handler)? { Ok(()) } else { binder.attach(program, &mut engine, handler) }
     });

@@ -47,6 +47,7 @@ mod packet;
 mod parallel;
 mod pool;
 mod reader;
+mod recording;
 mod scan;
 mod sequence;
 mod slice;
@@ -75,6 +76,7 @@ pub mod internal {
     pub use crate::packet::Packet;
     pub use crate::parallel::map_batches;
     pub use crate::reader::{catalog, nearest};
+    pub use crate::recording::{ClassKey, ichno_format};
     pub use crate::scan::{Chunk, Entry, NO_TIME};
     pub use crate::slice::{Slice, slices};
     pub use crate::source::Detail;

@@ -9,6 +9,7 @@ use ichno_ctf::model::Role;
 
 use crate::discover::sort_key;
 use crate::file::DataFile;
+use crate::recording::ichno_format;
 use crate::trace::Trace;
 use crate::walk::Walker;
 use crate::{Damage, Item, Warning};
@@ -41,6 +42,12 @@ impl Stream {
 
     pub fn class_id(&self) -> u64 {
         self.trace.class().streams[self.class].id
+    }
+
+    /// Whether its gaps are windows in which a process ran without its probes.
+    pub fn holds_unprobed_windows(&self) -> bool {
+        let name = self.path().file_name().unwrap_or_default();
+        name.as_encoded_bytes().starts_with(b"unprobed_") && ichno_format(self.trace.class()) >= 2
     }
 
     pub fn file_count(&self) -> usize {

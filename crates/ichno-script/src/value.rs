@@ -3,7 +3,10 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use ichno_capture::Captured;
+use ichno_capture::{Captured, TEXT_BYTES};
+
+/// The longest string that a probe captures whole.
+pub(crate) const CAPTURED_BYTES: usize = TEXT_BYTES - 1;
 
 /// A float is a number to the type checker. It arises only from a literal or a float in the input.
 #[derive(Clone, Debug)]
@@ -11,6 +14,8 @@ pub enum Value {
     Integer(i64),
     Float(f64),
     Text(Arc<[u8]>),
+    /// Only in a hit: the start of a string that was too long to capture. Using it draws a warning.
+    Cut(Arc<[u8]>),
     /// Only in a hit: an array field, of which a script takes elements.
     List(Arc<[Value]>),
     /// Only in a hit: why there is no value. Using it is an error.
@@ -43,7 +48,7 @@ impl Value {
         match self {
             Self::Integer(number) => out.extend(itoa::Buffer::new().format(*number).as_bytes()),
             Self::Float(number) => out.extend(format!("{number:?}").as_bytes()),
-            Self::Text(text) => out.extend(&**text),
+            Self::Text(text) | Self::Cut(text) => out.extend(&**text),
             Self::List(_) | Self::Fault(_) => {}
         }
     }
@@ -55,6 +60,10 @@ impl From<Captured<'_>> for Value {
         match captured {
             Captured::Integer(number) => Self::Integer(number),
             Captured::Float(number) => Self::Float(number),
+            // A source delivers one byte past the limit to say that the string goes on.
+            Captured::Text(text) if text.len() > CAPTURED_BYTES => {
+                Self::Cut(text[..CAPTURED_BYTES].into())
+            }
             Captured::Text(text) => Self::text(text),
             Captured::Fault => Self::Fault(&"the program's memory cannot be read at that address"),
         }
@@ -82,7 +91,7 @@ impl Hash for Value {
         match self {
             Self::Integer(number) => state.write_i64(*number),
             Self::Float(number) => state.write_u64(number.to_bits()),
-            Self::Text(text) => state.write(text),
+            Self::Text(text) | Self::Cut(text) => state.write(text),
             Self::List(_) | Self::Fault(_) => {}
         }
     }

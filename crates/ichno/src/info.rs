@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::Args;
 use ichno_ctf::model::{ClockClass, EnvironmentValue, Version};
 use ichno_export::{TimeFormat, format_time};
-use ichno_reader::internal::{Catalog, Stream, StreamSummary, Trace, catalog, summarize};
+use ichno_reader::internal::{Catalog, ClassKey, Stream, StreamSummary, Trace, catalog, summarize};
 use serde_json::{Map, Value, json};
 
 use crate::report::{self, Notes, Outcome, grouped};
@@ -61,7 +61,10 @@ impl Info<'_> {
         info["damage"] = self.damage.into();
         info["by_name"] = json!(self.by_name);
         let traces = self.catalog.traces.iter().map(|trace| {
-            let environment = trace.class().environment.iter().map(|(key, value)| match value {
+            // A recording of every function has thousands of entries that describe its classes.
+            let entries = trace.class().environment.iter();
+            let entries = entries.filter(|(key, _)| ClassKey::parse(key).is_none());
+            let environment = entries.map(|(key, value)| match value {
                 EnvironmentValue::Integer(number) => (key.clone(), number_json(*number)),
                 EnvironmentValue::Text(text) => (key.clone(), json!(text)),
             });

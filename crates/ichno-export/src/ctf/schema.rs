@@ -1,8 +1,11 @@
 //! The classes of a rewritten trace: its own fields, under headers that any selection fits.
 
+use std::collections::HashMap;
+
 use ichno_ctf::PACKET_MAGIC;
 use ichno_ctf::model::*;
 use ichno_ctf::write::{to_json, to_tsdl};
+use ichno_reader::internal::ClassKey;
 
 /// What a packet's header and context begin with.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,9 +70,27 @@ pub fn rewritten(old: &TraceClass, version: Version) -> TraceClass {
         stream.event_header = Some(FieldClass::structure(header));
     }
     if new.events.iter().any(|event| event.id > u32::MAX.into()) {
-        new.events.iter_mut().zip(0..).for_each(|(event, id)| event.id = id);
+        renumber(&mut new);
     }
     new
+}
+
+/// Numbers the event classes from 0, in the environment's keys too.
+fn renumber(trace: &mut TraceClass) {
+    let mut new_ids = HashMap::new();
+    for (event, id) in trace.events.iter_mut().zip(0..) {
+        new_ids.insert(event.id, id);
+        event.id = id;
+    }
+    for (key, value) in std::mem::take(&mut trace.environment) {
+        let key = match ClassKey::parse(&key) {
+            Some(old) => new_ids.get(&old.class_id).map(|&id| old.for_class(id)),
+            None => Some(key),
+        };
+        if let Some(key) = key {
+            trace.environment.insert(key, value);
+        }
+    }
 }
 
 /// Fails unless the text, when read, takes every length and option from where `class` does.
@@ -106,4 +127,23 @@ fn dependencies(class: &TraceClass) -> Vec<(&FieldLocation, Vec<&Range>)> {
         });
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_of_a_class_follow_its_new_id() {
+        let event = |id| EventRecordClass { id, ..EventRecordClass::default() };
+        let entry = |(key, n): (&str, i128)| (key.to_owned(), EnvironmentValue::Integer(n));
+        let old = [("ichno_cost_ns_0", 1), ("ichno_probe_4294967296_line", 2), ("ichno_format", 3)];
+        let new = [("ichno_cost_ns_1", 1), ("ichno_probe_0_line", 2), ("ichno_format", 3)];
+        let trace = TraceClass {
+            events: vec![event(1 << 32), event(0)],
+            environment: old.map(entry).into(),
+            ..TraceClass::default()
+        };
+        assert_eq!(rewritten(&trace, Version::Ctf2).environment, new.map(entry).into());
+    }
 }

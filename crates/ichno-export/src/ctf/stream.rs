@@ -34,6 +34,8 @@ fn folder<'a>(folders: &'a mut Folders, packet: &Packet) -> &'a mut Folder {
 #[derive(Default)]
 pub struct Output {
     file: Option<(File, PathBuf)>,
+    /// The stream holds unprobed windows, which readers know by the name of its file.
+    is_unprobed: bool,
     /// Of the open packet, or else of the last one.
     head: Head,
     /// The open packet, and where its context begins.
@@ -58,6 +60,7 @@ impl Output {
     pub fn note(&mut self, item: &Item, folders: &mut Folders) -> Result<(), Error> {
         match item {
             Item::Loss(loss) => {
+                self.is_unprobed |= loss.stream().holds_unprobed_windows();
                 let is_events =
                     matches!(loss.kind(), LossKind::DiscardedEvents | LossKind::EarlierEvents);
                 let total =
@@ -70,11 +73,14 @@ impl Output {
                 self.close(None)?;
                 self.missing.packets = self.missing.packets.max(1);
             }
-            Item::Boundary(Boundary { packet: Some(packet), is_end, cycles, .. }) => match is_end {
-                false => self.begin(packet, cycles.unwrap_or(self.head.times.1), folders)?,
-                true if self.is_copying(packet) => self.close(*cycles)?,
-                true => {}
-            },
+            Item::Boundary(Boundary { stream, packet: Some(packet), is_end, cycles, .. }) => {
+                self.is_unprobed |= stream.holds_unprobed_windows();
+                if !is_end {
+                    self.begin(packet, cycles.unwrap_or(self.head.times.1), folders)?;
+                } else if self.is_copying(packet) {
+                    self.close(*cycles)?;
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -148,7 +154,8 @@ impl Output {
         let missing = std::mem::take(&mut self.missing);
         if self.file.is_none() {
             let folder = folder(folders, packet);
-            let path = folder.path.join(format!("stream_{}", folder.streams));
+            let stem = if self.is_unprobed { "unprobed" } else { "stream" };
+            let path = folder.path.join(format!("{stem}_{}", folder.streams));
             self.file = Some((File::create_new(&path).map_err(cannot_write(&path))?, path));
             self.head = Head {
                 class: folder.class.streams[packet.head.stream].id,

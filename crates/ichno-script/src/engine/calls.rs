@@ -20,11 +20,22 @@ pub struct Unmatched {
     pub across_loss: u64,
 }
 
+/// With more covered calls than this, all are given up, so that memory stays bounded.
+const COVERED: usize = 1 << 18;
+
+/// The call's number, the process and the frame.
+type Key = (u32, u32, u64);
+/// The time of the entry, and what was kept from it.
+type Open = (i64, Kept);
+
 pub(super) struct Calls {
     numbers: HashMap<(usize, usize, Vec<Term>), u32>,
-    /// By the call's number, the process and the frame. A call that never returns is replaced by
-    /// the next in its frame, so this grows no more than the program's stacks.
-    open: HashMap<(u32, u32, u64), (i64, Kept)>,
+    /// The latest call in each frame.
+    open: HashMap<Key, Open>,
+    /// The earlier calls in each frame, the latest last. After a tail call they return in turn.
+    /// After `longjmp` they never do, and nothing tells the two apart beforehand.
+    covered: HashMap<Key, Vec<Open>>,
+    covered_count: usize,
     unmatched: Unmatched,
     /// By handler: the start times that it sets (false) or reads (true).
     watched: Vec<Vec<(usize, bool)>>,
@@ -40,8 +51,15 @@ impl Calls {
             start.returns.iter().for_each(|&handler| watched[handler].push((index, true)));
         }
         watched.iter_mut().for_each(Vec::dedup);
-        let (numbers, open, unmatched, depths) = Default::default();
-        Self { numbers, open, unmatched, watched, depths }
+        Self {
+            numbers: HashMap::default(),
+            open: HashMap::default(),
+            covered: HashMap::default(),
+            covered_count: 0,
+            unmatched: Unmatched::default(),
+            watched,
+            depths: HashMap::default(),
+        }
     }
 
     pub fn number(&mut self, handler: usize, function: usize, kept: Vec<Term>) -> u32 {
@@ -51,13 +69,38 @@ impl Calls {
 
     #[inline]
     pub fn open(&mut self, call: u32, moment: &Moment<'_>, kept: Kept) {
-        let replaced = self.open.insert((call, moment.pid, moment.frame), (moment.time, kept));
-        self.unmatched.without_return += u64::from(replaced.is_some());
+        let key = (call, moment.pid, moment.frame);
+        if let Some(earlier) = self.open.insert(key, (moment.time, kept)) {
+            self.cover(key, earlier);
+        }
+    }
+
+    #[inline(never)]
+    fn cover(&mut self, key: Key, earlier: Open) {
+        if self.covered_count == COVERED {
+            self.unmatched.without_return += COVERED as u64;
+            self.covered.clear();
+            self.covered_count = 0;
+        }
+        self.covered.entry(key).or_default().push(earlier);
+        self.covered_count += 1;
+    }
+
+    #[inline(never)]
+    fn uncover(&mut self, key: Key) -> Option<Open> {
+        let calls = self.covered.get_mut(&key)?;
+        let latest = calls.pop();
+        if calls.is_empty() {
+            self.covered.remove(&key);
+        }
+        self.covered_count -= 1;
+        latest
     }
 
     #[inline]
     pub fn close(&mut self, call: u32, moment: &Moment<'_>, host: &mut dyn Host) -> Option<Kept> {
-        match self.open.remove(&(call, moment.pid, moment.frame)) {
+        let key = (call, moment.pid, moment.frame);
+        match self.open.remove(&key).or_else(|| self.uncover(key)) {
             Some((begin, _)) if host.is_broken(moment.tid, begin, moment.time) => {
                 self.unmatched.across_loss += 1
             }
@@ -87,7 +130,8 @@ impl Calls {
 
     pub fn finish(self) -> Unmatched {
         Unmatched {
-            without_return: self.unmatched.without_return + self.open.len() as u64,
+            without_return: self.unmatched.without_return
+                + (self.open.len() + self.covered_count) as u64,
             ..self.unmatched
         }
     }

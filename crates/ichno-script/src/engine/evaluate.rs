@@ -12,7 +12,7 @@ use crate::plan::{Binding, Source};
 use crate::program::Program;
 use crate::program::node::{Node, Op};
 use crate::syntax::expression::Operator::{self, *};
-use crate::value::Value;
+use crate::value::{CAPTURED_BYTES, Value};
 
 pub(super) const TEXT_BYTES: usize = 1 << 20;
 
@@ -304,6 +304,7 @@ impl<'a> Run<'a> {
                 Ok(Value::ZERO)
             }
             Op::Access(access, _) | Op::Defined(access) => self.access(*access, node),
+            Op::Prefix => self.prefix(&parts[0], &parts[1]),
             Op::Entry(index) => self
                 .kept
                 .get(*index)
@@ -400,6 +401,43 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn access(&mut self, access: usize, node: &Node) -> Outcome {
+        match self.captured(access, node)? {
+            Value::Cut(text) => {
+                self.warn_of_cut(node);
+                Ok(Value::Text(text))
+            }
+            value => Ok(value),
+        }
+    }
+
+    /// A string that was cut draws no warning if the script asks for no more than was captured.
+    #[inline(never)]
+    fn prefix(&mut self, access: &Node, length: &Node) -> Outcome {
+        let Op::Access(number, _) = access.op else { unreachable!("a prefix is of an access") };
+        let value = self.captured(number, access)?;
+        let (Value::Text(text) | Value::Cut(text)) = &value else {
+            return Err(mistyped(access, &value));
+        };
+        let length = usize::try_from(self.integer(length)?).unwrap_or(0);
+        if length > text.len() && matches!(value, Value::Cut(_)) {
+            self.warn_of_cut(access);
+        }
+        Ok(Value::text(&text[..length.min(text.len())]))
+    }
+
+    fn warn_of_cut(&mut self, node: &Node) {
+        if self.state.cut_places.insert(node.span) {
+            self.state.flush(self.host);
+            self.host.warn(&node.span.says(format!(
+                "this string was cut at the limit of {CAPTURED_BYTES} bytes\n \
+                 user_string_n(address, {CAPTURED_BYTES}) takes its start without a warning"
+            )));
+        }
+    }
+
+    /// The value as the hit has it, so a string may be [`Value::Cut`].
+    #[inline(always)]
+    fn captured(&mut self, access: usize, node: &Node) -> Outcome {
         let bindings = &self.armed.bindings;
         let binding =
             bindings.binary_search_by_key(&access, |bound| bound.0).map(|at| &bindings[at].1);
@@ -448,11 +486,15 @@ impl<'a> Run<'a> {
                     .map_or(missing, |choice| self.source(choice.1))
             }
             Some(Binding::Group(members)) => {
+                let mut sources = members.iter().filter_map(|member| member.1);
+                if sources.any(|source| matches!(self.source(source), Value::Cut(_))) {
+                    self.warn_of_cut(node);
+                }
                 let shown = members.iter().map(|(name, source)| {
                     match source.map(|source| self.source(source)) {
                         Some(Value::Integer(number)) => format!("{name}={number:#x}"),
                         Some(Value::Float(number)) => format!("{name}={number:?}"),
-                        Some(Value::Text(text)) => {
+                        Some(Value::Text(text) | Value::Cut(text)) => {
                             format!("{name}={:?}", String::from_utf8_lossy(&text))
                         }
                         Some(Value::List(_)) => format!("{name}=[...]"),

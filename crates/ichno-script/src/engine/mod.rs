@@ -20,9 +20,10 @@ use arrays::Store;
 use calls::Calls;
 pub use calls::Unmatched;
 use evaluate::{Run, Stop};
+use foldhash::HashSet;
 pub(crate) use histogram::Layout;
 
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::program::{Body, Program, Type, Types};
 use crate::value::Value;
 
@@ -84,6 +85,8 @@ struct State {
     stack: Vec<Value>,
     output: Vec<u8>,
     library: library::Memory,
+    /// The places in the script that have warned of a string that was cut.
+    cut_places: HashSet<Span>,
     wants_exit: bool,
     /// The process that was started or attached to, or 0.
     target: u32,

@@ -24,6 +24,10 @@ pub trait Target {
     fn is_of_entry(&self, _name: &str) -> bool {
         false
     }
+    /// Whether the call's entry brings the term as a string, in place of the string's address.
+    fn is_string_of_entry(&self, _term: &Term) -> bool {
+        false
+    }
     /// Whether hits bring the term as a whole array.
     fn is_list(&mut self, _term: &Term) -> bool {
         false
@@ -136,6 +140,12 @@ impl Capture<'_> {
     ) -> Result<Source, String> {
         match term {
             Term::Constant(number) => Ok(Source::Constant(*number)),
+            Term::Text(address)
+                if let Term::Entry(inner) = &**address
+                    && self.target.is_string_of_entry(inner) =>
+            {
+                self.source(address, wanted, access)
+            }
             Term::Entry(inner) => {
                 let kept = &mut self.plan.kept;
                 let index = kept.iter().position(|known| known.0 == **inner).unwrap_or(kept.len());

@@ -194,16 +194,13 @@ impl Lowering {
             _ => return Ok(None),
         };
         let mut node = self.made(term, inputs, Some(found), span).0;
-        let apply = |function, parts| Node::new(Op::Library(function), parts, span);
         if words.len() == 2 {
             let length =
                 rest.next().ok_or_else(|| span.says("this function also takes a length"))?;
-            let (start, length) =
-                (Node::constant(Value::ZERO, span), self.typed(length, Type::Number)?);
-            node = apply(Library::Part, vec![node, start, length]);
+            node = Node::new(Op::Prefix, vec![node, self.typed(length, Type::Number)?], span);
         }
         if manner == Some("quoted") {
-            node = apply(Library::Quoted, vec![node]);
+            node = Node::new(Op::Library(Library::Quoted), vec![node], span);
         }
         let fallback = match (rest.next(), manner) {
             (Some(given), _) => Some(self.typed(given, found)?),

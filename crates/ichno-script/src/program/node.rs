@@ -61,6 +61,8 @@ pub(crate) enum Op {
     },
     /// Its number, and what it reads. The parts are the term's inputs.
     Access(usize, Box<Term>),
+    /// The start of a string in the program: an access, and the most bytes to give.
+    Prefix,
     /// Whether its part, an access, is possible.
     Defined(usize),
     /// Index into the handler's entries.
