@@ -1,4 +1,4 @@
-//! This machine's registers, by their DWARF numbers, and its calling convention.
+//! This machine's registers, by their DWARF numbers, and its calling conventions.
 
 use crate::LocationExpression;
 
@@ -7,32 +7,62 @@ pub const IS_X86: bool = cfg!(target_arch = "x86_64");
 pub const IS_KNOWN: bool = IS_X86 || IS_ARM;
 
 pub const STACK: u16 = if IS_ARM { 31 } else { 7 };
-/// The last register that a probe can read.
+/// The program counter, which is the last register that a probe can read.
 pub const COUNTER: u16 = if IS_ARM { 32 } else { 16 };
-/// A result's first and second word.
+/// The registers of a C result's first and second word. Go's first is the same.
 pub const RESULTS: [u16; 2] = [0, 1];
-/// What a call leaves on the stack.
+/// The size of the return address that a call leaves on the stack.
 pub const RETURN_BYTES: i64 = if IS_ARM { 0 } else { 8 };
-const ARGUMENTS: &[u16] = if IS_ARM { &[0, 1, 2, 3, 4, 5, 6, 7] } else { &[5, 4, 1, 2, 8, 9] };
+/// How many floating-point registers carry a Go function's arguments.
+pub const GO_FLOAT_REGISTERS: usize = if IS_ARM { 16 } else { 15 };
 
-/// The integer argument with this index, at a function's first instruction.
-pub fn argument(index: usize) -> LocationExpression {
-    match ARGUMENTS.get(index) {
-        Some(&register) => LocationExpression::Register(register),
-        None => {
-            let offset = RETURN_BYTES + 8 * (index - ARGUMENTS.len()) as i64;
-            LocationExpression::Register(STACK).plus(offset).load(8)
+/// How a function takes its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Convention {
+    C,
+    /// Go's `ABIInternal`, since Go 1.17 on x86-64 and 1.18 on Arm.
+    GoRegisters,
+    /// Go's `ABI0`, which assembly and older releases use. Results are on the stack too.
+    GoStack,
+}
+
+impl Convention {
+    /// The registers that carry integer arguments, in order.
+    pub fn argument_registers(self) -> &'static [u16] {
+        match self {
+            Self::C if IS_ARM => &[0, 1, 2, 3, 4, 5, 6, 7],
+            // RDI, RSI, RDX, RCX, R8 and R9.
+            Self::C => &[5, 4, 1, 2, 8, 9],
+            Self::GoRegisters if IS_ARM => &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
+            // RAX, RBX, RCX, RDI, RSI and R8 to R11.
+            Self::GoRegisters => &[0, 3, 2, 5, 4, 8, 9, 10, 11],
+            Self::GoStack => &[],
+        }
+    }
+
+    /// The address of the first argument on the stack, at a function's first instruction.
+    pub fn stack_arguments(self) -> LocationExpression {
+        // On Arm, a Go caller keeps its own link register in the word below the arguments.
+        LocationExpression::Register(STACK).plus(if self == Self::C { RETURN_BYTES } else { 8 })
+    }
+
+    /// The word of integer arguments with this index, at a function's first instruction.
+    pub fn argument(self, index: usize) -> LocationExpression {
+        let registers = self.argument_registers();
+        match registers.get(index) {
+            Some(&register) => LocationExpression::Register(register),
+            None => self.stack_arguments().plus(8 * (index - registers.len()) as i64).load(8),
         }
     }
 }
 
-/// The register's word in the kernel's `pt_regs`.
+/// The index of the register's word in the kernel's `pt_regs`.
 pub fn kernel_index(register: u16) -> usize {
     const X86: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
     if IS_ARM { register.into() } else { X86[usize::from(register)] }
 }
 
-/// The whole of the register that an assembler calls `name`, or calls a part of so.
+/// The register that an assembler calls `name`. The name of a low part, such as `eax`, gives all of it.
 pub fn register(name: &str) -> Option<LocationExpression> {
     if IS_ARM {
         let number = name.strip_prefix(['x', 'w']).and_then(|number| number.parse().ok());
@@ -57,4 +87,24 @@ pub fn register(name: &str) -> Option<LocationExpression> {
             || name.strip_suffix('l') == letter.or(Some(stem));
         is_it.then_some(LocationExpression::Register(number))
     })
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_fill_their_registers_and_then_the_stack() {
+        let conventions = [
+            (Convention::C, "rdi rsi rdx rcx r8 r9"),
+            (Convention::GoRegisters, "rax rbx rcx rdi rsi r8 r9 r10 r11"),
+            (Convention::GoStack, ""),
+        ];
+        for (convention, names) in conventions {
+            let mut expected: Vec<_> = names.split_whitespace().filter_map(register).collect();
+            expected.push(LocationExpression::Register(STACK).plus(8).load(8));
+            let found: Vec<_> = (0..expected.len()).map(|at| convention.argument(at)).collect();
+            assert_eq!(found, expected, "{convention:?}");
+        }
+    }
 }

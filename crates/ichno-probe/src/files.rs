@@ -43,7 +43,7 @@ impl Files {
         if let Some(&index) = self.indexes.get(&real) {
             return Ok(index);
         }
-        let binary = Binary::open(&real)?;
+        let binary = Binary::open(&real).map_err(|error| error.to_string())?;
         if !binary.is_native() {
             return Err(format!("{} is no 64-bit program for this machine", real.display()));
         }

@@ -7,19 +7,22 @@ use ichno_capture::{Kind, LocationExpression, Output, Role, Site, machine};
 use ichno_reader::internal::nearest;
 use ichno_script::{Group, Slot, Target, Term, Type};
 use ichno_symbols::dwarf::{Object, Scope};
-use ichno_symbols::{Binary, Pattern};
+use ichno_symbols::{Binary, MissingDebugInfo, Pattern, ValueError};
 
 use crate::point;
 use crate::spots::Spot;
 
+const ONLY_AT_RETURN: &str = "only a `.return` probe has it";
+
+/// A place in a program's own code, as opposed to a tracepoint.
 pub struct Native<'a> {
     binary: &'a Binary,
     spot: &'a Spot,
     is_return: bool,
-    scope: OnceCell<Option<Scope<'a>>>,
+    scope: OnceCell<Result<Scope<'a>, MissingDebugInfo>>,
 }
 
-/// A place whose captures go into a site.
+/// A place in a program, with the site whose capture plan takes the values that a script reads there.
 pub struct Capturing<'a> {
     pub native: Native<'a>,
     pub sites: &'a RefCell<Vec<Site>>,
@@ -35,20 +38,14 @@ impl<'a> Native<'a> {
         let scope = self
             .scope
             .get_or_init(|| Scope::new(self.binary, self.spot.address, self.spot.inlined.as_ref()));
-        scope.as_ref().ok_or_else(|| {
-            format!("{} has no debug information\n build it with -g or install its debug symbols, or use long_arg(1) and returnval()", self.binary.path.display())
-        })
+        scope.as_ref().map_err(explain_missing)
     }
 
+    /// `None` unless this is a mark and `name` is `argN`.
     fn mark_argument(&self, name: &str) -> Option<Result<Output, String>> {
-        let (mark, number) =
-            (self.spot.mark.as_ref()?, name.strip_prefix("arg")?.parse::<usize>().ok()?);
-        let argument = mark.arguments.get(number.wrapping_sub(1));
-        Some(
-            argument
-                .ok_or(format!("this mark has {} arguments", mark.arguments.len()))
-                .and_then(|text| self.binary.mark_argument(text)),
-        )
+        let mark = self.spot.mark.as_ref()?;
+        let number = name.strip_prefix("arg")?.parse().ok()?;
+        Some(self.binary.mark_argument(mark, number).map_err(explain))
     }
 
     fn entry(&self) -> Self {
@@ -57,33 +54,31 @@ impl<'a> Native<'a> {
 
     fn variable(&self, name: &str) -> Result<Object, String> {
         let scope = self.scope()?;
-        if name == "return" && scope.describes_function() {
-            return if self.is_return {
-                scope.result()
-            } else {
-                Err("only a `.return` probe has it".into())
-            };
+        let own = if self.is_return {
+            scope.result(name)
+        } else {
+            scope.variables.iter().find(|variable| variable.name == name)
+        };
+        if let Some(variable) = own {
+            return Ok(scope.object(variable));
         }
-        let local =
-            scope.variables.iter().find(|variable| variable.name == name && !self.is_return);
-        local
-            .map(|variable| scope.object(variable))
-            .or_else(|| scope.global(name, None))
-            .ok_or_else(|| {
-                let names: Vec<_> =
-                    scope.variables.iter().map(|variable| &*variable.name).collect();
-                match scope.describes_function() {
-                    true => format!(
-                        "`{}` has no such variable here{}",
-                        self.spot.function,
-                        nearest(name, &names)
-                    ),
-                    false => format!(
-                        "`{}` has no debug information\n use long_arg(1) and returnval()",
-                        self.spot.function
-                    ),
-                }
-            })
+        if !self.is_return && (name == "return" || scope.result(name).is_some()) {
+            return Err(ONLY_AT_RETURN.into());
+        }
+        if name == "return" && scope.describes_function() {
+            if scope.lists_results() {
+                return Err(explain(ValueError::ReturnsNothing));
+            }
+            return Err("the debug information describes no result\n use returnval()".into());
+        }
+        scope.global(name, None).ok_or_else(|| {
+            if !scope.describes_function() {
+                return explain_missing(&self.binary.missing_debug_info(self.spot.address));
+            }
+            let known = scope.variables.iter().chain(&scope.results);
+            let names: Vec<_> = known.map(|variable| &*variable.name).collect();
+            format!("`{}` has no such variable here{}", self.spot.function, nearest(name, &names))
+        })
     }
 
     fn object(&self, term: &Term) -> Result<Object, String> {
@@ -114,13 +109,15 @@ impl<'a> Native<'a> {
                 None => self.variable(name),
             },
             Term::Member(outer, name) => {
-                self.scope()?.member(self.object(outer)?, name, |names| nearest(name, names))
+                self.scope()?.member(self.object(outer)?, name).map_err(explain)
             }
             Term::Element(array, index) => {
-                self.scope()?.element(self.object(array)?, self.number(index)?)
+                self.scope()?.element(self.object(array)?, self.number(index)?).map_err(explain)
             }
             Term::AddressOf(inner) if matches!(**inner, Term::Cast(..)) => self.object(inner),
-            Term::AddressOf(inner) => self.scope()?.address_of(self.object(inner)?),
+            Term::AddressOf(inner) => {
+                self.scope()?.address_of(self.object(inner)?).map_err(explain)
+            }
             Term::Cast(address, name, module) => {
                 let found = self.scope()?.cast(self.number(address)?, name);
                 found
@@ -128,7 +125,7 @@ impl<'a> Native<'a> {
             }
             Term::Entry(inner) => {
                 let entry = self.entry();
-                entry.scope()?.kept(entry.object(inner)?)
+                entry.scope()?.at_entry(entry.object(inner)?).map_err(explain)
             }
             _ => Err("its type is not known\n @cast gives an address a type".into()),
         }
@@ -136,9 +133,10 @@ impl<'a> Native<'a> {
 
     fn number(&self, term: &Term) -> Result<LocationExpression, String> {
         let output = self.output(term)?;
-        (output.kind == Kind::Integer)
-            .then_some(output.expression)
-            .ok_or("an address or index must be an integer".into())
+        if output.kind != Kind::Integer {
+            return Err("an address or index must be an integer".into());
+        }
+        Ok(output.expression)
     }
 
     pub fn output(&self, term: &Term) -> Result<Output, String> {
@@ -155,16 +153,17 @@ impl<'a> Native<'a> {
             {
                 return Err("only a function's entry has arguments".into());
             }
-            Term::Argument { number, bytes, is_signed } => match **number {
-                Term::Constant(number @ 1..=64) => machine::argument(number as usize - 1).bits(
-                    0,
-                    8 * u32::from(*bytes),
-                    *is_signed,
-                ),
-                _ => return Err("an argument's number is a constant from 1 to 64".into()),
-            },
-            Term::Result if self.is_return => LocationExpression::Register(machine::RESULTS[0]),
-            Term::Result => return Err("only a `.return` probe has it".into()),
+            Term::Argument { number, bytes, is_signed } => {
+                let Term::Constant(number @ 1..=64) = **number else {
+                    return Err("an argument's number is a constant from 1 to 64".into());
+                };
+                let convention = self.binary.convention(self.spot.address).map_err(explain)?;
+                convention.argument(number as usize - 1).bits(0, 8 * u32::from(*bytes), *is_signed)
+            }
+            Term::Result if self.is_return => {
+                self.binary.integer_result(self.spot.address).map_err(explain)?
+            }
+            Term::Result => return Err(ONLY_AT_RETURN.into()),
             Term::Register(name) => {
                 machine::register(name).ok_or("no probe can read this register")?
             }
@@ -184,12 +183,12 @@ impl<'a> Native<'a> {
                     kind,
                 });
             }
-            _ => return self.scope()?.value(&self.object(term)?),
+            _ => return self.scope()?.value(&self.object(term)?).map_err(explain),
         };
         Ok(Output { expression, kind: Kind::Integer })
     }
 
-    /// With their types.
+    /// The name and the type of each variable in `group`.
     pub fn variables(&self, group: Group) -> Vec<(String, String)> {
         if let Some(mark) = &self.spot.mark {
             let numbers = (1..=mark.arguments.len())
@@ -197,27 +196,44 @@ impl<'a> Native<'a> {
             return numbers.map(|number| (format!("arg{number}"), "long".into())).collect();
         }
         let Ok(scope) = self.scope() else { return Vec::new() };
-        if group == Group::Result {
-            return scope
-                .result_type()
-                .filter(|_| self.is_return)
-                .map(|name| ("return".into(), name))
-                .into_iter()
-                .collect();
-        }
-        let wanted = scope.variables.iter().filter(|variable| {
-            group == Group::Both || variable.is_parameter == (group == Group::Parameters)
-        });
-        wanted.map(|variable| (variable.name.clone(), scope.type_name(variable))).collect()
+        let wanted: Vec<_> = match group {
+            Group::Result if self.is_return => scope.results.iter().collect(),
+            Group::Result => Vec::new(),
+            Group::Parameters => scope.parameters().collect(),
+            Group::Locals => scope.variables.iter().filter(|local| !local.is_parameter).collect(),
+            Group::Both => scope.variables.iter().collect(),
+        };
+        wanted
+            .into_iter()
+            .map(|variable| (variable.name.clone(), scope.type_name(variable)))
+            .collect()
     }
 
+    /// Whether a return probe that reads `name` means the value that it had at the entry.
     pub fn is_of_entry(&self, name: &str) -> bool {
         self.is_return
-            && name != "return"
-            && self
-                .scope()
-                .is_ok_and(|scope| scope.variables.iter().any(|variable| variable.name == name))
+            && self.scope().is_ok_and(|scope| {
+                scope.result(name).is_none()
+                    && scope.variables.iter().any(|variable| variable.name == name)
+            })
     }
+}
+
+/// Adds the nearest names to the message, where a name was mistyped.
+fn explain(error: ValueError) -> String {
+    match &error {
+        ValueError::NoSuchMember { name, members, .. } => {
+            let members: Vec<_> = members.iter().map(String::as_str).collect();
+            format!("{error}{}", nearest(name, &members))
+        }
+        _ => error.to_string(),
+    }
+}
+
+/// Adds what a script can do without debug information.
+fn explain_missing(reason: &MissingDebugInfo) -> String {
+    let joint = if matches!(reason, MissingDebugInfo::Function { .. }) { "\n" } else { ", or" };
+    format!("{reason}{joint} use long_arg(1) and returnval()")
 }
 
 /// At a return, the probe is in the caller, and only the entry knows where the file is.
@@ -228,7 +244,11 @@ fn from_entry(expression: &mut LocationExpression) {
                 .plus(*address as i64)
         }
         LocationExpression::Load(address, _) => from_entry(address),
-        LocationExpression::Binary(_, both) => both.iter_mut().for_each(from_entry),
+        LocationExpression::Binary(_, both) => {
+            for operand in both.iter_mut() {
+                from_entry(operand);
+            }
+        }
         _ => {}
     }
 }
@@ -239,9 +259,10 @@ impl Target for Capturing<'_> {
     }
 
     fn capture(&mut self, term: &Term, _: Option<Type>) -> Result<Slot, String> {
-        let (mut output, sites) = (self.native.output(term)?, &mut *self.sites.borrow_mut());
-        let (name, found) =
-            (term.to_string(), if output.kind == Kind::Text { Type::Text } else { Type::Number });
+        let mut output = self.native.output(term)?;
+        let sites = &mut *self.sites.borrow_mut();
+        let name = term.to_string();
+        let found = if output.kind == Kind::Text { Type::Text } else { Type::Number };
         let mut saves = Vec::new();
         if let Role::Return(entry) = sites[self.site].role {
             from_entry(&mut output.expression);
@@ -249,7 +270,9 @@ impl Target for Capturing<'_> {
         }
         let Site { capture, names, role, .. } = &mut sites[self.site];
         let index = capture.add(output, &mut saves, |index| names[index] == name)?;
-        names.extend((index == names.len()).then_some(name));
+        if index == names.len() {
+            names.push(name);
+        }
         if let Role::Return(entry) = *role {
             sites[entry].capture.saves = saves;
         }
@@ -260,7 +283,7 @@ impl Target for Capturing<'_> {
         let names = |group| {
             self.native.variables(group).into_iter().map(|(name, _)| name).collect::<Vec<_>>()
         };
-        // A saved trace must be able to tell the same.
+        // A script that runs over the saved trace must find the same lists of variables.
         let description = &mut self.sites.borrow_mut()[self.site].description;
         if !description.ends_with(';') {
             *description += &format!(

@@ -7,13 +7,21 @@
 
 mod binary;
 pub mod code;
+mod debug_files;
 pub mod dwarf;
+mod error;
 mod frames;
+mod go;
 mod indirect;
 mod marks;
 mod names;
 pub mod search;
+mod statics;
+mod values;
 
 pub use binary::{Binary, Function};
+pub use dwarf::Format;
+pub use error::{Error, MissingDebugInfo, ValueError};
 pub use marks::Mark;
 pub use names::{Pattern, source_name};
+pub use values::{FunctionValues, NamedValue, function_values};

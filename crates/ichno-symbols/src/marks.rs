@@ -4,7 +4,7 @@ use ichno_capture::{Arithmetic, Kind, LocationExpression, Output, machine};
 use object::read::elf::NoteIterator;
 use object::{Endianness, Object, ObjectSection, elf};
 
-use crate::Binary;
+use crate::{Binary, ValueError};
 
 const NOTE_TYPE: u32 = 3;
 
@@ -13,7 +13,7 @@ pub struct Mark {
     pub provider: String,
     pub name: String,
     pub address: u64,
-    /// 0 if it has none.
+    /// The address of its semaphore, or 0 if it has none.
     pub semaphore: u64,
     /// Each is `SIZE@OPERAND`, in the assembler's syntax. A negative size is signed.
     pub arguments: Vec<String>,
@@ -38,7 +38,8 @@ impl Binary {
             // A tool may have moved the file's addresses since it was linked.
             let moved = |at: u64| at.wrapping_add(base.map_or(0, |b| b.wrapping_sub(linked_base)));
             let mut texts = texts.split(|&byte| byte == 0).map(String::from_utf8_lossy);
-            let (provider, name) = (texts.next()?.into(), texts.next()?.into());
+            let provider = texts.next()?.into();
+            let name = texts.next()?.into();
             let arguments = texts.next()?.replace(", ", ",");
             Some(Mark {
                 provider,
@@ -51,68 +52,134 @@ impl Binary {
         marks.collect()
     }
 
-    pub fn mark_argument(&self, argument: &str) -> Result<Output, String> {
-        let parsed = || {
-            let (size, operand) = argument.split_once('@').unwrap_or(("8", argument));
-            let is_float = size.ends_with('f');
-            let size: i8 = size.trim_end_matches('f').parse().ok()?;
-            let bytes = Some(size.unsigned_abs()).filter(|bytes| [1, 2, 4, 8].contains(bytes))?;
-            let kind = match bytes {
-                4 if is_float => Kind::Single,
-                8 if is_float => Kind::Double,
-                _ => Kind::Integer,
-            };
-            let expression = self.operand(operand, bytes)?.bits(0, 8 * u32::from(bytes), size < 0);
-            Some(Output { expression, kind })
-        };
-        parsed().ok_or_else(|| format!("this argument is in `{argument}`, which no probe can read"))
+    /// The argument of `mark` that a script calls `$argN`, where N is `number`.
+    pub fn mark_argument(&self, mark: &Mark, number: usize) -> Result<Output, ValueError> {
+        let count = mark.arguments.len();
+        let text = mark.arguments.get(number.wrapping_sub(1));
+        let text = text.ok_or(ValueError::NoSuchMarkArgument { count })?;
+        Argument { text, symbol: &|name| self.symbol_seen_from(mark.address, name) }.parse()
+    }
+}
+
+/// Gives the address of a symbol, if there is one of that name.
+type SymbolLookup<'a> = dyn Fn(&str) -> Result<Option<u64>, ValueError> + 'a;
+
+struct Argument<'a> {
+    text: &'a str,
+    symbol: &'a SymbolLookup<'a>,
+}
+
+impl Argument<'_> {
+    fn unsupported(&self) -> ValueError {
+        ValueError::UnsupportedOperand { operand: self.text.to_owned() }
     }
 
-    fn operand(&self, text: &str, bytes: u8) -> Option<LocationExpression> {
-        let register = |name: &str| machine::register(name.trim_start_matches('%'));
-        if let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            let mut terms = inner.split(',').map(|term| register(term).or_else(|| self.sum(term)));
-            let add =
-                |sum: LocationExpression, term: Option<_>| Some(sum.binary(Arithmetic::Add, term?));
-            let first = terms.next()??;
-            return Some(terms.try_fold(first, add)?.load(bytes));
-        }
-        let Some((offset, inner)) = text.strip_suffix(')').and_then(|rest| rest.rsplit_once('('))
-        else {
-            return match text.strip_prefix('$') {
-                Some(constant) => self.sum(constant),
-                None if machine::IS_X86 && !text.starts_with('%') => {
-                    Some(self.sum(text)?.load(bytes))
-                }
-                None => register(text).or_else(|| self.sum(text)),
-            };
+    fn parse(&self) -> Result<Output, ValueError> {
+        let (size, operand) = self.text.split_once('@').unwrap_or(("8", self.text));
+        let is_float = size.ends_with('f');
+        let size: i8 = size.trim_end_matches('f').parse().map_err(|_| self.unsupported())?;
+        let bytes = size.unsigned_abs();
+        let kind = match bytes {
+            4 if is_float => Kind::Single,
+            8 if is_float => Kind::Double,
+            1 | 2 | 4 | 8 => Kind::Integer,
+            _ => return Err(self.unsupported()),
         };
-        let (mut address, mut parts) = (self.sum(offset)?, inner.split(','));
-        match parts.next()? {
-            "" | "%rip" => {}
-            base => address = register(base)?.binary(Arithmetic::Add, address),
+        let value = if machine::IS_X86 {
+            self.x86_operand(operand, bytes)?
+        } else {
+            self.arm_operand(operand, bytes)?
+        };
+        Ok(Output { expression: value.bits(0, 8 * u32::from(bytes), size < 0), kind })
+    }
+
+    /// Reads `$CONSTANT`, `%REGISTER`, `ADDRESS` or `OFFSET(BASE,INDEX,SCALE)`.
+    fn x86_operand(&self, text: &str, bytes: u8) -> Result<LocationExpression, ValueError> {
+        let register = |name: &str| {
+            name.strip_prefix('%').and_then(machine::register).ok_or_else(|| self.unsupported())
+        };
+        if let Some(constant) = text.strip_prefix('$') {
+            return self.sum(constant);
+        }
+        if text.starts_with('%') {
+            return register(text);
+        }
+        let indirect = text.strip_suffix(')').and_then(|rest| rest.rsplit_once('('));
+        let (offset, inner) = indirect.unwrap_or((text, ""));
+        let mut address = self.sum(offset)?;
+        let mut parts = inner.split(',');
+        // The assembler makes a symbol relative to `%rip`, so that the sum is the symbol's address.
+        if let Some(base) = parts.next().filter(|base| !["", "%rip"].contains(base)) {
+            address = register(base)?.binary(Arithmetic::Add, address);
         }
         if let Some(index) = parts.next() {
-            let scale = parts.next().map_or(Ok(1), str::parse).ok()?;
+            let scale = parts.next().map_or(Ok(1), str::parse).map_err(|_| self.unsupported())?;
             let scaled = register(index)?.with(Arithmetic::Multiply, scale);
             address = address.binary(Arithmetic::Add, scaled);
         }
-        Some(address.load(bytes))
+        Ok(address.load(bytes))
     }
 
-    /// Of numbers and symbols, such as `8+table`.
-    fn sum(&self, text: &str) -> Option<LocationExpression> {
-        let text = text.replace('-', "+-");
-        let mut terms = text.split('+').filter(|term| !term.is_empty());
-        terms.try_fold(LocationExpression::Constant(0), |sum, term| {
-            let hex = || i128::from_str_radix(&term.replacen("0x", "", 1), 16).ok();
-            let number = if term.contains("0x") { hex() } else { term.parse().ok() };
-            Some(match number {
-                Some(number) => sum.plus(number as i64),
-                None => {
-                    LocationExpression::Address(self.symbol(term)?).binary(Arithmetic::Add, sum)
+    /// Reads `CONSTANT`, `REGISTER` or `[BASE,OFFSET]`.
+    fn arm_operand(&self, text: &str, bytes: u8) -> Result<LocationExpression, ValueError> {
+        let term = |text| machine::register(text).map_or_else(|| self.sum(text), Ok);
+        let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
+            return term(text);
+        };
+        let (base, offset) = inner.split_once(',').unwrap_or((inner, "0"));
+        Ok(term(base)?.binary(Arithmetic::Add, term(offset)?).load(bytes))
+    }
+
+    /// Reads a sum of numbers and symbols, such as `8+table`.
+    fn sum(&self, text: &str) -> Result<LocationExpression, ValueError> {
+        let mut sum = LocationExpression::Constant(0);
+        for term in text.replace('-', "+-").split('+').filter(|term| !term.is_empty()) {
+            let number = if term.contains("0x") {
+                i128::from_str_radix(&term.replacen("0x", "", 1), 16)
+            } else {
+                term.parse()
+            };
+            sum = match number {
+                Ok(number) => sum.plus(number as i64),
+                Err(_) => {
+                    let address = (self.symbol)(term)?.ok_or_else(|| self.unsupported())?;
+                    LocationExpression::Address(address).binary(Arithmetic::Add, sum)
                 }
-            })
-        })
+            };
+        }
+        Ok(sum)
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use LocationExpression::{Address, Constant, Register};
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<LocationExpression, ValueError> {
+        let symbol = &|name: &str| Ok((name == "table").then_some(0x1000));
+        Argument { text, symbol }.parse().map(|output| output.expression)
+    }
+
+    #[test]
+    fn operands_are_read_as_the_assembler_writes_them() {
+        assert_eq!(parse("-4@$-0x10"), Ok(Constant(-16)));
+        assert_eq!(parse("8@%rdi"), Ok(Register(5)));
+        assert_eq!(parse("4@-20(%rbp)"), Ok(Register(6).plus(-20).load(4)));
+        assert_eq!(parse("8@8+table(%rip)"), Ok(Address(0x1008).load(8)));
+        assert_eq!(parse("8@table"), Ok(Address(0x1000).load(8)));
+        let scaled = Register(0).with(Arithmetic::Multiply, 8);
+        assert_eq!(
+            parse("8@(%rdx,%rax,8)"),
+            Ok(Register(1).binary(Arithmetic::Add, scaled).load(8))
+        );
+    }
+
+    #[test]
+    fn an_operand_that_no_probe_can_read_is_named() {
+        for text in ["8f@%xmm0", "16@%rax", "8@%fs:40", "8@absent(%rip)"] {
+            assert_eq!(parse(text), Err(ValueError::UnsupportedOperand { operand: text.into() }));
+        }
     }
 }

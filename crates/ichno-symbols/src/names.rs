@@ -3,9 +3,9 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 use wildmatch::WildMatch;
 
-/// With its namespaces, and without parameters or a hash: `robot::Arm::move`.
+/// The name of a symbol with its namespaces, and without parameters or a hash: `robot::Arm::move`.
 pub fn source_name(symbol: &str) -> String {
-    // Rust's older symbols are also valid C++ ones, so it goes first.
+    // Rust's older symbols are also valid C++ ones, so Rust is tried first.
     if let Ok(name) = rustc_demangle::try_demangle(symbol) {
         return format!("{name:#}");
     }
@@ -32,7 +32,7 @@ pub(crate) fn is_fragment(symbol: &str) -> bool {
 pub struct Pattern(Vec<WildMatch>);
 
 impl Pattern {
-    /// Any of `globs`.
+    /// A pattern that matches what any of `globs` matches.
     pub fn new<S: AsRef<str>>(globs: impl IntoIterator<Item = S>) -> Self {
         Self(globs.into_iter().map(|glob| WildMatch::new(glob.as_ref())).collect())
     }
@@ -59,12 +59,16 @@ impl Pattern {
 fn without_arguments(name: &str) -> String {
     let (stem, operator) = name.split_at(name.find("operator").unwrap_or(name.len()));
     let mut depth = 0_u32;
-    let outside = stem.chars().filter(|c| {
-        let before = depth;
-        depth = (depth + u32::from("<[".contains(*c))).saturating_sub(">]".contains(*c).into());
-        before == 0 && depth == 0
-    });
-    outside.chain(operator.chars()).collect()
+    let mut plain = String::new();
+    for letter in stem.chars() {
+        match letter {
+            '<' | '[' => depth += 1,
+            '>' | ']' if depth > 0 => depth -= 1,
+            _ if depth == 0 => plain.push(letter),
+            _ => {}
+        }
+    }
+    plain + operator
 }
 
 #[cfg(test)]

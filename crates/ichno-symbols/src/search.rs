@@ -1,18 +1,14 @@
-//! Finds files: programs, the libraries that they load, and separate debug information.
+//! Finds files: programs, and the libraries that they load.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-
-use object::Object;
 
 use crate::Binary;
 
-const DEBUG_ROOT: &str = "/usr/lib/debug";
-
-/// As a shell would find it.
+/// Finds a program as a shell would.
 pub fn program(name: &OsStr) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(PathBuf::from(name)).filter(|path| path.is_file());
@@ -56,32 +52,4 @@ pub fn mappings(pid: u32) -> Vec<Mapping> {
         Some(Mapping { addresses, offset, path: OsStr::from_bytes(path).into() })
     };
     text.split(|&byte| byte == b'\n').filter_map(mapping).collect()
-}
-
-/// The content of the debug file that belongs to this very build, from where GDB would look.
-pub(crate) fn debug_file(path: &Path, file: &object::File<'_>) -> Option<Vec<u8>> {
-    let by_id = || {
-        let (first, rest) = file.build_id().ok()??.split_first()?;
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        std::fs::read(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug")).ok()
-    };
-    let by_link = || {
-        let (name, sum) = file.gnu_debuglink().ok()??;
-        let real = path.canonicalize().ok()?;
-        let folder = real.parent()?;
-        let mirror = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?);
-        let paths = [folder.to_owned(), folder.join(".debug"), mirror];
-        let paths = paths.map(|folder| folder.join(OsStr::from_bytes(name)));
-        let files = paths.into_iter().filter(|path| path.is_file());
-        files.filter_map(|path| std::fs::read(path).ok()).find(|b| crc32fast::hash(b) == sum)
-    };
-    by_id().or_else(by_link)
-}
-
-/// The content of the file into which `dwz` moved what several debug files share.
-pub(crate) fn shared_debug_file(path: &Path, file: &object::File<'_>) -> Option<Vec<u8>> {
-    let (name, id) = file.gnu_debugaltlink().ok()??;
-    let path = Some(path.parent()?.join(OsStr::from_bytes(name))).filter(|path| path.is_file())?;
-    let bytes = std::fs::read(path).ok()?;
-    (object::File::parse(&*bytes).ok()?.build_id() == Ok(Some(id))).then_some(bytes)
 }

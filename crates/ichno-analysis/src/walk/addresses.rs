@@ -40,7 +40,9 @@ pub(super) fn name(
     if binaries.is_empty() {
         return Ok(names);
     }
-    let binaries = binaries.iter().map(|path| Binary::open(path).map_err(Error::new));
+    let binaries = binaries
+        .iter()
+        .map(|path| Binary::open(path).map_err(|error| Error::new(error.to_string())));
     let binaries = binaries.collect::<Result<Vec<_>, _>>()?;
     let Found { calls, loads } = gather(reader, meanings);
     let mut processes = BTreeMap::<u32, BTreeSet<u64>>::new();

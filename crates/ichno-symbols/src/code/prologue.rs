@@ -22,7 +22,8 @@ pub(crate) fn first_stored(
 ) -> Option<LocationExpression> {
     let mut registers =
         Registers(std::array::from_fn(|n| Some(LocationExpression::Register(n as u16))));
-    let (mut stores, mut factory) = (Vec::new(), InstructionInfoFactory::new());
+    let mut stores = Vec::new();
+    let mut factory = InstructionInfoFactory::new();
     for instruction in rest(binary, address).take(REACH) {
         if instruction.flow_control() != FlowControl::Next || target(&instruction).is_some() {
             break;
@@ -43,7 +44,9 @@ pub(crate) fn first_stored(
             break;
         }
         let written = info.used_registers().iter().filter(|used| used.access() != OpAccess::Read);
-        written.filter_map(|used| number(used.register())).for_each(|n| registers.set(n, None));
+        for register in written.filter_map(|used| number(used.register())) {
+            registers.set(register, None);
+        }
         match number(instruction.op0_register()) {
             _ if instruction.mnemonic() == Mnemonic::Push => {
                 registers.set(machine::STACK, stack.map(|stack| stack.plus(-8)));
@@ -52,16 +55,18 @@ pub(crate) fn first_stored(
             _ => {}
         }
     }
-    let (base, offset) = match is_fixed {
-        true => place,
-        false => registers.0.get(usize::from(place.0))?.clone()?.plus(place.1).offset()?,
+    let (base, offset) = if is_fixed {
+        place
+    } else {
+        registers.0.get(usize::from(place.0))?.clone()?.plus(place.1).offset()?
     };
     if base == machine::STACK && offset >= machine::RETURN_BYTES {
         // The caller put it there.
         return Some(LocationExpression::Register(base).plus(offset).load(bytes));
     }
     let (_, range, value) = stores.into_iter().find(|s| s.0 == base && s.1.contains(&offset))?;
-    let (lowest, count) = (8 * (offset - range.start) as u32, 8 * u32::from(bytes));
+    let lowest = 8 * (offset - range.start) as u32;
+    let count = 8 * u32::from(bytes);
     (offset + i64::from(bytes) <= range.end).then_some(value?.bits(lowest, count, false))
 }
 
@@ -83,7 +88,9 @@ impl Registers {
     }
 
     fn address(&self, instruction: &Instruction) -> Option<LocationExpression> {
-        (instruction.memory_index() == iced_x86::Register::None).then_some(())?;
+        if instruction.memory_index() != iced_x86::Register::None {
+            return None;
+        }
         Some(self.get(instruction.memory_base())?.plus(instruction.memory_displacement64() as i64))
     }
 

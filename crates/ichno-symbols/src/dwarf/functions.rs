@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use gimli::{AttributeValue, constants as dw};
 
+use super::units::Role;
 use super::{Die, Dwarf};
 use crate::{Pattern, source_name};
 
@@ -13,7 +14,7 @@ use crate::{Pattern, source_name};
 #[derive(Clone, Debug)]
 pub struct Instance {
     pub(super) die: Die,
-    /// Index of the function that it is inlined in, at any depth, or its own.
+    /// The index of the function that it is inlined in at any depth, or else its own index.
     pub(super) outermost: usize,
     pub(super) ranges: Vec<Range<u64>>,
     pub entry: u64,
@@ -49,12 +50,18 @@ impl Instance {
 
 impl Dwarf {
     pub(super) fn instances(&self, unit: usize) -> &Instances {
-        self.units[unit].instances.get_or_init(|| self.read_instances(unit).unwrap_or_default())
+        self.units.all[unit].instances.get_or_init(|| self.read_instances(unit).unwrap_or_default())
     }
 
     fn read_instances(&self, index: usize) -> Option<Instances> {
-        let (unit, mut found) = (self.unit(index)?, Instances::default());
-        let (mut entries, mut outermost) = (unit.entries(), None);
+        // Clang may repeat functions in a skeleton, without their variables.
+        if matches!(self.units.all[index].role, Role::Skeleton(_)) {
+            return None;
+        }
+        let unit = self.unit(index)?;
+        let mut entries = unit.entries();
+        let mut found = Instances::default();
+        let mut outermost = None;
         while let Ok(Some((_, entry))) = entries.next_dfs() {
             let is_inlined = entry.tag() == dw::DW_TAG_inlined_subroutine;
             if !is_inlined && entry.tag() != dw::DW_TAG_subprogram {
@@ -85,10 +92,9 @@ impl Dwarf {
 
     /// Where the functions that match are inlined, with their names. This reads every unit.
     pub fn inlined(&self, pattern: &Pattern) -> Vec<(&Instance, String)> {
-        let all = (0..self.units.len()).flat_map(|unit| &self.instances(unit).all);
+        let all = (0..self.units.all.len()).flat_map(|unit| &self.instances(unit).all);
         let named = all.filter(|instance| instance.is_inlined).filter_map(|instance| {
-            let linked = self.attribute(instance.die, dw::DW_AT_linkage_name);
-            let symbol = linked.and_then(|(die, value)| self.text(die.unit, value));
+            let symbol = self.linkage_name(instance.die);
             let mangled =
                 symbol.filter(|symbol| symbol.starts_with("_Z") || symbol.starts_with("_R"));
             Some((instance, mangled.map(|s| source_name(&s)).or_else(|| self.name(instance.die))?))
@@ -101,6 +107,7 @@ impl Dwarf {
         named.filter(|(instance, name)| pattern.matches(name) && !is_own_part(instance)).collect()
     }
 
+    /// The line at which the function is declared.
     pub fn declared(&self, instance: &Instance) -> Option<Line> {
         let (die, AttributeValue::FileIndex(file)) =
             self.attribute(instance.die, dw::DW_AT_decl_file)?
@@ -112,6 +119,7 @@ impl Dwarf {
     }
 
     fn file_name(&self, index: usize, file: u64) -> Option<String> {
+        let index = self.line_unit(index);
         let unit = self.unit(index)?;
         let header = unit.line_program.as_ref()?.header();
         let file = header.file(file)?;
@@ -121,11 +129,13 @@ impl Dwarf {
         Some(path.components().collect::<PathBuf>().to_string_lossy().into_owned())
     }
 
-    /// The beginnings of statements, by address.
+    /// The rows at which statements begin, in address order.
     fn rows(&self, index: usize) -> &[Row] {
-        self.units[index].lines.get_or_init(|| {
+        let index = self.line_unit(index);
+        self.units.all[index].lines.get_or_init(|| {
             let program = self.unit(index).and_then(|unit| unit.line_program.clone());
-            let (mut rows, mut all) = (program.map(|program| program.rows()), Vec::new());
+            let mut rows = program.map(|program| program.rows());
+            let mut all = Vec::new();
             while let Some(Ok(Some((_, row)))) = rows.as_mut().map(|rows| rows.next_row()) {
                 if let Some(line) = row.line().filter(|_| row.is_stmt() && !row.end_sequence()) {
                     all.push(Row {
@@ -143,7 +153,8 @@ impl Dwarf {
     /// Each of the instance's own lines, with the address at which it is first met.
     pub fn lines(&self, instance: &Instance) -> Vec<(Line, u64)> {
         let Some(own) = self.declared(instance) else { return Vec::new() };
-        let (unit, rows) = (instance.die.unit, self.rows(instance.die.unit));
+        let unit = instance.die.unit;
+        let rows = self.rows(unit);
         let others = self.instances(unit).all[instance.outermost..].iter();
         let others = others.take_while(|other| other.outermost == instance.outermost);
         // The lines of a function that is defined further down are not its own.
@@ -152,7 +163,8 @@ impl Dwarf {
             .filter_map(|other| Some((other, self.declared(other)?)))
             .filter(|(_, line)| line.file == own.file && line.number > own.number)
             .collect();
-        let (mut firsts, mut files) = (BTreeMap::new(), BTreeMap::new());
+        let mut firsts = BTreeMap::new();
+        let mut files = BTreeMap::new();
         for range in &instance.ranges {
             let from = rows.partition_point(|row| row.address < range.start);
             for row in rows[from..].iter().take_while(|row| row.address < range.end) {

@@ -4,10 +4,10 @@ use gimli::{AttributeValue, DwAt, Expression, Operation, constants as dw};
 use ichno_capture::{Arithmetic, LocationExpression, machine};
 
 use super::{Die, Reader, Scope};
+use crate::ValueError::{self, OptimizedOut, UnsupportedLocation};
 
-pub(super) const OPTIMIZED_OUT: &str = "the compiler has optimized it away here";
-const TOO_HARD: &str = "the compiler describes it in a way that no probe can follow";
-pub(super) const IN_VECTOR: &str = "it is in a floating-point register, which no probe can read";
+/// A longer expression would be too deep to walk.
+const MAX_EXPRESSION_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(super) enum Location {
@@ -18,13 +18,13 @@ pub(super) enum Location {
         place: (u16, i64),
         is_fixed: bool,
     },
-    /// Each with its size.
+    /// The parts in order, each with its size in bytes.
     Pieces(Vec<(u64, Location)>),
-    Absent(&'static str),
+    Absent(ValueError),
 }
 
 impl Location {
-    /// Of the part that begins `offset` bytes into it.
+    /// The location of the part that begins `offset` bytes into it.
     pub fn part(self, offset: u64) -> Self {
         match self {
             Self::Memory(address) => Self::Memory(address.plus(offset as i64)),
@@ -32,9 +32,12 @@ impl Location {
                 Self::Unstored { place: (base, start.wrapping_add(offset as i64)), is_fixed }
             }
             Self::Pieces(pieces) => {
-                let (mut skip, mut rest) = (offset, Vec::new());
+                let mut skip = offset;
+                let mut rest = Vec::new();
                 for (size, piece) in pieces {
-                    rest.extend((skip < size).then(|| (size - skip, piece.part(skip))));
+                    if skip < size {
+                        rest.push((size - skip, piece.part(skip)));
+                    }
                     skip = skip.saturating_sub(size);
                 }
                 Self::Pieces(rest)
@@ -42,20 +45,20 @@ impl Location {
             Self::Value(value) if (1..8).contains(&offset) => {
                 Self::Value(value.with(Arithmetic::ShiftRightUnsigned, 8 * offset as i64))
             }
-            Self::Value(_) if offset > 0 => Self::Absent(OPTIMIZED_OUT),
+            Self::Value(_) if offset > 0 => Self::Absent(OptimizedOut),
             whole => whole,
         }
     }
 }
 
-fn register(number: gimli::Register) -> Result<LocationExpression, &'static str> {
+fn register(number: gimli::Register) -> Result<LocationExpression, ValueError> {
     (number.0 <= machine::COUNTER)
         .then_some(LocationExpression::Register(number.0))
-        .ok_or(IN_VECTOR)
+        .ok_or(ValueError::InVectorRegister)
 }
 
 impl Scope<'_> {
-    /// The expression that holds here, and whether it is said to hold throughout.
+    /// The expression that holds at this address, and whether it is given for the whole function.
     fn expression(&self, die: Die, name: DwAt) -> Option<(Expression<Reader>, bool)> {
         let value = self.dwarf.own(die, name)?;
         if let Some(expression) = value.exprloc_value() {
@@ -76,12 +79,12 @@ impl Scope<'_> {
                 AttributeValue::Sdata(number) => Some(number),
                 other => other.udata_value().map(|number| number as i64),
             };
-            return number.map_or(Location::Absent(TOO_HARD), |n| {
+            return number.map_or(Location::Absent(UnsupportedLocation), |n| {
                 Location::Value(LocationExpression::Constant(n))
             });
         }
         let Some((expression, is_lasting)) = self.expression(die, dw::DW_AT_location) else {
-            return Location::Absent(OPTIMIZED_OUT);
+            return Location::Absent(OptimizedOut);
         };
         let mut is_fixed = false;
         match self.evaluate(die, expression, &mut is_fixed, 0) {
@@ -91,7 +94,7 @@ impl Scope<'_> {
                     && address.any(&|f| matches!(f, LocationExpression::Register(_))) =>
             {
                 let unstored = address.offset().map(|place| Location::Unstored { place, is_fixed });
-                unstored.unwrap_or(Location::Absent(TOO_HARD))
+                unstored.unwrap_or(Location::Absent(UnsupportedLocation))
             }
             location => location.unwrap_or_else(Location::Absent),
         }
@@ -104,22 +107,24 @@ impl Scope<'_> {
         expression: Expression<Reader>,
         is_fixed: &mut bool,
         depth: usize,
-    ) -> Result<Location, &'static str> {
-        let unit = self.dwarf.unit(die.unit).filter(|_| depth < 3).ok_or(TOO_HARD)?;
-        let (mut stack, mut pieces, mut value) =
-            (Vec::<LocationExpression>::new(), Vec::new(), None);
-        // A longer one would make an expression too deep to walk.
-        (gimli::Reader::len(&expression.0) <= 256).then_some(()).ok_or(TOO_HARD)?;
+    ) -> Result<Location, ValueError> {
+        let unit = self.dwarf.unit(die.unit).filter(|_| depth < 3).ok_or(UnsupportedLocation)?;
+        if gimli::Reader::len(&expression.0) > MAX_EXPRESSION_BYTES {
+            return Err(UnsupportedLocation);
+        }
+        let mut stack = Vec::<LocationExpression>::new();
+        let mut pieces = Vec::new();
+        let mut value = None;
         let mut operations = expression.operations(unit.encoding());
         let finish = |value: Option<Location>, top: Option<LocationExpression>| {
-            value.or(top.map(Location::Memory)).unwrap_or(Location::Absent(OPTIMIZED_OUT))
+            value.or(top.map(Location::Memory)).unwrap_or(Location::Absent(OptimizedOut))
         };
-        while let Some(operation) = operations.next().or(Err(TOO_HARD))? {
-            let mut pop = || stack.pop().ok_or(TOO_HARD);
+        while let Some(operation) = operations.next().or(Err(UnsupportedLocation))? {
+            let mut pop = || stack.pop().ok_or(UnsupportedLocation);
             let mut inner =
                 |die, expression| match self.evaluate(die, expression, is_fixed, depth + 1)? {
                     Location::Value(expression) | Location::Memory(expression) => Ok(expression),
-                    _ => Err(TOO_HARD),
+                    _ => Err(UnsupportedLocation),
                 };
             let pushed = match operation {
                 Operation::Register { register: number } => {
@@ -136,7 +141,7 @@ impl Scope<'_> {
                 }
                 Operation::Address { address } => LocationExpression::Address(address),
                 Operation::AddressIndex { index } => {
-                    LocationExpression::Address(unit.address(index).or(Err(TOO_HARD))?)
+                    LocationExpression::Address(unit.address(index).or(Err(UnsupportedLocation))?)
                 }
                 Operation::UnsignedConstant { value } => LocationExpression::Constant(value as i64),
                 Operation::SignedConstant { value } => LocationExpression::Constant(value),
@@ -144,14 +149,15 @@ impl Scope<'_> {
                     register(number)?.plus(offset)
                 }
                 Operation::FrameOffset { offset } => {
-                    let function = self.function.ok_or(TOO_HARD)?;
-                    let (base, _) =
-                        self.expression(function, dw::DW_AT_frame_base).ok_or(TOO_HARD)?;
+                    let function = self.function.ok_or(UnsupportedLocation)?;
+                    let (base, _) = self
+                        .expression(function, dw::DW_AT_frame_base)
+                        .ok_or(UnsupportedLocation)?;
                     inner(function, base)?.plus(offset)
                 }
                 Operation::CallFrameCFA => {
                     *is_fixed = true;
-                    self.binary.frames().frame(self.address).ok_or(TOO_HARD)?
+                    self.binary.frames().frame(self.address).ok_or(UnsupportedLocation)?
                 }
                 Operation::EntryValue { expression } if self.is_entry => {
                     inner(die, Expression(expression))?
@@ -159,9 +165,9 @@ impl Scope<'_> {
                 Operation::EntryValue { .. }
                 | Operation::ImplicitPointer { .. }
                 | Operation::ParameterRef { .. } => {
-                    return Err(OPTIMIZED_OUT);
+                    return Err(OptimizedOut);
                 }
-                Operation::TLS => return Err("it is thread-local, which no probe can find"),
+                Operation::TLS => return Err(ValueError::ThreadLocal),
                 Operation::Deref { size: size @ 1..=8, space: false, .. } => pop()?.load(size),
                 Operation::PlusConstant { value } => pop()?.plus(value as i64),
                 Operation::Neg => {
@@ -169,7 +175,8 @@ impl Scope<'_> {
                 }
                 Operation::Not => pop()?.with(Arithmetic::Xor, -1),
                 other => {
-                    let (operator, right) = (arithmetic(&other).ok_or(TOO_HARD)?, pop()?);
+                    let operator = arithmetic(&other).ok_or(UnsupportedLocation)?;
+                    let right = pop()?;
                     pop()?.binary(operator, right)
                 }
             };

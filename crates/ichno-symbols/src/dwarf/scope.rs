@@ -1,67 +1,134 @@
 //! The variables and types that are in reach at one address.
 
 use gimli::constants as dw;
-use ichno_capture::{LocationExpression, machine};
+use ichno_capture::LocationExpression;
+use ichno_capture::machine::{self, Convention};
 
-use super::location::{IN_VECTOR, Location};
-use super::types::{Shape, Type, is_record};
+use super::location::Location;
+use super::types::{Shape, Type};
 use super::{Die, Dwarf, HOPS, Instance, Object};
-use crate::Binary;
+use crate::{Binary, MissingDebugInfo, ValueError};
 
 pub struct Scope<'a> {
     pub(super) binary: &'a Binary,
     pub(super) dwarf: &'a Dwarf,
     pub(super) address: u64,
-    /// At the first instruction of a function that was called.
+    /// The address is the first instruction of a function that was called.
     pub(super) is_entry: bool,
     /// The function that owns the frame.
     pub(super) function: Option<Die>,
-    /// Innermost first.
+    /// Those of the innermost block come first.
     pub variables: Vec<Variable>,
+    /// What the function has returned, as at the first instruction after its return. Only Go has
+    /// several. One without a name is called `return`, or `return2` if it is the second.
+    pub results: Vec<Variable>,
+    lists_results: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub name: String,
     pub is_parameter: bool,
-    die: Die,
+    /// The entry that gives its type.
+    pub(super) die: Die,
+    /// Set where the calling convention gives it, and not the entry.
+    pub(super) location: Option<Location>,
 }
 
 impl<'a> Scope<'a> {
-    /// In `inlined`, or else in the function at `address`. `None` without debug information.
-    pub fn new(binary: &'a Binary, address: u64, inlined: Option<&Instance>) -> Option<Self> {
-        let dwarf = binary.dwarf()?;
-        let function = dwarf.function_at(address);
-        let is_entry = binary.function_at(address).is_some_and(|f| f.address == address);
-        let (mut block, mut variables) = (inlined.or(function).map(|own| own.die), Vec::new());
-        for _ in 0..HOPS {
-            let Some(die) = block else { break };
-            let children = dwarf.children(die);
-            let found = children.iter().filter_map(|&die| {
-                let is_parameter = dwarf.tag(die) == dw::DW_TAG_formal_parameter;
-                let is_local = dwarf.tag(die) == dw::DW_TAG_variable
-                    && dwarf.own(die, dw::DW_AT_declaration).is_none();
-                let name = (is_parameter || is_local).then(|| dwarf.name(die))??;
-                Some(Variable { name, is_parameter, die })
-            });
-            variables.splice(0..0, found);
-            block = children.into_iter().find(|&die| {
-                dwarf.tag(die) == dw::DW_TAG_lexical_block
-                    && dwarf.ranges(die).iter().any(|range| range.contains(&address))
-            });
-        }
-        Some(Self {
+    /// The scope in `inlined`, or else in the function at `address`. Global variables and types
+    /// are in reach even where no function is described.
+    pub fn new(
+        binary: &'a Binary,
+        address: u64,
+        inlined: Option<&Instance>,
+    ) -> Result<Self, MissingDebugInfo> {
+        let dwarf = binary.dwarf().ok_or_else(|| binary.missing_debug_info(address))?;
+        let function = dwarf.function_at(address).map(|function| function.die);
+        let block = inlined.map(|inlined| inlined.die).or(function);
+        let mut scope = Self {
             binary,
             dwarf,
             address,
-            is_entry,
-            function: function.map(|f| f.die),
-            variables,
-        })
+            is_entry: binary.function_at(address).is_some_and(|own| own.address == address),
+            function,
+            variables: block.map(|block| dwarf.variables(block, address)).unwrap_or_default(),
+            results: Vec::new(),
+            lists_results: false,
+        };
+        if let Some(function) = function.filter(|_| inlined.is_none()) {
+            if binary.convention(address) == Ok(Convention::C) {
+                scope.add_c_result(function);
+            } else if scope.is_entry {
+                scope.use_go_signature(function);
+            }
+        }
+        Ok(scope)
+    }
+
+    /// The scope of the function at `address`, if the debug information describes that function.
+    pub fn of_function(binary: &'a Binary, address: u64) -> Result<Self, MissingDebugInfo> {
+        let scope = Self::new(binary, address, None)?;
+        if scope.describes_function() { Ok(scope) } else { Err(binary.missing_debug_info(address)) }
+    }
+
+    fn add_c_result(&mut self, function: Die) {
+        self.lists_results = true;
+        let Some(die) = self.dwarf.type_of(function) else { return };
+        let register =
+            |index| Location::Value(LocationExpression::Register(machine::RESULTS[index]));
+        let location = match self.dwarf.shape(&Type::Described(Some(die))) {
+            Shape::Float(_) | Shape::Complex(_) => Location::Absent(ValueError::InVectorRegister),
+            Shape::Record(record) if self.dwarf.counted_text_members(record).is_some() => {
+                Location::Pieces(vec![(8, register(0)), (8, register(1))])
+            }
+            // Where any other structure comes back depends on the language and its members.
+            Shape::Record(_) => Location::Absent(ValueError::ReturnedStructure),
+            _ => register(0),
+        };
+        self.results.push(Variable {
+            name: "return".into(),
+            is_parameter: false,
+            die: function,
+            location: Some(location),
+        });
+    }
+
+    fn use_go_signature(&mut self, function: Die) {
+        let mut signature = self.go_signature(function);
+        // The compiler makes up names such as `~p0` and `~r1`, which no user can write.
+        let is_unnamed = |name: &str| name == "_" || name.starts_with(['~', '.']);
+        signature.parameters.retain(|parameter| !is_unnamed(&parameter.name));
+        for (index, result) in signature.results.iter_mut().enumerate() {
+            if is_unnamed(&result.name) {
+                result.name = result_name(index);
+            }
+        }
+        self.variables.retain(|local| self.dwarf.tag(local.die) != dw::DW_TAG_formal_parameter);
+        self.variables.splice(0..0, signature.parameters);
+        self.results = signature.results;
+        self.lists_results = signature.is_complete;
     }
 
     pub fn describes_function(&self) -> bool {
         self.function.is_some()
+    }
+
+    /// Whether no results means that the function returns nothing. Go describes none for assembly.
+    pub fn lists_results(&self) -> bool {
+        self.lists_results
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &Variable> {
+        self.variables.iter().filter(|variable| variable.is_parameter)
+    }
+
+    /// The result that has this name, or this position: `return`, `return2` and so on.
+    pub fn result(&self, name: &str) -> Option<&Variable> {
+        let mut results = self.results.iter().enumerate();
+        let found =
+            results.find(|(index, result)| result.name == name || result_name(*index) == name);
+        found.map(|(_, result)| result)
     }
 
     pub fn type_name(&self, variable: &Variable) -> String {
@@ -69,16 +136,17 @@ impl<'a> Scope<'a> {
     }
 
     pub fn object(&self, variable: &Variable) -> Object {
-        let at = match self.locate(variable.die) {
+        let at = match variable.location.clone().unwrap_or_else(|| self.locate(variable.die)) {
             Location::Unstored { .. } if !variable.is_parameter => {
-                Location::Absent("it has no value yet when the function begins")
+                Location::Absent(ValueError::NotYetStored)
             }
             at => at,
         };
         Object { of: Type::Described(self.dwarf.type_of(variable.die)), at }
     }
 
-    /// One of this unit's comes first, or one of the source file whose path `is_file`.
+    /// The global variable called `name`. This unit's is preferred, and with `is_file`, only the
+    /// source files whose paths it accepts are searched.
     pub fn global(&self, name: &str, is_file: Option<&dyn Fn(&str) -> bool>) -> Option<Object> {
         let dwarf = self.dwarf;
         let is_wanted = |die: &Die| {
@@ -87,15 +155,8 @@ impl<'a> Scope<'a> {
             };
             dwarf.tag(*die) == dw::DW_TAG_variable && is_file.is_none_or(is_in)
         };
-        // C++ declares a variable in its namespace, and defines it outside.
-        let declared = dwarf.named(name);
-        let plain = dwarf.named(name.rsplit("::").next()?).iter().filter(|&&die| {
-            let origin =
-                dwarf.own(die, dw::DW_AT_specification).and_then(|to| dwarf.follow(die, to));
-            declared.contains(&origin.unwrap_or(die))
-        });
-        let defined = plain.copied().filter(|&die| dwarf.own(die, dw::DW_AT_declaration).is_none());
-        let die = defined.filter(is_wanted).min_by_key(|die| !self.is_near(*die))?;
+        let die =
+            dwarf.definitions(name).filter(is_wanted).min_by_key(|die| !self.is_near(*die))?;
         Some(Object { of: Type::Described(dwarf.type_of(die)), at: self.locate(die) })
     }
 
@@ -103,36 +164,47 @@ impl<'a> Scope<'a> {
         self.function.is_some_and(|function| function.unit == die.unit)
     }
 
-    /// The name of the result's type; `None` for `void`.
-    pub fn result_type(&self) -> Option<String> {
-        Some(self.dwarf.type_name(Some(self.dwarf.type_of(self.function?)?), 0))
-    }
-
-    /// When the function has returned.
-    pub fn result(&self) -> Result<Object, String> {
-        let die = self.function.and_then(|function| self.dwarf.type_of(function));
-        let of = Type::Described(Some(die.ok_or("the function returns nothing")?));
-        let at = match self.dwarf.shape(&of) {
-            Shape::Float(_) => Location::Absent(IN_VECTOR),
-            // Where a structure comes back depends on the language and its members.
-            Shape::Record(_) => Location::Absent("a returned structure cannot be read"),
-            _ => Location::Value(LocationExpression::Register(machine::RESULTS[0])),
-        };
-        Ok(Object { of, at })
-    }
-
-    /// `address` as a pointer to the type called `name`.
+    /// Makes `address` a pointer to the type called `name`.
     pub fn cast(&self, address: LocationExpression, name: &str) -> Option<Object> {
         let keywords = ["struct ", "union ", "class ", "enum "];
         let name = keywords.iter().find_map(|word| name.strip_prefix(word)).unwrap_or(name);
-        let types = self.dwarf.named(name.trim()).iter().copied().filter(|&die| {
-            let tag = self.dwarf.tag(die);
-            tag != dw::DW_TAG_variable && (!is_record(tag) || self.dwarf.is_defined_record(die))
-        });
+        let definitions = self.dwarf.definitions(name.trim());
+        let types = definitions.filter(|&die| self.dwarf.tag(die) != dw::DW_TAG_variable);
         let die = types.min_by_key(|&die| !self.is_near(die))?;
         Some(Object {
             of: Type::Pointer(Type::Described(Some(die)).into()),
             at: Location::Value(address),
         })
+    }
+}
+
+fn result_name(index: usize) -> String {
+    if index == 0 { "return".into() } else { format!("return{}", index + 1) }
+}
+
+impl Dwarf {
+    /// The variables of `block`, after those of the blocks within it that hold `address`.
+    fn variables(&self, mut block: Die, address: u64) -> Vec<Variable> {
+        let mut variables = Vec::new();
+        for _ in 0..HOPS {
+            let children = self.children(block);
+            variables.splice(0..0, children.iter().filter_map(|&die| self.variable(die)));
+            let inner = children.into_iter().find(|&die| {
+                self.tag(die) == dw::DW_TAG_lexical_block
+                    && self.ranges(die).iter().any(|range| range.contains(&address))
+            });
+            let Some(inner) = inner else { break };
+            block = inner;
+        }
+        variables
+    }
+
+    fn variable(&self, die: Die) -> Option<Variable> {
+        let is_parameter = match self.tag(die) {
+            dw::DW_TAG_formal_parameter => !self.is_go_result(die),
+            dw::DW_TAG_variable if !self.is_declaration(die) => false,
+            _ => return None,
+        };
+        Some(Variable { name: self.name(die)?, is_parameter, die, location: None })
     }
 }
