@@ -1,8 +1,10 @@
 import importlib
 from importlib.util import find_spec
 
+import probing
 import pytest
-from needs import KINDS, SKIPPED, VARIABLE, lack, need_root
+from guests import GUESTS, MACHINES, Guest
+from needs import KINDS, SKIPPED, VARIABLE, lack, need_root, skip_if_told
 from traces import write_big
 
 
@@ -14,9 +16,16 @@ def pytest_configure(config):
         config.addinivalue_line("filterwarnings", "error::ichno.TraceWarning")
 
 
+def pytest_collection_modifyitems(items):
+    # Any guest test after one of these would wait for another boot.
+    items.sort(key=lambda item: item.get_closest_marker("spoils_guest") is not None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("root"):
         need_root()
+    if item.get_closest_marker("guest"):
+        skip_if_told("guest")
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +34,41 @@ def package():
     if not find_spec("ichno"):
         lack("package", "the Python package is not installed")
     return importlib.import_module("ichno")
+
+
+@pytest.fixture(scope="session")
+def guest_pool():
+    """The guests by name. Each boots once, and serves every test."""
+    pool = {}
+    yield pool
+    for guest in pool.values():
+        guest.stop()
+
+
+@pytest.fixture
+def move_to(guest_pool, tmp_path_factory, tmp_path, monkeypatch):
+    def move(name):
+        if name not in guest_pool:
+            guest_pool[name] = Guest(name, tmp_path_factory.mktemp("guest"))
+        guest = guest_pool[name]
+        guest.enter(tmp_path)
+        monkeypatch.setattr(probing, "execute", guest.run)
+        return guest
+
+    return move
+
+
+@pytest.fixture(params=GUESTS)
+def guest(request, move_to):
+    """Runs the test on each other kernel: what it starts through `probing` runs there."""
+    return move_to(request.param)
+
+
+@pytest.fixture(params=MACHINES)
+def machine(request, move_to):
+    """Runs the test as root on the host, and then as `guest` does."""
+    if request.param != "host":
+        move_to(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,13 @@
 """Builds the programs in `programs/`, and probes them."""
 
+import os
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
 from needs import IS_ROOT, need_program
-from traces import COMMAND
+from traces import COMMAND, ROOT
 
 PROGRAMS = Path(__file__).with_name("programs")
 needs_root = pytest.mark.root
@@ -19,6 +20,12 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT 
 def compiled(folder, name, *flags, compiler=None, output=None):
     source = PROGRAMS / name
     program = folder / (output or source.stem)
+    if source.suffix == ".go":
+        # Without cgo it is static, as most Go servers are.
+        settings = os.environ | {"CGO_ENABLED": "0", "GOCACHE": str(ROOT / "target/go")}
+        words = [need_program("go"), "build", "-buildvcs=false", "-o", program, *flags, source]
+        subprocess.run(words, env=settings, check=True)
+        return program
     compilers = {".c": ["cc", "-pthread"], ".cpp": ["g++", "-pthread"], ".rs": ["rustc"]}
     usual, *options = compilers[source.suffix]
     words = [need_program(compiler or usual), *options]
@@ -26,9 +33,21 @@ def compiled(folder, name, *flags, compiler=None, output=None):
     return program
 
 
-def ichno(*arguments, before=(), status=0, **options):
-    words = [*before, COMMAND, *map(str, arguments)]
-    run = subprocess.run(words, capture_output=True, text=True, timeout=120, check=False, **options)
+def execute(words, timeout, **options):
+    """The fixtures `guest` and `machine` replace this, to run the same tests on another kernel."""
+    return subprocess.run(
+        words, capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
+
+
+def shell(script, folder, before=(), timeout=120):
+    """Runs a script in `folder`, with the command in `$ICHNO`."""
+    words = [*before, "sh", "-c", f"ICHNO={shlex.quote(str(COMMAND))}\n{script}"]
+    return execute(words, timeout, cwd=folder)
+
+
+def ichno(*arguments, before=(), status=0, timeout=120, **options):
+    run = execute([*before, COMMAND, *map(str, arguments)], timeout, **options)
     assert run.returncode == status, run.stderr
     return run
 

@@ -1,0 +1,73 @@
+"""Makes what a guest boots: one of Debian's kernels, and an initramfs with busybox and ichno."""
+
+import lzma
+import shutil
+import subprocess
+from pathlib import Path
+
+from debian import libraries_of, unpacked
+from needs import lack, need_program
+from traces import COMMAND, EXECUTABLE
+
+PACKAGES = {
+    "6.1-cloud": r"linux-image-6\.1\.[0-9]+-[0-9]+-cloud-amd64-unsigned",
+    "6.1-rt": r"linux-image-6\.1\.[0-9]+-[0-9]+-rt-amd64-unsigned",
+    "6.12-cloud": r"linux-image-6\.12\.[0-9]+\+deb[0-9]+-cloud-amd64-unsigned",
+    "6.12-rt": r"linux-image-6\.12\.[0-9]+\+deb[0-9]+-rt-amd64-unsigned",
+}
+# The drivers of the command channel, in the order of loading. Some kernels have some built in.
+MODULES = [
+    "virtio",
+    "virtio_ring",
+    "virtio_pci_legacy_dev",
+    "virtio_pci_modern_dev",
+    "virtio_pci",
+    "virtio_console",
+]
+INIT = Path(__file__).with_name("programs") / "guest-init.sh"
+
+
+def make_image(name, folder):
+    """Returns the paths of the kernel and of the initramfs."""
+    if not EXECUTABLE.exists():
+        lack("programs", f"a guest needs {EXECUTABLE}, which `cargo build` makes")
+    package = unpacked(PACKAGES[name], "*/vmlinuz-*", "*/virtio*.ko*")
+    root = folder / "root"
+    install(root, INIT, "/init").chmod(0o755)
+    install(root, need_program("busybox"), "/bin/busybox")
+    # Busybox has its own of these, but tests must meet the same ones as on the host.
+    install(root, need_program("dash"), "/bin/sh")
+    for tool in ["env", "setpriv", "tar", "unshare"]:
+        install(root, need_program(tool), f"/usr/bin/{tool}")
+    subprocess.run(["strip", install(root, EXECUTABLE, COMMAND)], check=True)
+    install_modules(root, package)
+
+    initramfs = folder / "initramfs"
+    names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
+    words = [need_program("cpio"), "--create", "--quiet", "--format=newc", "--owner=0:0"]
+    subprocess.run([*words, "-O", initramfs], input=names, text=True, cwd=root, check=True)
+    shutil.rmtree(root)
+    return next(package.glob("boot/vmlinuz-*")), initramfs
+
+
+def install(root, source, destination):
+    """Copies a file to `destination` under `root`, and its libraries to their usual places."""
+    for library in libraries_of(source):
+        copy(root, library, library)
+    return copy(root, source, destination)
+
+
+def copy(root, source, destination):
+    path = root / Path(destination).relative_to("/")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return shutil.copy(source, path)
+
+
+def install_modules(root, package):
+    (root / "modules").mkdir()
+    for number, name in enumerate(MODULES):
+        for path in package.rglob(f"{name}.ko*"):
+            content = path.read_bytes()
+            if path.suffix == ".xz":
+                content = lzma.decompress(content)
+            (root / f"modules/{number}-{name}.ko").write_bytes(content)

@@ -1,0 +1,140 @@
+"""Runs commands on another kernel, under QEMU with software emulation and no network."""
+
+import io
+import shlex
+import socket
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from debian import libraries_of
+from guest_image import PACKAGES, make_image
+from needs import need_program
+
+BOOT_SECONDS = 180
+QUICK_KERNEL = "6.1-cloud"
+SLOW = [pytest.mark.guest, pytest.mark.slow]
+GUESTS = [
+    pytest.param(name, marks=pytest.mark.guest if name == QUICK_KERNEL else SLOW)
+    for name in PACKAGES
+]
+MACHINES = [pytest.param("host", marks=pytest.mark.root), *GUESTS]
+
+
+class Guest:
+    """One kernel, which boots when it is first needed. Files have the same paths as on the host."""
+
+    def __init__(self, name, folder):
+        self.kernel, self.initramfs = make_image(name, folder)
+        self.console = folder / "console"
+        self.qemu = None
+        self.folder = None
+        self.shared = []
+
+    def enter(self, folder):
+        """Commands will see the files in `folder`, and the files that they add to it come back."""
+        self.folder = folder
+        self.shared = [folder]
+
+    def share(self, *paths):
+        """Commands will also see these files and folders."""
+        self.shared += paths
+
+    def run(self, words, timeout, cwd=None, env=None):
+        """Runs a command as root, and then ends whatever it left in its process group."""
+        if not self.qemu:
+            self.boot()
+        if env is not None:
+            words = ["env", "-i", *(f"{name}={value}" for name, value in env.items()), *words]
+        folder = shlex.quote(str(cwd or self.folder))
+        request = self.pack(f"cd {folder} && exec {shlex.join(map(str, words))}")
+        self.socket.settimeout(timeout)
+        try:
+            self.socket.sendall(b"%d\n" % len(request) + request)
+            reply = self.replies.read(int(self.replies.readline()))
+        except (OSError, ValueError) as error:
+            self.give_up(f"the guest did not finish {words}: {error}")
+        job = self.unpack(reply)
+        return subprocess.CompletedProcess(words, int(job["status"]), job["stdout"], job["stderr"])
+
+    def boot(self):
+        self.socket, theirs = socket.socketpair()
+        self.replies = self.socket.makefile("rb")
+        self.known = set()
+        words = [need_program("qemu-system-x86_64"), "-nodefaults", "-no-reboot"]
+        # On several threads, QEMU can run stale code after the kernel has changed an instruction.
+        words += ["-accel", "tcg,thread=single", "-smp", "2", "-m", "2G"]
+        words += ["-display", "none", "-nic", "none", "-serial", f"file:{self.console}"]
+        words += ["-chardev", f"socket,id=channel,fd={theirs.fileno()}"]
+        words += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=channel"]
+        words += ["-kernel", self.kernel, "-initrd", self.initramfs]
+        words += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"]
+        with theirs:
+            self.qemu = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+            )
+        self.socket.settimeout(BOOT_SECONDS)
+        try:
+            greeting = self.replies.readline()
+        except OSError:
+            greeting = None
+        if greeting != b"ready\n":
+            self.give_up("the guest did not boot")
+
+    def stop(self):
+        """The next command, if there is one, boots the guest anew."""
+        if self.qemu:
+            self.qemu.kill()
+            self.qemu.wait()
+            self.qemu = None
+            self.replies.close()
+            self.socket.close()
+
+    def give_up(self, reason):
+        self.stop()
+        console = self.console.read_text(errors="replace") if self.console.exists() else ""
+        pytest.fail(f"{reason}\n{console[-4000:]}", pytrace=False)
+
+    def new_files(self):
+        for top in self.shared:
+            for path in [top, *top.rglob("*")]:
+                if path in self.known:
+                    continue
+                libraries = libraries_of(path) if path.is_file() else []
+                for file in [path, *libraries]:
+                    if file not in self.known:
+                        self.known.add(file)
+                        yield file
+
+    def pack(self, command):
+        request = io.BytesIO()
+        with tarfile.open(fileobj=request, mode="w", dereference=True) as archive:
+            for path in self.new_files():
+                archive.add(path, recursive=False)
+            held = [path for path in self.folder.rglob("*") if path.is_file()]
+            job = {
+                "command": command,
+                "known": "".join(f"{path.relative_to('/')}\n" for path in held),
+                "wanted": f"job\n{self.folder.relative_to('/')}\n",
+            }
+            for name, text in job.items():
+                member = tarfile.TarInfo(f"job/{name}")
+                member.size = len(text.encode())
+                archive.addfile(member, io.BytesIO(text.encode()))
+        return request.getvalue()
+
+    def unpack(self, reply):
+        """Saves the new files of the folder, and returns the texts under /job by their names."""
+        job = {}
+        with tarfile.open(fileobj=io.BytesIO(reply)) as archive:
+            for member in filter(tarfile.TarInfo.isfile, archive):
+                path = Path("/", member.name)
+                content = archive.extractfile(member).read()
+                if path.is_relative_to(self.folder):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                    self.known.add(path)
+                else:
+                    job[path.name] = content.decode(errors="replace")
+        return job
