@@ -1,0 +1,145 @@
+"""Signals reach the program as they were meant to, and what befalls ichno does not befall it."""
+
+import os
+import re
+import signal
+import time
+
+import pytest
+from driving import running
+from probing import compiled, execute
+from traces import COMMAND, EXECUTABLE, answer
+from watching import (
+    counted_returns,
+    counting_script,
+    each_patching_way,
+    each_way,
+    plugin,
+    privilege_of,
+    recorded_returns,
+    returns_seen,
+    watching_arguments,
+)
+
+READY = 'probe begin { println("ready") }'
+INHERITANCES = {
+    "nothing": ["--default-signal"],
+    "ignored": ["--ignore-signal=PIPE,INT,HUP,QUIT,TERM,USR1,USR2,XFSZ,CHLD"],
+    "blocked": ["--block-signal=INT,TERM,USR1,CHLD,ALRM,RTMIN"],
+}
+each_misfortune = pytest.mark.parametrize("misfortune", ["SIGSTOP", "SIGKILL"])
+
+
+@pytest.fixture
+def driven(tmp_path):
+    plugin(tmp_path)
+    return compiled(tmp_path, "driven.c", "-O1", "-g")
+
+
+def watched(way, driven, before=()):
+    words = [*privilege_of(way), *before, COMMAND, *watching_arguments(way, driven)]
+    return running(driven.parent, *words, "--", driven)
+
+
+def attached(server, driven, *options, before=()):
+    script = f"{counting_script(driven, ['work'])} {READY}"
+    words = [*before, COMMAND, "probe", "-x", server.process.pid, *options, "-e", script]
+    return running(driven.parent, *words)
+
+
+@each_way
+@pytest.mark.parametrize("inheritance", INHERITANCES)
+def test_dispositions_mask_and_limits_are_inherited(way, inheritance, driven, tmp_path):
+    def inherited(*tracer):
+        before = [*privilege_of(way), "prlimit", "--nofile=512:", "env", *INHERITANCES[inheritance]]
+        run = execute([*before, *tracer, driven, "inheritance"], timeout=30, cwd=tmp_path)
+        assert run.returncode == 0, run.stderr
+        return re.findall(r"^(?:SigBlk|SigIgn|NoNewPrivs|Max ).*", run.stdout, re.MULTILINE)
+
+    expected = inherited()
+    assert len(expected) > 10
+    # Python ignores SIGPIPE before a script can ask how it was set, so the wheel cannot do this.
+    assert inherited(EXECUTABLE, *watching_arguments(way, driven), "--") == expected
+
+
+def assert_goes_on(server):
+    """A wait of even a third of a second at each `exec` or `dlopen` would miss the deadline."""
+    deadline = time.monotonic() + 20
+    for _ in range(60):
+        for request in ["thread", "fork", "exec", "dlopen", "work 10"]:
+            server.ask(request)
+            assert time.monotonic() < deadline, "the program is held up"
+
+
+@each_way
+@each_misfortune
+def test_a_command_is_not_held_up_by_ichno(way, misfortune, driven):
+    with watched(way, driven) as server:
+        server.ask("work 1")
+        server.process.send_signal(signal.Signals[misfortune])
+        said_before = server.stderr()
+        assert_goes_on(server)
+        assert server.stderr() == said_before
+
+
+@pytest.mark.root
+@each_misfortune
+def test_a_running_process_is_not_held_up_by_ichno(misfortune, driven, tmp_path):
+    with running(tmp_path, driven) as server:
+        server.ask("work 1")
+        with attached(server, driven) as prober:
+            assert prober.read_line() == "ready\n"
+            prober.process.send_signal(signal.Signals[misfortune])
+            assert_goes_on(server)
+        assert (server.finish(), server.stderr(), server.process.returncode) == ("", "", 0)
+
+
+@each_patching_way
+def test_ichno_catches_up_after_it_was_stopped(way, driven, tmp_path):
+    with watched(way, driven) as server:
+        server.ask("work 50")
+        server.process.send_signal(signal.SIGSTOP)
+        server.ask("work 49")
+        server.ask("thread")
+        server.process.send_signal(signal.SIGCONT)
+        assert returns_seen(way, tmp_path, server.finish()) == {"work": 100}
+
+
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGRTMIN"])
+def test_recording_outlasts_a_signal_to_the_whole_group(name, driven, tmp_path):
+    number = signal.Signals[name]
+    with watched("record", driven) as server:
+        server.ask(f"ignore {number:d}")
+        server.ask("work 50")
+        os.killpg(server.process.pid, number)
+        server.ask("work 50")
+        server.finish()
+    assert server.process.returncode == 0, server.stderr()
+    assert recorded_returns(tmp_path / "trace") == {"work": 100}
+
+
+@each_way
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR2"])
+def test_the_output_is_finished_after_a_signal(way, name, driven, tmp_path):
+    with watched(way, driven, before=["env", "--default-signal"]) as server:
+        server.ask("work 50")
+        server.process.send_signal(signal.Signals[name])
+        assert returns_seen(way, tmp_path, server.finish()) == {"work": 50}
+    if way == "record":
+        assert answer("check", tmp_path / "trace")["findings"] == []
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_probe_in_the_background_of_a_script_can_be_ended(name, driven, tmp_path):
+    """A shell starts its background jobs with these two signals ignored."""
+    before = ["env", "--ignore-signal=INT,QUIT"]
+    with running(tmp_path, driven) as server:
+        server.ask("work 1")
+        with attached(server, driven, "-o", "trace", before=before) as prober:
+            assert prober.read_line() == "ready\n"
+            server.ask("work 50")
+            prober.process.send_signal(signal.Signals[name])
+            assert counted_returns(prober.finish()) == {"work": 50}
+        server.ask("work 1")
+    assert answer("check", tmp_path / "trace")["findings"] == []
