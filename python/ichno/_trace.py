@@ -26,9 +26,10 @@ PathLike = str | os.PathLike[str]
 class Loss:
     """Something that a tracer reported missing, between `begin_ns` and `end_ns`.
 
-    `kind` is "discarded-events", "lost-packets", "late-start" (packets before a stream's first) or
-    "earlier-events" (discarded in or before that packet). Where `is_clipped`, some of `count` may
-    lie outside the selected times.
+    `kind` is "discarded-events", "lost-packets", "late-start" (packets before a stream's first),
+    "earlier-events" (discarded in or before that packet) or "unprobed" (`count` windows in which a
+    process ran without its probes). Where `is_clipped`, some of `count` may lie outside the
+    selected times.
     """
 
     __module__ = "ichno"

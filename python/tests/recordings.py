@@ -17,6 +17,22 @@ CALLS = {
     "go tail": ("ichno:tail_call", FUNCTION + "u64 goroutine;"),
 }
 FINISHED = {"ichno_format": 2, "ichno_finished": 1}
+# One call of each ending: an exception, a jump to a recorded function, and a jump to other code.
+# Then a goroutine changes threads in the middle of a call.
+ENDINGS = [
+    (101, 0, "call", "a", 900),
+    (101, 10, "call", "b", 800),
+    (101, 20, "unwind", 700, 850),
+    (101, 30, "call", "c", 800),
+    (101, 35, "tail", "c", 800),
+    (101, 36, "call", "d", 800),
+    (101, 50, "return", "d", 800),
+    (101, 60, "call", "b", 800),
+    (101, 65, "tail", "b", 800),
+    (101, 100, "return", "a", 900),
+    (102, 110, "go call", "a", 40, 0xC000),
+    (103, 130, "go return", "a", 40, 0xC000),
+]
 
 
 def encode(value):

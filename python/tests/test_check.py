@@ -1,6 +1,7 @@
 import struct
 
 import pytest
+from recordings import FINISHED, recording
 from traces import EXAMPLE, HEAD, answer, command, packet, printed, public, write
 
 
@@ -124,3 +125,38 @@ def test_clock_field_names_events_that_are_off_by_wraps(tmp_path):
 def test_clock_field_agrees_on_a_sound_recording(case):
     found = answer("check", "--clock-field", "mono_ns", public(case))
     assert (found["findings"], found["clock_field"]["agreeing"]) == ([], 42)
+
+
+CALL = [(101, 10, "call", "a", 800), (101, 40, "return", "a", 800)]
+
+
+@pytest.mark.parametrize(
+    ("environment", "is_unfinished"),
+    [({"ichno_format": 1}, False), ({"ichno_format": 2}, True), (FINISHED, False)],
+)
+def test_a_recording_without_its_closing_mark_is_unfinished(tmp_path, environment, is_unfinished):
+    trace = recording(tmp_path, CALL, environment=environment)
+    assert windows(trace) == [("unfinished", None, [None, None], [None, None])] * is_unfinished
+    run = command("check", trace, check=False)
+    assert run.returncode == is_unfinished
+    assert ("1 recording that did not finish" in run.stdout) == is_unfinished
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_an_unprobed_window_is_no_lost_packet(tmp_path, is_copied):
+    trace = recording(tmp_path / "trace", CALL, unprobed=[(7, 20, 30), (0, 25, 50)])
+    if is_copied:
+        command("export", "--to", "ctf", "-o", tmp_path / "copy", trace)
+        trace = tmp_path / "copy"
+    assert windows(trace) == [("unprobed", None, w, w) for w in ([20, 30], [25, 50])]
+    text = command("check", trace, check=False).stdout.replace(str(trace), "")
+    assert "process 7 ran without its probes" in text
+    assert not any(word in text for word in ("packet", "buffer", "overwrit"))
+    info = answer("info", trace)
+    assert (info["lost_packets"], info["unprobed_windows"]) == (0, 2)
+    assert command("print", trace).stderr.count("Tracer discarded 1 packet") == 2
+
+
+def test_only_format_2_has_unprobed_windows(tmp_path):
+    trace = recording(tmp_path, CALL, environment={"ichno_format": 1}, unprobed=[(7, 20, 30)])
+    assert windows(trace) == [("lost-packets", 1, [20, 30], [20, 30])]

@@ -1,8 +1,10 @@
+import json
 import os
 import pty
 import subprocess
 
 import pytest
+from recordings import CALLS, FINISHED, FUNCTION, recording
 from traces import (
     COMMAND,
     KERNEL,
@@ -194,3 +196,187 @@ def test_long_work_shows_progress_on_a_terminal(endless):
             shown += os.read(ours, 4096)
         process.kill()
     assert b"reading" in shown
+
+
+def functions(trace, *options):
+    groups = answer("latency", "--calls", trace, *options)["groups"]
+    return {group["key"]["function"]: group for group in groups}
+
+
+def picked(group, *keys):
+    return [group.get(key) for key in keys]
+
+
+def test_calls_that_an_exception_ends_are_timed_and_marked(tmp_path):
+    events = [
+        (101, 0, "call", "a", 900),
+        (101, 10, "call", "b", 800),
+        (101, 15, "return", "b", 800),
+        (101, 20, "call", "b", 800),
+        (101, 30, "call", "c", 700),
+        (102, 35, "unwind", 600, 1000),
+        (101, 40, "unwind", 600, 650),
+        (101, 50, "unwind", 600, 750),
+        (101, 70, "unwind", 600, 850),
+        (101, 80, "call", "d", 800),
+        (101, 100, "return", "a", 900),
+    ]
+    trace = recording(tmp_path, events)
+    found = functions(trace)
+    keys = "count", "total_ns", "self_ns", "by_exception", "without_end"
+    assert picked(found["a"], *keys) == [1, 100, 45, None, 0]
+    assert picked(found["b"], *keys) == [2, 55, 35, 1, 0]
+    assert picked(found["c"], *keys) == [1, 20, 20, 1, 0]
+    assert [case.get("by_exception") for case in found["b"]["slowest"]] == [True, None]
+    for selection in ("--where", "frame == 800"), ("-e", "ichno:call", "-e", "ichno:return"):
+        assert picked(functions(trace, *selection)["b"], *keys) == [2, 55, 35, 1, 0]
+    text = command("latency", "--calls", "--details", trace).stdout
+    assert "\nb (1 by exception) " in text
+    assert "\nd (1 without an end) " in text
+    assert " 101  exception\n" in text
+
+
+def test_a_tail_call_stops_the_clock_unless_its_target_is_recorded(tmp_path):
+    events = [
+        (101, 0, "call", "a", 800),
+        (101, 5, "tail", "a", 800),
+        (101, 6, "call", "b", 800),
+        (101, 20, "return", "b", 800),
+        # A loop calls c twice. Events are lost only after the first call's jump.
+        (101, 30, "call", "c", 800),
+        (101, 33, "tail", "c", 800),
+        (101, 33, "lost", 50),
+        (101, 50, "call", "c", 800),
+        (101, 54, "tail", "c", 800),
+    ]
+    trace = recording(tmp_path, events)
+    found = functions(trace)
+    keys = "count", "total_ns", "self_ns", "by_tail_call", "set_aside", "without_end"
+    assert picked(found["a"], *keys) == [1, 20, 6, None, 0, 0]
+    assert picked(found["c"], *keys) == [2, 7, 7, 2, 0, 0]
+    text = command("latency", "--calls", trace).stdout
+    assert "\nc (2 by tail call) " in text
+    assert "2 calls left by a tail call, whose time stops at the jump" in text
+
+
+def test_a_jump_to_unrecorded_code_does_not_last_into_the_next_call(tmp_path):
+    classes = CALLS | {"tail": ("ichno:tail_call", FUNCTION + "u64 target_recorded;")}
+    events = [
+        (tid, time, *event)
+        for tid, is_recorded in [(101, 0), (102, 1)]
+        for time, event in enumerate(
+            [
+                ("call", "a", 800),
+                ("tail", "a", 800, is_recorded),
+                ("call", "b", 800),
+                ("return", "b", 800),
+            ]
+        )
+    ]
+    cases = functions(recording(tmp_path, events, classes))["a"]["slowest"]
+    keys = "tid", "duration_ns", "by_tail_call"
+    assert [picked(case, *keys) for case in cases] == [[102, 3, None], [101, 1, True]]
+
+
+def test_calls_in_go_are_paired_by_goroutine(tmp_path):
+    events = [
+        # Two goroutines and another process have equal frames, and change threads.
+        (101, 0, "go call", "a", 40, 0xC000),
+        (101, 1, "go call", "a", 40, 0xD000),
+        (201, 2, "go call", "a", 40, 0xC000),
+        (102, 3, "go call", "b", 80, 0xC000),
+        (101, 7, "go return", "b", 80, 0xC000),
+        (102, 10, "go return", "a", 40, 0xC000),
+        (102, 21, "go return", "a", 40, 0xD000),
+        (202, 32, "go return", "a", 40, 0xC000),
+    ]
+    # Losses on the first thread, on the last, on a third, and in another process.
+    for begin, loser in [(100, 101), (200, 102), (300, 103), (400, 201)]:
+        events += [
+            (101, begin, "go call", "c", 40, 0xC000),
+            (loser, begin + 1, "lost", begin + 2),
+            (102, begin + 5, "go return", "c", 40, 0xC000),
+        ]
+    events.insert(0, (103, 0, "unwind", 0, 0))
+    trace = recording(tmp_path, events)
+    found = functions(trace)
+    assert [case["duration_ns"] for case in found["a"]["slowest"]] == [30, 20, 10]
+    assert picked(found["a"], "total_ns", "self_ns", "set_aside") == [60, 56, 0]
+    assert picked(found["c"], "count", "across_loss", "in_possible_loss") == [2, 2, 1]
+    script = """probe process.function("a").return {
+        println(gettimeofday_ns() - @entry(gettimeofday_ns())) }"""
+    assert command("probe", "--trace", trace, "-e", script).stdout == "10\n20\n30\n"
+
+
+def test_go_in_format_1_says_why_its_calls_are_unpaired(tmp_path):
+    events = [(101, 0, "call", "a", 40), (102, 5, "return", "a", 40)]
+    trace = recording(tmp_path, events, environment={"ichno_format": 1})
+    assert command("latency", "--calls", trace).stderr == ""
+    point = json.dumps('process("/app").function("a@/src/main.go:3").return')
+    metadata = trace / "metadata"
+    metadata.write_text(
+        metadata.read_text().replace("id = 1;", f"id = 1; model.emf.uri = {point};")
+    )
+    assert "goroutines" in command("latency", "--calls", trace).stderr
+
+
+def test_calls_without_an_end_do_not_hide_their_caller(tmp_path):
+    thrown = [(101, 1 + n, "call", "b", 800 - 8 * (n % 10)) for n in range(3000)]
+    events = [(101, 0, "call", "a", 900), *thrown, (101, 5000, "return", "a", 900)]
+    for version in 1, 2:
+        trace = recording(tmp_path / str(version), events, environment={"ichno_format": version})
+        found = functions(trace)
+        assert picked(found["a"], "count", "total_ns", "set_aside") == [1, 5000, 0]
+        assert picked(found["b"], "count", "without_end") == [0, 3000]
+
+
+def test_the_cost_of_probes_inside_a_call_is_estimated(tmp_path):
+    classes = {
+        "call": CALLS["call"],
+        "return": CALLS["return"],
+        "cheap call": CALLS["call"],
+        "cheap return": CALLS["return"],
+        "mark": ("app:mark", ""),
+    }
+    events = [
+        (101, 0, "call", "a", 900),
+        (101, 100, "call", "a", 800),
+        (101, 200, "cheap call", "b", 700),
+        (101, 230, "cheap return", "b", 700),
+        (101, 240, "mark"),
+        (102, 250, "mark"),
+        (101, 300, "return", "a", 800),
+        (101, 400, "return", "a", 900),
+        (101, 1000, "call", "c", 900),
+        (101, 1100, "mark"),
+        (101, 2000, "return", "c", 900),
+    ]
+    costs = {f"ichno_cost_ns_{n}": cost for n, cost in enumerate([70, 80, 4, 6, 50])}
+    environment = FINISHED | {"ichno_call_cost_ns": 150}
+    trace = recording(tmp_path / "own", events, classes, environment | costs)
+    found = functions(trace)
+    keys = "total_ns", "probe_cost_ns", "mostly_probe_cost", "call_cost_ns", "too_short"
+    assert picked(found["a"], *keys) == [400, 210, True, 150, True]
+    assert picked(found["b"], *keys) == [30, None, None, 10, None]
+    assert picked(found["c"], *keys) == [1000, 50, None, 150, None]
+    text = command("latency", "--calls", trace).stdout
+    assert "timing a call cost the program 10 to 150 ns" in text
+    assert "mostly the cost of the probes inside them: a (about 210 of 400 ns)\n" in text
+
+    found = functions(recording(tmp_path / "fallback", events, classes, environment))
+    assert picked(found["a"], *keys) == [400, 300, True, None, True]
+    assert picked(found["b"], *keys) == [30, None, None, None, True]
+
+
+@pytest.mark.parametrize(("pid", "kept"), [(1, [201]), (0, []), (3, [101, 102, 201])])
+def test_an_unprobed_window_concerns_one_process(tmp_path, pid, kept):
+    events = [
+        (tid, time, key, "a", 800)
+        for tid in (101, 102, 201)
+        for time, key in [(10, "call"), (40, "return")]
+    ]
+    trace = recording(tmp_path, events, unprobed=[(pid, 20, 30)])
+    for measure in ["--calls"], ["--from", "ichno:call", "--to", "ichno:return"]:
+        [group] = answer("latency", *measure, trace)["groups"]
+        assert sorted(case["tid"] for case in group["slowest"]) == kept
+        assert group["across_loss"] == 3 - len(kept)

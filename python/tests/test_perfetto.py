@@ -2,6 +2,7 @@ from collections import Counter, defaultdict
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+from recordings import ENDINGS, recording
 from traces import EXAMPLE, KERNEL, command, printed, public, story, switch, threaded
 
 
@@ -97,3 +98,20 @@ def test_loss_has_slices_of_its_own(tmp_path):
         "Loss (discarded-events, possible)": 7114,
         "Loss (discarded-events, likely)": 7114,
     }
+
+
+def test_slices_end_at_exceptions_and_jumps_and_follow_goroutines(tmp_path):
+    found = exported(recording(tmp_path / "trace", ENDINGS), tmp_path)
+    slices = [
+        (name, begin, end, arguments.get("ichno"))
+        for name, begin, end, arguments in found[101]
+        if not name.startswith("ichno:")
+    ]
+    assert slices == [
+        ("b", 10, 20, "it left by an exception"),
+        ("d", 36, 50, None),
+        ("c", 30, 50, None),
+        ("b", 60, 65, "it left by a tail call, and its time stops at the jump"),
+        ("a", 0, 100, None),
+    ]
+    assert [call[:3] for call in found["goroutine 0xc000"]] == [("a", 110, 130)]

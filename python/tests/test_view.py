@@ -12,6 +12,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
+from recordings import ENDINGS, recording
 from traces import EXAMPLE, KERNEL, START, build, command, packet, story, switch, threaded, write
 from viewing import CALLS, DIRECT, MARKS, PAIRS, STATE, served
 
@@ -255,3 +256,43 @@ def test_record_opens_the_browser_with_a_ticket_for_one_visit(tmp_path):
             DIRECT.open(ticket)
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(10) == 3
+
+
+def test_slices_end_at_exceptions_and_jumps_and_follow_goroutines(tmp_path):
+    with served(recording(tmp_path, ENDINGS, unprobed=[(2, 5, 6)])) as server:
+        outline = server.ask("outline")
+        [goroutine] = [t for t in outline["threads"] if t["name"] == "goroutine 0xc000"]
+
+        def slices(track, depth):
+            runs = server.runs((track, CALLS, depth), 0, 200)
+            return [(outline["labels"][run[2]], run[0], run[1], run[4]) for run in runs]
+
+        thread = server.track(101)
+        assert slices(thread, 1) == [("b", 10, 20, 0), ("c", 30, 50, 0), ("b", 60, 65, 0)]
+        assert slices(thread, 2) == [("d", 36, 50, 0)]
+        assert slices(goroutine["track"], 0) == [("a", 110, 130, 0)]
+        flame = server.ask("flame", begin=0, end=200)
+        totals = sorted((name, int(total)) for _, name, total, _, n in flame["nodes"] if n)
+        assert totals == [("a", 20), ("a", 100), ("b", 15), ("c", 20), ("d", 14)]
+        assert flame["unfinished"] == 0
+        assert (outline["missing"]["packets"], outline["missing"]["unprobed"]) == ("0", 1)
+
+
+def test_a_jump_at_the_end_of_a_segment_is_remembered(tmp_path):
+    def filler(begin):
+        return [(102, begin + n, "unwind", 0, 0) for n in range(SEGMENT)]
+
+    events = [(101, 0, "call", "a", 800), *filler(1), (101, 50_000, "tail", "a", 800)]
+    events += [
+        *filler(60_000),
+        (101, 100_000, "call", "b", 700),
+        (101, 100_010, "return", "b", 700),
+    ]
+    with served(recording(tmp_path, events)) as server:
+        row = (server.track(101), CALLS, 0)
+        assert [run[:2] for run in server.runs(row, 0, 100_010)] == [
+            (0, 50_000),
+            (100_000, 100_010),
+        ]
+        nodes = server.ask("flame", begin=99_000, end=100_010)["nodes"]
+        assert [(name, total) for _, name, total, _, count in nodes if count] == [("b", "10")]

@@ -7,6 +7,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use crate::losses::Doubt;
+use crate::stacks::Ending;
 
 /// A group keeps this many samples; fewer, once all groups together keep many.
 const SAMPLES: usize = 1 << 16;
@@ -19,6 +20,15 @@ pub struct Case {
     pub begin_ns: i64,
     pub end_ns: i64,
     pub tid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_exception: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_tail_call: bool,
+}
+
+/// Keys that say nothing when they are 0 or false are left out.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// What all groups of one analysis share.
@@ -56,6 +66,12 @@ pub struct Summary {
     pub without_end: u64,
     /// Of `count`.
     pub in_possible_loss: u64,
+    /// The calls among `count` that an exception ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_exception: u64,
+    /// The calls among `count` whose time stops at a jump to other code.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_tail_call: u64,
     pub min_ns: Option<u64>,
     pub mean_ns: Option<u64>,
     pub p50_ns: Option<u64>,
@@ -84,9 +100,22 @@ impl Distribution {
     #[inline]
     pub fn add(
         &mut self,
+        interval: (i64, i64),
+        tid: Option<u32>,
+        doubt: Doubt,
+        budget: &mut Budget,
+    ) -> Option<u64> {
+        self.add_call(interval, tid, doubt, Ending::Return, budget)
+    }
+
+    /// As [`add`](Self::add), for an interval that need not have ended by a return.
+    #[inline]
+    pub fn add_call(
+        &mut self,
         (begin_ns, end_ns): (i64, i64),
         tid: Option<u32>,
         doubt: Doubt,
+        ending: Ending,
         budget: &mut Budget,
     ) -> Option<u64> {
         if doubt == Doubt::Likely {
@@ -97,13 +126,17 @@ impl Distribution {
         self.summary.count += 1;
         self.summary.total_ns += u128::from(duration_ns);
         self.summary.in_possible_loss += u64::from(doubt == Doubt::Possible);
+        let by_exception = ending == Ending::Exception;
+        let by_tail_call = ending == Ending::TailCall;
+        self.summary.by_exception += u64::from(by_exception);
+        self.summary.by_tail_call += u64::from(by_tail_call);
         let (min, max) = self.extremes.unwrap_or((duration_ns, duration_ns));
         self.extremes = Some((min.min(duration_ns), max.max(duration_ns)));
         match &mut self.buckets {
             Some(buckets) => record(buckets, duration_ns),
             None => self.keep(duration_ns, budget),
         }
-        let case = Reverse(Case { duration_ns, begin_ns, end_ns, tid });
+        let case = Reverse(Case { duration_ns, begin_ns, end_ns, tid, by_exception, by_tail_call });
         if budget.bucket_cases {
             match self.bucket_cases.iter_mut().find(|c| width(c.duration_ns) == width(duration_ns))
             {

@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use ichno_reader::Item;
 use ichno_reader::internal::{Stream, Window};
 
+use crate::walk::Thread;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Doubt {
     None,
@@ -20,6 +22,8 @@ pub struct Hole<'a> {
     pub stream: &'a Stream,
     /// The only thread that it can affect, where the tracer tells.
     pub tid: Option<u32>,
+    /// The only process that it can affect, where the tracer tells.
+    pub pid: Option<u32>,
     pub possible: Window,
     pub likely: Window,
 }
@@ -30,12 +34,14 @@ impl<'a> Hole<'a> {
             Item::Loss(loss) => Some(Self {
                 stream: loss.stream(),
                 tid: loss.circumstances().tid,
+                pid: loss.circumstances().pid,
                 possible: (loss.begin_ns(), loss.end_ns()),
                 likely: loss.likely_ns(),
             }),
             Item::Damage(damage) => damage.place().map(|(stream, window)| Self {
                 stream,
                 tid: None,
+                pid: None,
                 possible: window,
                 likely: window,
             }),
@@ -59,12 +65,38 @@ impl Horizon {
     }
 
     #[inline]
-    fn overlaps(&mut self, begin: i64, end: i64) -> bool {
+    fn reach(&mut self, end: i64) -> Option<i64> {
         while let Some(&Reverse((_, reach))) = self.ahead.peek().filter(|window| window.0.0 < end) {
             self.reach = self.reach.max(Some(reach));
             self.ahead.pop();
         }
-        self.reach > Some(begin)
+        self.reach
+    }
+}
+
+/// The latest ends of the windows that began before some moment. That is enough to judge any
+/// interval that ends at that moment, even after later questions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    likely: Option<i64>,
+    possible: Option<i64>,
+}
+
+impl Reach {
+    #[inline]
+    pub fn doubt(self, begin: i64, end: i64) -> Doubt {
+        if end < begin || self.likely > Some(begin) {
+            Doubt::Likely
+        } else if self.possible > Some(begin) {
+            Doubt::Possible
+        } else {
+            Doubt::None
+        }
+    }
+
+    #[inline]
+    fn max(self, other: Self) -> Self {
+        Self { likely: self.likely.max(other.likely), possible: self.possible.max(other.possible) }
     }
 }
 
@@ -82,13 +114,18 @@ impl Windows {
 
     #[inline]
     pub fn doubt(&mut self, begin: i64, end: i64) -> Doubt {
-        match (self.likely.overlaps(begin, end), self.possible.overlaps(begin, end)) {
-            _ if end < begin => Doubt::Likely,
-            (true, _) => Doubt::Likely,
-            (_, true) => Doubt::Possible,
-            _ => Doubt::None,
-        }
+        self.reach(end).doubt(begin, end)
     }
+
+    #[inline]
+    fn reach(&mut self, end: i64) -> Reach {
+        Reach { likely: self.likely.reach(end), possible: self.possible.reach(end) }
+    }
+}
+
+#[inline]
+fn reach_of(windows: &mut HashMap<u32, Windows>, key: u32, end: i64) -> Reach {
+    windows.get_mut(&key).map_or(Reach::default(), |windows| windows.reach(end))
 }
 
 /// The holes in the streams that matter. A thread can move to any CPU, and so to any of LTTng's.
@@ -98,6 +135,11 @@ pub struct Losses {
     all: Windows,
     shared: Windows,
     by_tid: HashMap<u32, Windows>,
+    /// The holes that concern every thread of one process: by that process, and all together.
+    by_pid: HashMap<u32, Windows>,
+    of_any_pid: Windows,
+    /// The holes of `by_tid` again, by the thread's process.
+    threads_by_pid: HashMap<u32, Windows>,
 }
 
 impl Losses {
@@ -114,6 +156,9 @@ impl Losses {
             all: Windows::default(),
             shared: Windows::default(),
             by_tid: HashMap::default(),
+            by_pid: HashMap::default(),
+            of_any_pid: Windows::default(),
+            threads_by_pid: HashMap::default(),
         }
     }
 
@@ -121,9 +166,19 @@ impl Losses {
         match Hole::of(item) {
             Some(hole) if self.matters[hole.stream.rank] => {
                 self.all.add(&hole);
-                hole.tid
-                    .map_or(&mut self.shared, |tid| self.by_tid.entry(tid).or_default())
-                    .add(&hole);
+                match (hole.tid, hole.pid) {
+                    (Some(tid), pid) => {
+                        self.by_tid.entry(tid).or_default().add(&hole);
+                        if let Some(pid) = pid {
+                            self.threads_by_pid.entry(pid).or_default().add(&hole);
+                        }
+                    }
+                    (None, Some(pid)) => {
+                        self.by_pid.entry(pid).or_default().add(&hole);
+                        self.of_any_pid.add(&hole);
+                    }
+                    (None, None) => self.shared.add(&hole),
+                }
             }
             // Nobody knows when the events of a ruined file happened.
             None if matches!(item, Item::Damage(_)) => {
@@ -136,11 +191,35 @@ impl Losses {
 
     /// About the events of one thread, or of any.
     #[inline]
-    pub fn doubt(&mut self, tid: Option<u32>, begin: i64, end: i64) -> Doubt {
-        let Some(tid) = tid.filter(|_| !self.by_tid.is_empty()) else {
-            return self.all.doubt(begin, end);
+    pub fn doubt(&mut self, thread: Option<&Thread>, begin: i64, end: i64) -> Doubt {
+        self.reach(thread, end).doubt(begin, end)
+    }
+
+    /// For the intervals of one thread, or of any, that end at `end`.
+    #[inline]
+    pub fn reach(&mut self, thread: Option<&Thread>, end: i64) -> Reach {
+        match thread {
+            Some(thread) => self.reach_of_ids(thread.tid(), thread.pid, end),
+            None => self.all.reach(end),
+        }
+    }
+
+    #[inline]
+    pub fn reach_of_ids(&mut self, tid: Option<u32>, pid: Option<u32>, end: i64) -> Reach {
+        let is_all_shared = self.by_tid.is_empty() && self.by_pid.is_empty();
+        let Some(tid) = tid.filter(|_| !is_all_shared) else { return self.all.reach(end) };
+        let of_process = match pid {
+            Some(pid) => reach_of(&mut self.by_pid, pid, end),
+            None => self.of_any_pid.reach(end),
         };
-        let own = self.by_tid.get_mut(&tid).map_or(Doubt::None, |own| own.doubt(begin, end));
-        own.max(self.shared.doubt(begin, end))
+        reach_of(&mut self.by_tid, tid, end).max(of_process).max(self.shared.reach(end))
+    }
+
+    /// For a goroutine's call that began on one of these threads and ends on the other. In between
+    /// it may have run on any thread of its process, whose losses are therefore possible ones.
+    pub fn reach_of_goroutine(&mut self, [first, last]: [&Thread; 2], end: i64) -> Reach {
+        let others = last.pid.and_then(|pid| reach_of(&mut self.threads_by_pid, pid, end).possible);
+        let own = self.reach(Some(first), end).max(self.reach(Some(last), end));
+        own.max(Reach { likely: None, possible: others })
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use foldhash::HashMap;
 use ichno_analysis::Notes;
 use ichno_analysis::losses::{Doubt, Losses};
-use ichno_analysis::stacks::{Frame, Stacks};
+use ichno_analysis::stacks::{End, Frame, Stacks};
 use ichno_analysis::walk::{Act, Callee, Step, Visitor, Walk, World};
 use ichno_capture::{ProbeIdentity, ProbeKind};
 use ichno_ctf::model::{EventRecordClass, Scope};
@@ -211,6 +211,9 @@ struct Surroundings<'a> {
     program: &'a Program,
     console: &'a mut dyn Console,
     losses: Losses,
+    /// The process of the current hit, and whether a goroutine made it.
+    pid: Option<u32>,
+    is_in_goroutine: bool,
 }
 
 impl Host for Surroundings<'_> {
@@ -228,7 +231,9 @@ impl Host for Surroundings<'_> {
 
     #[inline]
     fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool {
-        self.losses.doubt(Some(tid).filter(|&tid| tid != 0), begin, end) == Doubt::Likely
+        // The engine does not know on which thread a goroutine's call began, so any may count.
+        let tid = Some(tid).filter(|&tid| tid != 0 && !self.is_in_goroutine);
+        self.losses.reach_of_ids(tid, self.pid, end).doubt(begin, end) == Doubt::Likely
     }
 }
 
@@ -265,6 +270,8 @@ impl Visitor for Player<'_> {
             values,
         };
         self.time = step.time;
+        self.host.pid = thread.pid;
+        self.host.is_in_goroutine = step.stack != step.thread;
         self.engine.hit(step.class as usize, &moment, &mut self.host);
         if let Act::Enter(callee) | Act::Leave(callee) = step.act
             && !self.places.is_empty()
@@ -287,24 +294,22 @@ impl Visitor for Player<'_> {
 impl Player<'_> {
     /// The function, and the frame; where the trace has none, the thread and the depth stand for it.
     #[inline]
-    fn call(
-        &mut self,
-        step: &Step,
-        Callee { kind, mut label, frame }: Callee,
-    ) -> Option<(u32, u64)> {
-        if frame != 0 {
-            return Some((label?, frame));
+    fn call(&mut self, step: &Step, callee: Callee) -> Option<(u32, u64)> {
+        let mut label = callee.label;
+        if step.stack != step.thread {
+            // Only the goroutine tells equal frames apart, and its stack is far smaller than 2^32.
+            return Some((label?, callee.frame.wrapping_add(u64::from(step.stack) << 32)));
         }
-        let is_matched =
-            self.stacks.settle(step, |closed: Frame<()>, _: &mut [Frame<()>], is_own| {
-                label = label.or(is_own.then_some(closed.label))
-            });
+        if callee.frame != 0 {
+            return Some((label?, callee.frame));
+        }
+        let is_matched = self.stacks.settle(step, |closed: Frame<()>, _: &mut [_], end: End| {
+            label = label.or(end.is_own_exit.then_some(closed.label))
+        });
         let stack = self.stacks.of(step.thread);
         let frame = u64::from(step.thread) << 32 | stack.len() as u64;
         match step.act {
-            Act::Enter(_) => {
-                stack.push(Frame { kind, label: label?, frame: 0, begin: step.time, data: () })
-            }
+            Act::Enter(_) => stack.push(Frame::new(callee, label?, step.time, ())),
             _ if !is_matched => return Some((label?, u64::MAX)),
             _ => {}
         }
@@ -350,8 +355,8 @@ pub fn replay(
         .items()
         .find_map(|item| if let Item::Event(event) = item { event.time_ns() } else { None });
     let (time, sees_all) = (first.unwrap_or(0), engine.has_timers());
-    let mut host =
-        Surroundings { program, console, losses: Losses::new(reader, |class| is_wanted[class]) };
+    let losses = Losses::new(reader, |class| is_wanted[class]);
+    let mut host = Surroundings { program, console, losses, pid: None, is_in_goroutine: false };
     engine.begin(time, 0, 0, &mut host);
     let mut player = Player { engine, host, places, stacks: Stacks::default(), time };
     let extract = |event: &Decoded<'_>, _: &mut Vec<u8>| {

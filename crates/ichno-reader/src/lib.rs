@@ -76,7 +76,7 @@ pub mod internal {
     pub use crate::packet::Packet;
     pub use crate::parallel::map_batches;
     pub use crate::reader::{catalog, nearest};
-    pub use crate::recording::{ClassKey, ichno_format};
+    pub use crate::recording::{ClassKey, ichno_format, is_unfinished};
     pub use crate::scan::{Chunk, Entry, NO_TIME};
     pub use crate::slice::{Slice, slices};
     pub use crate::source::Detail;

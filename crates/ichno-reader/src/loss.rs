@@ -104,9 +104,12 @@ impl Gap {
             (last, next_event.min(end).or(end).map(|until| until.max(last.unwrap_or(0))))
         };
         let is_own = packet.trace.class().environment_text("tracer_name") == Some("ichno");
+        let is_unprobed = source.stream.holds_unprobed_windows();
+        let tid = context_id(packet, "vtid").filter(|_| is_own && !self.is_first);
         let circumstances = Circumstances {
-            tid: owner(packet).filter(|_| is_own && !self.is_first),
-            is_overwritten: is_own && packets > 0,
+            tid,
+            pid: context_id(packet, "vpid").filter(|_| tid.is_some() || is_unprobed),
+            is_overwritten: is_own && packets > 0 && !is_unprobed,
             packet_bytes: packet.size,
             event_bytes: (packet.content / 8).checked_div(seen.count).unwrap_or(0),
         };
@@ -115,6 +118,8 @@ impl Gap {
         let clip = |cycles| time(cycles).map(|time| time.max(source.begin).min(source.end));
         let mut items = Vec::new();
         for (kind, count) in self.counts.into_iter().filter(|(_, count)| *count > 0) {
+            let is_window = is_unprobed && kind == LossKind::LostPackets;
+            let kind = if is_window { LossKind::Unprobed } else { kind };
             let (before, through) = ((self.previous_end, begin), (self.previous_end, end));
             let (cycles, likely) = match kind {
                 LossKind::DiscardedEvents if self.is_first => ((begin, end), after_last()),
@@ -122,7 +127,9 @@ impl Gap {
                 LossKind::DiscardedEvents if begin <= self.previous_end => (through, after_last()),
                 LossKind::DiscardedEvents if packets > 0 => (through, through),
                 LossKind::DiscardedEvents | LossKind::EarlierEvents => (through, before),
-                LossKind::LostPackets | LossKind::EarlierPackets => (before, before),
+                LossKind::LostPackets | LossKind::EarlierPackets | LossKind::Unprobed => {
+                    (before, before)
+                }
             };
             let (from, to) = (time(cycles.0), time(cycles.1));
             if from.is_some_and(|from| from > source.end) || to.is_some_and(|to| to < source.begin)
@@ -154,11 +161,12 @@ impl Gap {
     }
 }
 
-fn owner(packet: &Packet) -> Option<u32> {
+/// A thread's or process's id in the packet's context, where 0 stands for none.
+fn context_id(packet: &Packet, name: &str) -> Option<u32> {
     let mut decoder = Decoder::default();
-    let (_, tid) =
-        packet.context(&mut decoder)?.members().find(|(member, _)| &*member.name == "vtid")?;
-    Some(tid.bits() as u32).filter(|&tid| tid != 0)
+    let (_, id) =
+        packet.context(&mut decoder)?.members().find(|(member, _)| *member.name == *name)?;
+    Some(id.bits() as u32).filter(|&id| id != 0)
 }
 
 /// How far a counter went, if it wrapped at most once.

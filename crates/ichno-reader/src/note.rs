@@ -67,6 +67,9 @@ pub enum LossKind {
     EarlierPackets,
     /// Events discarded at some time up to the end of the first packet present.
     EarlierEvents,
+    /// A window in which a process ran without ichno's probes. Nobody knows how many events that
+    /// cost, so the count is of windows.
+    Unprobed,
 }
 
 impl LossKind {
@@ -77,6 +80,7 @@ impl LossKind {
             Self::LostPackets => "lost-packets",
             Self::EarlierPackets => "late-start",
             Self::EarlierEvents => "earlier-events",
+            Self::Unprobed => "unprobed",
         }
     }
 }
@@ -100,6 +104,8 @@ pub struct Loss {
 pub struct Circumstances {
     /// The thread whose events they were, where the tracer keeps threads apart.
     pub tid: Option<u32>,
+    /// That thread's process, or the process that ran without its probes.
+    pub pid: Option<u32>,
     /// The tracer counts the events that it overwrites as discarded.
     pub is_overwritten: bool,
     pub packet_bytes: u64,
@@ -116,6 +122,12 @@ impl Loss {
     /// How many were lost. Where [`is_clipped`](Self::is_clipped), this is an upper bound.
     pub fn count(&self) -> u64 {
         self.count
+    }
+
+    /// The count, unless it is of neither events nor packets.
+    #[doc(hidden)]
+    pub fn known_count(&self) -> Option<u64> {
+        (self.kind != LossKind::Unprobed).then_some(self.count)
     }
 
     /// The earliest time at which the loss can have begun, if the trace tells.
@@ -167,6 +179,14 @@ impl fmt::Display for Loss {
             LossKind::LostPackets => ("packet", "lost"),
             LossKind::EarlierPackets => ("packet", "missing before its first packet"),
             LossKind::EarlierEvents => ("event", "discarded in or before its first packet"),
+            LossKind::Unprobed => {
+                let path = self.stream_path().display();
+                match self.circumstances.pid {
+                    Some(pid) => write!(f, "{path}: process {pid}")?,
+                    None => write!(f, "{path}: a process")?,
+                }
+                return write!(f, " ran without its probes for a time, so events may be missing");
+            }
         };
         let (path, count) = (self.stream_path().display(), self.count);
         let (bound, plural) =

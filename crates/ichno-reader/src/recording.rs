@@ -13,6 +13,11 @@ pub fn ichno_format(trace: &TraceClass) -> i128 {
     trace.environment_integer("ichno_format").unwrap_or(0)
 }
 
+/// Whether the trace's format promises a mark at the end of the recording, and that is absent.
+pub fn is_unfinished(trace: &TraceClass) -> bool {
+    ichno_format(trace) >= 2 && trace.environment_integer("ichno_finished").unwrap_or(0) == 0
+}
+
 /// A key of the environment that describes one event class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClassKey<'a> {

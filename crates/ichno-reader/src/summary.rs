@@ -29,6 +29,8 @@ pub struct StreamSummary {
     /// Losses that may lie, in part or whole, outside the trace or the selected range.
     pub maybe_lost_events: u128,
     pub maybe_lost_packets: u128,
+    /// The windows in which a process ran without its probes.
+    pub unprobed_windows: u128,
 }
 
 impl StreamSummary {
@@ -42,6 +44,7 @@ impl StreamSummary {
         self.lost_packets += other.lost_packets;
         self.maybe_lost_events += other.maybe_lost_events;
         self.maybe_lost_packets += other.maybe_lost_packets;
+        self.unprobed_windows += other.unprobed_windows;
     }
 }
 
@@ -105,6 +108,7 @@ impl Summary {
                     (LossKind::LostPackets | LossKind::EarlierPackets, _) => {
                         &mut stream.maybe_lost_packets
                     }
+                    (LossKind::Unprobed, _) => &mut stream.unprobed_windows,
                 } += u128::from(loss.count);
             }
             Piece::Note(_, item) => return Some(item),

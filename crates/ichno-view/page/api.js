@@ -4,7 +4,8 @@ import { find, say } from "./dom.js";
 import { state } from "./state.js";
 
 /**
- * @typedef {{events: string, packets: string, damage: number, is_bound: boolean}} Missing
+ * @typedef {{events: string, packets: string, damage: number, unprobed?: number,
+ *   is_bound: boolean}} Missing
  * @typedef {{from: string, to: string, matching: string}} Pair
  * @typedef {{track: number, depths: number[], name: string, host: number, tid: number | null,
  *   pid: number | null, events: number, traces: number[]}} Thread
@@ -13,7 +14,8 @@ import { state } from "./state.js";
  *   events: number, missing: Missing, notes: [boolean, string][], hosts: string[], threads: Thread[],
  *   cpus: Cpu[], labels: string[], classes: string[], by_name: [string, number][],
  *   has_calls: boolean, has_syscalls: boolean, pair: Pair | null}} Outline
- * @typedef {{stream: number, trace: number, tid: number | null, gaps: [number[], Missing][]}} Holes
+ * @typedef {{stream: number, trace: number, tid: number | null, pid?: number,
+ *   gaps: [number[], Missing][]}} Holes
  * @typedef {{time: string, rows: number[][], holes: Holes[], missing: Missing}} Picture
  * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, name: string}} Head
  * @typedef {{pending: number}} Pending

@@ -45,11 +45,12 @@ export function rough(ns) {
 }
 
 /** @param {Missing} missing */
-export function missingText({ events, packets, damage, is_bound }) {
+export function missingText({ events, packets, damage, unprobed, is_bound }) {
   const lost = [counted(events, "event"), counted(packets, "packet")].filter(
     (text) => text[0] !== "0",
   );
   const parts = lost.length ? [`${is_bound ? "up to " : ""}${lost.join(" and ")} lost`] : [];
+  if (unprobed) parts.push(counted(unprobed, "unprobed window"));
   return (damage ? [...parts, counted(damage, "damaged place")] : parts).join(", ");
 }
 

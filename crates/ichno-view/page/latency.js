@@ -12,18 +12,38 @@ import { jump, padded, state, update, watch } from "./state.js";
  * @typedef {{duration_ns: string, begin_ns: string, end_ns: string, time: string, tid: number | null}} Case
  * @typedef {{from_ns: string, to_ns: string, count: number, slowest?: Case}} Bucket
  * @typedef {"count" | "set_aside" | "across_loss" | "without_beginning" | "without_end" | "in_possible_loss"} Count
+ * @typedef {"by_exception" | "by_tail_call"} Ending
  * @typedef {Record<`${string}_ns`, string | null> & Record<Count, number> & {key: string[], too_short?: boolean,
+ *   mostly_probe_cost?: boolean, by_exception?: number, by_tail_call?: number,
  *   percentiles_are_exact: boolean, histogram: Bucket[], slowest: Case[]}} Group
  * @typedef {{groups: Group[], columns: string[], total: number, warnings: string[], call_cost_ns?: string}} Report
  */
 
-/** @type {[Count, string, string][]} */
+/** @type {[Count | Ending, string, string][]} */
 const CAVEATS = [
   ["across_loss", "interval", "set aside, for overlapping a likely loss."],
   ["without_beginning", "end", "set aside, for having no beginning in the range."],
   ["without_end", "beginning", "without an end in the range."],
   ["in_possible_loss", "interval", "kept, though overlapping a possible loss."],
+  ["by_exception", "call", "left by an exception, and timed up to there."],
+  ["by_tail_call", "call", "left by a tail call, whose time stops at the jump."],
 ];
+
+/** What stands beside a function's name: signs for the notes, and the calls that did not return.
+ * @param {Group} group */
+function remarks(group) {
+  if (!group.self_ns) return "";
+  /** @type {[number | undefined, string][]} */
+  const counts = [
+    [group.by_exception, "by exception"],
+    [group.by_tail_call, "by tail call"],
+    [group.without_end, "without an end"],
+  ];
+  const endings = counts.flatMap(([count, how]) => (count ? `${grouped(count)} ${how}` : []));
+  const signs = (group.too_short ? " *" : "") + (group.mostly_probe_cost ? " †" : "");
+  return endings.length ? `${signs} (${endings.join(", ")})` : signs;
+}
+
 const [measure, by] = [find("measure", HTMLSelectElement), find("by", HTMLInputElement)];
 const body = find("latency-body", HTMLElement);
 
@@ -99,9 +119,7 @@ function render({ groups, columns, total, warnings, call_cost_ns }) {
       const cell = make("td", "number", ns === null ? "–" : (isNear ? "~" : "") + grouped(ns));
       return Object.assign(cell, { title: ns === null ? "" : duration(BigInt(ns)) });
     });
-    const keys = group.key.map((text, at) =>
-      make("td", "", text + (group.too_short && !at ? " *" : "")),
-    );
+    const keys = group.key.map((text, at) => make("td", "", at ? text : text + remarks(group)));
     const row = make("tr", "", ...keys, make("td", "number", grouped(group.count)), ...cells);
     const choose = () => {
       for (const other of rows) other.ariaCurrent = String(other === row);
@@ -122,11 +140,16 @@ function render({ groups, columns, total, warnings, call_cost_ns }) {
     ...["count", ...figures].map((name) => make("th", "number", name)),
   ];
   const caveats = CAVEATS.flatMap(([key, noun, text]) => {
-    const sum = groups.reduce((sum, group) => sum + group[key], 0);
+    const sum = groups.reduce((sum, group) => sum + (group[key] ?? 0), 0);
     return sum ? `${counted(sum, noun)} ${text}` : [];
   });
-  if (groups.some((group) => group.too_short))
-    caveats.push(`* Most calls are too short to time: the probe took ${call_cost_ns} ns.`);
+  const tooShort = groups.filter((group) => group.too_short);
+  if (tooShort.length) {
+    const cost = Math.max(...tooShort.map((group) => Number(group.call_cost_ns ?? call_cost_ns)));
+    caveats.push(`* Most calls are too short to time: the probe took up to ${cost} ns.`);
+  }
+  if (groups.some((group) => group.mostly_probe_cost))
+    caveats.push("† Most of its time is the cost of the probes inside it.");
   if (total > groups.length)
     caveats.push(`These are the first ${groups.length} of ${counted(total, "group")}.`);
   const near = groups.every((group) => group.percentiles_are_exact)

@@ -24,9 +24,11 @@ function hatching(pen) {
  * @param {Holes[]} all
  * @param {Track} track */
 export function affecting(all, { thread, cpu }) {
-  return all.filter(({ stream, trace, tid }) =>
+  return all.filter(({ stream, trace, tid, pid }) =>
     thread
-      ? thread.traces.includes(trace) && (tid ?? thread.tid) === thread.tid
+      ? thread.traces.includes(trace) &&
+        (tid ?? thread.tid) === thread.tid &&
+        (!pid || !thread.pid || pid === thread.pid)
       : cpu?.streams.includes(stream),
   );
 }
@@ -110,6 +112,7 @@ const sum = (a, b) => ({
   events: String(BigInt(a.events) + BigInt(b.events)),
   packets: String(BigInt(a.packets) + BigInt(b.packets)),
   damage: a.damage + b.damage,
+  unprobed: (a.unprobed ?? 0) + (b.unprobed ?? 0),
   is_bound: a.is_bound || b.is_bound,
 });
 

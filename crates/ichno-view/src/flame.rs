@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ichno_analysis::stacks::Frame;
-use ichno_analysis::walk::{Step, World};
+use ichno_analysis::walk::{Identity, Step, Thread, World};
 use serde_json::{Value, json};
 
 use crate::cache::Work;
@@ -38,13 +38,17 @@ struct Tree {
     left_out: u64,
 }
 
+fn root_name(thread: &Thread) -> &str {
+    if matches!(thread.identity, Identity::Goroutine { .. }) { "goroutines" } else { &thread.name }
+}
+
 impl Tree {
     /// Threads of one name share a root.
     fn new(range: (i64, i64), world: &World) -> Self {
         let (mut nodes, mut roots, mut paths) =
             (Vec::new(), HashMap::default(), HashMap::default());
         for (thread, label) in world.threads.iter().zip(0..) {
-            let root = *roots.entry(&thread.name).or_insert_with(|| {
+            let root = *roots.entry(root_name(thread)).or_insert_with(|| {
                 nodes.push(Node { label, ..Node::default() });
                 nodes.len() as u32 - 1
             });
@@ -123,8 +127,8 @@ pub fn prepare(source: &Arc<Source>, indexer: &Arc<Indexer>, range: (i64, i64)) 
             node.parent.into_iter().for_each(|parent| inner[parent as usize] += node.total);
         }
         let name = |node: &Node| match (node.parent, node.label) {
-            (None, thread) => Some(&world.threads[thread as usize].name),
-            (_, label) => world.labels.get(label as usize),
+            (None, thread) => Some(root_name(&world.threads[thread as usize])),
+            (_, label) => world.labels.get(label as usize).map(String::as_str),
         };
         let nodes = nodes.iter().zip(inner).map(|(node, inner)| {
             (

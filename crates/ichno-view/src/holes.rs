@@ -30,8 +30,15 @@ pub struct Missing {
     #[serde(serialize_with = "crate::outline::as_text")]
     packets: u64,
     damage: u64,
+    /// The windows in which a process ran without its probes.
+    #[serde(skip_serializing_if = "is_zero")]
+    unprobed: u64,
     /// Some of the count may lie before the trace, or outside the times asked for.
     is_bound: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Missing {
@@ -39,6 +46,7 @@ impl Missing {
         self.events = self.events.saturating_add(other.events);
         self.packets = self.packets.saturating_add(other.packets);
         self.damage += other.damage;
+        self.unprobed += other.unprobed;
         self.is_bound |= other.is_bound;
     }
 }
@@ -67,10 +75,22 @@ impl Merge for Gap {
     }
 }
 
+/// Whose events some gaps concern.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Owner {
+    stream: u32,
+    /// The first stream of its trace.
+    trace: u32,
+    /// The only thread that they can concern.
+    tid: Option<u32>,
+    /// The only process, for gaps that concern all of its threads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+}
+
 #[derive(Default)]
 pub struct Holes {
-    /// By stream, its trace's first stream, and the only thread that they can concern.
-    gaps: BTreeMap<(u32, u32, Option<u32>), Vec<Gap>>,
+    gaps: BTreeMap<Owner, Vec<Gap>>,
     pub total: Missing,
     /// The first few, each with whether it is damage.
     pub notes: Vec<(bool, String)>,
@@ -79,9 +99,8 @@ pub struct Holes {
 
 #[derive(Serialize)]
 pub struct Drawn {
-    stream: u32,
-    trace: u32,
-    tid: Option<u32>,
+    #[serde(flatten)]
+    owner: Owner,
     /// The possible and the likely window, from the view's beginning.
     gaps: Vec<([i64; 4], Missing)>,
 }
@@ -90,6 +109,7 @@ impl Holes {
     pub fn add(&mut self, item: &Item, leaders: &[u32]) {
         let mut missing = Missing::default();
         match item {
+            Item::Loss(loss) if loss.kind() == LossKind::Unprobed => missing.unprobed = 1,
             Item::Loss(loss) => {
                 use LossKind::*;
                 let is_events = matches!(loss.kind(), DiscardedEvents | EarlierEvents);
@@ -107,7 +127,7 @@ impl Holes {
             _ => {}
         }
         self.total.add(&missing);
-        if let Some(Hole { stream, tid, possible, likely }) = Hole::of(item) {
+        if let Some(Hole { stream, tid, pid, possible, likely }) = Hole::of(item) {
             let close = |window: Window| {
                 (
                     window.0.unwrap_or(i64::MIN),
@@ -115,7 +135,9 @@ impl Holes {
                 )
             };
             let gap = Gap { possible: close(possible), likely: close(likely), missing };
-            self.gaps.entry((stream.rank as u32, leaders[stream.rank], tid)).or_default().push(gap);
+            let pid = pid.filter(|_| tid.is_none());
+            let owner = Owner { stream: stream.rank as u32, trace: leaders[stream.rank], tid, pid };
+            self.gaps.entry(owner).or_default().push(gap);
         }
     }
 
@@ -131,7 +153,7 @@ impl Holes {
     /// With their sum.
     pub fn within(&self, view: &View) -> (Vec<Drawn>, Missing) {
         let (mut all, mut total) = (Vec::new(), Missing::default());
-        for (&(stream, trace, tid), gaps) in &self.gaps {
+        for (&owner, gaps) in &self.gaps {
             let mut merged = Vec::new();
             for gap in gaps.iter().filter(|gap| view.overlaps(gap.possible)) {
                 total.add(&gap.missing);
@@ -145,12 +167,7 @@ impl Holes {
                 )
             };
             if !merged.is_empty() {
-                all.push(Drawn {
-                    stream,
-                    trace,
-                    tid,
-                    gaps: merged.into_iter().map(drawn).collect(),
-                });
+                all.push(Drawn { owner, gaps: merged.into_iter().map(drawn).collect() });
             }
         }
         (all, total)

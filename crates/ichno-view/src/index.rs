@@ -260,6 +260,9 @@ impl Pass for Builder<'_> {
         let selected = u64::from(step.selected == Some(true));
         self.meet(step.thread, step.stream).events += selected;
         self.by_class[step.class as usize] += selected;
+        if step.stack != step.thread {
+            self.meet(step.stack, step.stream).events += selected;
+        }
         if let Act::Switch { to: other, .. } | Act::Wake(other) = step.act {
             self.meet(other, step.stream);
             self.stream_cpus[step.stream as usize] = step.cpu;

@@ -1,7 +1,7 @@
 //! Turns steps into marks and slices, from the trace's start or from any segment's.
 
-use ichno_analysis::stacks::{Frame, Stacks};
-use ichno_analysis::walk::{Act, CallKind, Callee, Identity, Step, World};
+use ichno_analysis::stacks::{End, Ending, Frame, Phase, Stacks};
+use ichno_analysis::walk::{Act, CallKind, Identity, Step, World};
 
 use crate::rows::{ALL, Kind, RowId, Run, UNFINISHED, cpu_track, thread_track};
 
@@ -20,8 +20,8 @@ pub enum Doing {
 #[derive(Clone, Copy)]
 pub struct Call {
     is_drawn: bool,
-    /// The depth at which [`History`] has it.
-    saved: Option<u32>,
+    /// The depth and the phase in which [`History`] has it.
+    saved: Option<(u32, Phase)>,
 }
 
 pub trait Sink {
@@ -113,17 +113,20 @@ impl<'a, S: Sink> Tracker<'a, S> {
             let saves = history.threads.get(thread as usize)?;
             Some(&saves[..saves.partition_point(|save| save.segment < segment)])
         });
-        let (saves, stack) = (saves.unwrap_or_default(), self.stacks.of(thread));
+        let saves = saves.unwrap_or_default();
+        let mut innermost_first: Vec<&Frame<Call>> = Vec::new();
         let mut missing = usize::MAX;
         for save in saves.iter().rev() {
             let taken = missing.saturating_sub(save.kept as usize).min(save.calls.len());
-            stack.extend(save.calls[..taken].iter().rev());
+            innermost_first.extend(save.calls[..taken].iter().rev());
             missing = missing.min(save.kept as usize);
             if missing == 0 {
                 break;
             }
         }
-        stack.reverse();
+        for call in innermost_first.into_iter().rev() {
+            self.stacks.of(thread).push(*call);
+        }
         self.strands[thread as usize] =
             Some((saves.last().map(|save| save.strand.clone()).unwrap_or_default(), true));
     }
@@ -137,9 +140,11 @@ impl<'a, S: Sink> Tracker<'a, S> {
             let kept = stack
                 .iter()
                 .zip(0..)
-                .take_while(|(call, depth)| call.data.saved == Some(*depth))
+                .take_while(|(call, depth)| call.data.saved == Some((*depth, call.phase)))
                 .count();
-            stack.iter_mut().zip(0..).for_each(|(call, depth)| call.data.saved = Some(depth));
+            for (call, depth) in stack.iter_mut().zip(0..) {
+                call.data.saved = Some((depth, call.phase));
+            }
             let (calls, strand) = (stack[kept..].into(), strand.clone());
             history.threads[thread as usize].push(Save {
                 segment: self.segment,
@@ -230,26 +235,35 @@ impl<'a, S: Sink> Tracker<'a, S> {
                 false
             }
             (Act::Enter(callee) | Act::Leave(callee), cpu) => {
-                let (sink, segment, mut is_shown) = (&mut self.sink, self.segment, false);
-                self.stacks.settle(
-                    step,
-                    |call: Frame<Call>, callers: &mut [Frame<Call>], is_own_exit| {
-                        is_shown = is_own_exit && call.data.is_drawn;
-                        close_call(sink, thread, &call, callers, time, segment, is_own_exit);
-                    },
-                );
-                if let Act::Enter(Callee { kind, label: Some(label), frame }) = step.act {
-                    is_shown = step.selected == Some(true);
-                    let data = Call { is_drawn: is_shown, saved: None };
-                    self.stacks.of(thread).push(Frame { kind, label, frame, begin: time, data });
+                let is_shown = self.call(step);
+                if let Some(cpu) = cpu.filter(|_| callee.kind == CallKind::Syscall) {
+                    self.set_running(thread, cpu, time);
                 }
-                cpu.filter(|_| callee.kind == CallKind::Syscall)
-                    .into_iter()
-                    .for_each(|cpu| self.set_running(thread, cpu, time));
                 is_shown
             }
+            (Act::Jump(..) | Act::Unwind { .. }, _) => self.call(step),
             _ => false,
         }
+    }
+
+    /// Takes a step that begins or ends calls. Returns whether a slice shows the step.
+    fn call(&mut self, step: &Step) -> bool {
+        self.strand(step.stack);
+        let mut is_shown = false;
+        self.stacks.settle(step, |call: Frame<Call>, callers: &mut [Frame<Call>], end: End| {
+            is_shown |= end.is_own_exit && call.data.is_drawn;
+            let is_finished = end.ending != Ending::Unknown;
+            let run = call_slice(&call, end, self.segment, is_finished);
+            close_call(&mut self.sink, step.stack, &call, callers, run);
+        });
+        if let Act::Enter(callee) = step.act
+            && let Some(label) = callee.label
+        {
+            is_shown = step.selected == Some(true);
+            let data = Call { is_drawn: is_shown, saved: None };
+            self.stacks.of(step.stack).push(Frame::new(callee, label, step.time, data));
+        }
+        is_shown
     }
 
     fn processor(&mut self, cpu: u32) -> &mut Processor {
@@ -303,10 +317,12 @@ impl<'a, S: Sink> Tracker<'a, S> {
         {
             self.sink.add(Some(row), slice(since, time, self.segment, is_finished), &[]);
         }
-        let stack = self.stacks.of(thread);
-        while let Some(call) = stack.pop() {
-            close_call(&mut self.sink, thread, &call, stack, time, self.segment, is_finished);
-        }
+        let mut close = |call: Frame<Call>, callers: &mut [Frame<Call>], end: End| {
+            let is_finished = is_finished || end.ending != Ending::Unknown;
+            let run = call_slice(&call, end, self.segment, is_finished);
+            close_call(&mut self.sink, thread, &call, callers, run);
+        };
+        self.stacks.of(thread).close_all(time, &mut close);
     }
 
     /// `is_finished` says that the trace goes on.
@@ -321,14 +337,17 @@ impl<'a, S: Sink> Tracker<'a, S> {
 }
 
 #[inline]
+fn call_slice(call: &Frame<Call>, end: End, segment: u32, is_finished: bool) -> Run {
+    slice(Since { begin: call.begin, label: call.label }, end.time, segment, is_finished)
+}
+
+#[inline]
 fn close_call(
     sink: &mut impl Sink,
     thread: u32,
     call: &Frame<Call>,
     callers: &[Frame<Call>],
-    time: i64,
-    segment: u32,
-    is_finished: bool,
+    run: Run,
 ) {
     if call.data.is_drawn {
         let row = u8::try_from(callers.len()).ok().map(|depth| RowId {
@@ -336,10 +355,6 @@ fn close_call(
             kind: Kind::Calls,
             depth,
         });
-        sink.add(
-            row,
-            slice(Since { begin: call.begin, label: call.label }, time, segment, is_finished),
-            callers,
-        );
+        sink.add(row, run, callers);
     }
 }

@@ -101,6 +101,8 @@ fn headline(kind: &str, all: &[&Finding]) -> String {
             "a late start: {packets} missing before the first of {}",
             counted(all.len() as u64, "stream")
         ),
+        "unfinished" => format!("{} that did not finish", counted(all.len() as u64, "recording")),
+        "unprobed" => format!("a process ran without its probes, at {places}"),
         "earlier-events" => {
             format!("{events} discarded before the trace begins, or in its first packets")
         }

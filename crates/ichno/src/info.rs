@@ -8,7 +8,7 @@ use ichno_export::{TimeFormat, format_time};
 use ichno_reader::internal::{Catalog, ClassKey, Stream, StreamSummary, Trace, catalog, summarize};
 use serde_json::{Map, Value, json};
 
-use crate::report::{self, Notes, Outcome, grouped};
+use crate::report::{self, Notes, Outcome, counted, grouped};
 use crate::select::Selection;
 use crate::table::table;
 
@@ -121,6 +121,10 @@ impl Info<'_> {
         };
         facts.push(("lost events", loss(total.lost_events, total.maybe_lost_events)));
         facts.push(("lost packets", loss(total.lost_packets, total.maybe_lost_packets)));
+        if total.unprobed_windows > 0 {
+            let windows = counted(total.unprobed_windows, "window");
+            facts.push(("unprobed", format!("{windows}, so events may be missing")));
+        }
         if self.damage > 0 {
             facts.push((
                 "damaged places",
@@ -176,7 +180,7 @@ impl Info<'_> {
 }
 
 fn counts_json(counts: &StreamSummary) -> Value {
-    json!({
+    let mut object = json!({
         "events": counts.events,
         "begin_ns": counts.range.map(|range| range.0),
         "end_ns": counts.range.map(|range| range.1),
@@ -184,7 +188,11 @@ fn counts_json(counts: &StreamSummary) -> Value {
         "lost_packets": number_json(counts.lost_packets),
         "maybe_lost_events": number_json(counts.maybe_lost_events),
         "maybe_lost_packets": number_json(counts.maybe_lost_packets),
-    })
+    });
+    if counts.unprobed_windows > 0 {
+        object["unprobed_windows"] = number_json(counts.unprobed_windows);
+    }
+    object
 }
 
 /// Past 64 bits, a string of digits: JSON readers would round the number.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use ichno_analysis::distribution::Summary;
+use ichno_analysis::distribution::{Case, Summary};
 use ichno_analysis::latency::{self, Group, Measure, Options, Report};
 use ichno_export::{TimeFormat, format_time};
 
@@ -14,6 +14,8 @@ use crate::table::table;
 const BAR: u128 = 40;
 /// With more groups, only the slowest gets its histogram without being asked.
 const FEW: usize = 3;
+/// A footnote names this many functions.
+const NAMED: usize = 8;
 
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("measure").required(true)))]
@@ -117,8 +119,64 @@ pub fn caveats<'a>(summaries: impl Iterator<Item = &'a Summary> + Clone) -> Stri
         line(|s| s.without_beginning, "end", "set aside, for having no beginning"),
         line(|s| s.without_end, "beginning", "without an end"),
         line(|s| s.in_possible_loss, "interval", "kept, though overlapping a possible loss"),
+        line(|s| s.by_exception, "call", "left by an exception, and timed up to there"),
+        line(|s| s.by_tail_call, "call", "left by a tail call, whose time stops at the jump"),
     ];
     lines.into_iter().flatten().collect()
+}
+
+/// How many of a function's calls did not simply return, to stand beside its name.
+fn endings(summary: &Summary) -> String {
+    let counts = [
+        (summary.by_exception, "by exception"),
+        (summary.by_tail_call, "by tail call"),
+        (summary.without_end, "without an end"),
+    ];
+    let present = counts.into_iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<_> = present.map(|(count, how)| format!("{} {how}", grouped(count))).collect();
+    if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
+}
+
+/// The first few of `names`, and how many more there are.
+fn listed(names: &[String]) -> String {
+    let shown = printable(&names[..names.len().min(NAMED)].join(", "));
+    match names.len().saturating_sub(NAMED) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// The footnotes on what the probes cost. `fallback` is for functions without a cost of their own.
+fn probe_costs(groups: &[Group], fallback: Option<u64>) -> String {
+    let mut text = String::new();
+    let own_costs = || groups.iter().filter_map(|group| group.call_cost_ns);
+    let range = own_costs().min().zip(own_costs().max());
+    if let Some((least, most)) = range.or(fallback.zip(fallback)) {
+        let cost = if least == most { most.to_string() } else { format!("{least} to {most}") };
+        text += &format!(
+            "timing a call cost the program {cost} ns, part of which is in each duration\n"
+        );
+    }
+    let mut too_short = Vec::new();
+    let mut inflated = Vec::new();
+    for group in groups {
+        if group.too_short {
+            too_short.push(group.shown[0].clone());
+        }
+        if group.mostly_probe_cost {
+            let [cost, total] = [group.probe_cost_ns, group.summary.total_ns].map(grouped);
+            inflated.push(format!("{} (about {cost} of {total} ns)", group.shown[0]));
+        }
+    }
+    if !too_short.is_empty() {
+        let names = listed(&too_short);
+        text +=
+            &format!("too short to time, since most calls took less than twice that: {names}\n");
+    }
+    if !inflated.is_empty() {
+        text += &format!("mostly the cost of the probes inside them: {}\n", listed(&inflated));
+    }
+    text
 }
 
 fn text(Report { groups, columns, call_cost_ns }: &Report, arguments: &Arguments) -> String {
@@ -139,9 +197,11 @@ fn text(Report { groups, columns, call_cost_ns }: &Report, arguments: &Arguments
     let rows = groups.iter().map(|Group { shown, summary, self_ns, .. }| {
         let totals =
             [summary.total_ns, self_ns.unwrap_or(0)].map(grouped).into_iter().take(sums.len());
-        shown
-            .iter()
-            .cloned()
+        let mut key = shown.clone();
+        if arguments.calls {
+            key[0] += &endings(summary);
+        }
+        key.into_iter()
             .chain(totals)
             .chain(statistics(summary))
             .chain(any_aside.then(|| grouped(summary.set_aside)))
@@ -150,11 +210,7 @@ fn text(Report { groups, columns, call_cost_ns }: &Report, arguments: &Arguments
         return "no intervals\n".to_owned();
     };
     let mut sections = vec![table + &caveats(groups.iter().map(|group| &group.summary))];
-    if let Some(cost) = call_cost_ns {
-        let names: Vec<_> =
-            groups.iter().filter(|group| group.too_short).map(|group| &*group.shown[0]).collect();
-        sections[0] += &(crate::patches::cost(*cost, &names) + "\n");
-    }
+    sections[0] += &probe_costs(groups, *call_cost_ns);
     let shown = if arguments.details || groups.len() <= FEW { groups.len() } else { 1 };
     for Group { shown, summary, .. } in
         groups[..shown].iter().filter(|group| group.summary.count > 0)
@@ -187,14 +243,26 @@ pub fn histogram(summary: &Summary) -> String {
     lines.map(|(line, bar)| format!("{line}  {bar}").trim_end().to_owned() + "\n").collect()
 }
 
+fn left_by(case: &Case) -> &'static str {
+    if case.by_exception {
+        "exception"
+    } else if case.by_tail_call {
+        "tail call"
+    } else {
+        ""
+    }
+}
+
 pub fn slowest(summary: &Summary, format: &TimeFormat) -> Option<String> {
     let has_threads = summary.slowest.iter().any(|case| case.tid.is_some());
+    let has_endings = summary.slowest.iter().any(|case| !left_by(case).is_empty());
     let rows = summary.slowest.iter().map(|case| {
-        let times = [case.begin_ns, case.end_ns].map(|time| format_time(time, format));
-        [grouped(case.duration_ns)]
-            .into_iter()
-            .chain(times)
-            .chain(case.tid.map(|tid| tid.to_string()))
+        let mut row = vec![grouped(case.duration_ns)];
+        row.extend([case.begin_ns, case.end_ns].map(|time| format_time(time, format)));
+        row.extend(has_threads.then(|| case.tid.map(|tid| tid.to_string()).unwrap_or_default()));
+        row.extend(has_endings.then(|| left_by(case).to_owned()));
+        row
     });
-    table(["slowest", "from", "to"].into_iter().chain(has_threads.then_some("thread")), 0, rows)
+    let optional = [has_threads.then_some("thread"), has_endings.then_some("left by")];
+    table(["slowest", "from", "to"].into_iter().chain(optional.into_iter().flatten()), 0, rows)
 }

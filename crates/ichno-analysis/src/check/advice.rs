@@ -32,6 +32,13 @@ impl Advice {
         let (is_overwritten, unit) = match loss.kind() {
             LossKind::DiscardedEvents => (facts.is_overwritten, facts.event_bytes),
             LossKind::LostPackets => (true, facts.packet_bytes),
+            LossKind::Unprobed => {
+                self.remarks.insert(
+                    "the kernel's probes reach a new process only after it has begun to run: \
+                     probing a private copy of the file, which no other process maps, leaves no gap",
+                );
+                return;
+            }
             _ => {
                 self.remarks.insert(
                     "a late start is usual in a snapshot or one chunk of a rotated trace: open all chunks \

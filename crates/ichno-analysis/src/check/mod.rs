@@ -4,8 +4,11 @@ mod advice;
 mod clock;
 
 use std::convert::Infallible;
+use std::path::Path;
 
-use ichno_reader::internal::{Batch, Boundary, Decoders, Detail, Window, catalog, map_batches};
+use ichno_reader::internal::{
+    Batch, Boundary, Decoders, Detail, Window, catalog, is_unfinished, map_batches,
+};
 use ichno_reader::{Error, Item, LossKind, Reader};
 use serde::Serialize;
 
@@ -94,13 +97,31 @@ pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Resu
         },
     );
     let clock_field = comparison.map(|comparison| comparison.finish(&mut findings));
+    for trace in &catalog(reader).traces {
+        if is_unfinished(trace.class()) {
+            findings.push(unfinished(&trace.path));
+        }
+    }
     Ok(Report { events, findings, advice: advice.finish(), clock_field })
+}
+
+fn unfinished(trace: &Path) -> Finding {
+    let path = trace.display();
+    Finding {
+        kind: "unfinished",
+        stream: path.to_string(),
+        message: format!(
+            "{path}: the recorder was killed, failed, or is still running\n  \
+             events after the last that it wrote are neither kept nor counted"
+        ),
+        ..Finding::default()
+    }
 }
 
 fn finding(item: &Item) -> Option<Finding> {
     let (kind, stream, count, message) = match item {
         Item::Loss(loss) => {
-            (loss.kind().name(), loss.stream_path(), Some(loss.count()), loss.to_string())
+            (loss.kind().name(), loss.stream_path(), loss.known_count(), loss.to_string())
         }
         Item::Damage(damage) => (
             if damage.is_jump() { "time-backwards" } else { "damage" },

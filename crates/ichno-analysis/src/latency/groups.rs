@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Measure, Need, Options, Report};
-use crate::distribution::{Budget, Distribution, Summary};
+use crate::distribution::{Budget, Distribution, Summary, is_default};
 use crate::key;
 use crate::walk::World;
 
@@ -27,8 +27,17 @@ pub struct Group {
     /// For calls. `total_ns` then counts a recursion once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_ns: Option<u128>,
+    /// An estimate of how much of `total_ns` is the cost of probes that fired inside its calls.
+    #[serde(skip_serializing_if = "is_default")]
+    pub probe_cost_ns: u128,
+    /// That estimate is over half of `total_ns`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mostly_probe_cost: bool,
+    /// What timing one call cost, where the trace says so for this function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_cost_ns: Option<u64>,
     /// Most of its calls took less than twice the cost of timing one.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub too_short: bool,
 }
 
@@ -37,6 +46,8 @@ pub(super) struct State {
     pub distribution: Distribution,
     pub total: u128,
     pub own: u128,
+    pub probe_cost: u128,
+    pub call_cost: Option<u64>,
     /// For periods: the last occurrence.
     pub last: Option<i64>,
     label: u32,
@@ -153,7 +164,8 @@ impl Groups {
         Ok(index)
     }
 
-    pub fn finish(mut self, world: &World) -> Report {
+    /// `call_cost_ns` is what timing a call cost, for the functions that have no cost of their own.
+    pub fn finish(mut self, world: &World, call_cost_ns: Option<u64>) -> Report {
         let columns = self.label_column.into_iter().chain(self.thread_column.then_some(THREAD));
         let columns: Vec<_> = columns
             .map(str::to_owned)
@@ -181,8 +193,13 @@ impl Groups {
             let (values, shown): (Vec<_>, _) = parts.into_iter().unzip();
             let mut summary = state.distribution.finish();
             summary.total_ns = if is_calls { state.total } else { summary.total_ns };
+            let probe_cost_ns = state.probe_cost.min(summary.total_ns);
+            let median_and_cost = summary.p50_ns.zip(state.call_cost.or(call_cost_ns));
             Group {
-                too_short: false,
+                probe_cost_ns,
+                mostly_probe_cost: probe_cost_ns > summary.total_ns / 2,
+                call_cost_ns: state.call_cost,
+                too_short: median_and_cost.is_some_and(|(median, cost)| median / 2 < cost),
                 key: columns.iter().cloned().zip(values).collect(),
                 shown,
                 summary,
@@ -201,6 +218,6 @@ impl Groups {
                 summary.p99_ns.unwrap_or(0).into()
             })
         });
-        Report { call_cost_ns: None, groups, columns }
+        Report { call_cost_ns, groups, columns }
     }
 }

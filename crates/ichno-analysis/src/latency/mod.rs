@@ -1,6 +1,7 @@
 //! How long things took: between two events, between occurrences of one, or in calls.
 
 mod calls;
+mod costs;
 mod ends;
 mod groups;
 mod pairs;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 pub use ends::Ends;
 pub use groups::Group;
 use groups::Groups;
-use ichno_reader::internal::{Decoded, Place, catalog, nearest};
+use ichno_reader::internal::{Decoded, Place, catalog, ichno_format, nearest};
 use ichno_reader::{Error, Item, Reader, Warning};
 use serde::Serialize;
 
@@ -52,7 +53,7 @@ pub struct Report {
     /// What the keys' parts are called.
     #[serde(skip)]
     pub columns: Vec<String>,
-    /// What timing one call cost the program, where ichno patched it.
+    /// What timing one call cost the program, where ichno probed it; the most, if that varies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_cost_ns: Option<u64>,
 }
@@ -115,30 +116,40 @@ pub fn run(reader: &Reader, options: &Options, notes: Notes<'_>) -> Result<Repor
             pairs.finish(notes)?;
         }
         Measure::Calls { .. } | Measure::Syscalls => {
+            let mut costs = vec![costs::HitCost::default(); is_used.len()];
             if let Measure::Calls { binaries } = &options.measure {
                 walk.name_functions(binaries, notes)?;
+                costs = costs::hit_costs(reader, &walk.meanings);
             }
-            let mut calls = calls::Calls::new(&mut groups, losses);
-            walk.run(|n| is_used[n], depth, extract, &mut calls, notes)?;
-            calls.finish();
+            let mut calls = calls::Calls::new(&mut groups, losses, &costs);
+            // Statements and marks begin no calls, but their cost lies inside the calls around them.
+            let wants = |n: usize| is_used[n] || costs[n].estimate > 0;
+            walk.run(wants, depth, extract, &mut calls, notes)?;
+            calls.finish(&walk.world);
         }
     }
-    let mut report = groups.finish(&walk.world);
-    if matches!(options.measure, Measure::Calls { .. }) {
-        let costs = catalog(reader)
-            .traces
-            .iter()
-            .filter_map(|trace| trace.class().environment_integer("ichno_call_cost_ns"));
-        report.call_cost_ns = costs.max().and_then(|cost| cost.try_into().ok());
-        for group in &mut report.groups {
-            group.too_short = group
-                .summary
-                .p50_ns
-                .zip(report.call_cost_ns)
-                .is_some_and(|(median, cost)| median / 2 < cost);
-        }
+    if !matches!(options.measure, Measure::Calls { .. }) {
+        return Ok(groups.finish(&walk.world, None));
+    }
+    let report = groups.finish(&walk.world, costs::call_cost(reader));
+    let has_unpaired = report.groups.iter().any(|group| group.summary.without_beginning > 0);
+    if has_unpaired && has_go_without_goroutines(reader) {
+        let remark = "many calls of Go functions cannot be paired, because goroutines take turns on \
+                      threads and this trace, of format 1, does not name them\n  \
+                      record it again with this release";
+        notes(Item::Warning(Warning::new(remark.to_owned())));
     }
     Ok(report)
+}
+
+/// Format 1 does not mark Go, but a probe point shows it by its source file or by `main.`.
+fn has_go_without_goroutines(reader: &Reader) -> bool {
+    catalog(reader).classes().any(|(trace, class)| {
+        let point = class.emf_uri.as_deref().unwrap_or_default();
+        ichno_format(trace.class()) == 1
+            && class.name() == "ichno:return"
+            && (point.contains(".go:") || point.contains(".function(\"main."))
+    })
 }
 
 fn needs(

@@ -111,8 +111,8 @@ impl<'a> Pairs<'a> {
             Some(open) if both(open.selected, step.selected) => {
                 let (group, tid) =
                     (self.groups.find(0, open.thread, &open.by, by)?, world.tid(step.thread));
-                let doubt =
-                    self.losses.doubt(tid.filter(|_| !self.across_threads), open.time, step.time);
+                let thread = (!self.across_threads).then(|| &world.threads[step.thread as usize]);
+                let doubt = self.losses.doubt(thread, open.time, step.time);
                 self.groups.states[group].distribution.add(
                     (open.time, step.time),
                     tid,
@@ -149,7 +149,7 @@ impl Visitor for Pairs<'_> {
                 let state = &mut self.groups.states[group];
                 if let Some(last) = state.last.replace(step.time) {
                     let doubt = self.losses.doubt(
-                        tid.filter(|_| self.groups.is_by_thread),
+                        self.groups.is_by_thread.then(|| &world.threads[step.thread as usize]),
                         last,
                         step.time,
                     );

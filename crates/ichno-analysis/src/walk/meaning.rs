@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use ichno_ctf::model::{EventRecordClass, Scope};
 use ichno_reader::Reader;
-use ichno_reader::internal::{Place, Trace, catalog};
+use ichno_reader::internal::{Place, Trace, catalog, ichno_format};
 
 use super::world::World;
 
@@ -13,6 +13,17 @@ pub enum CallKind {
     Span,
     Function,
     Syscall,
+}
+
+/// What the frames of a class's calls tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameMeaning {
+    /// A function that is entered again in the same frame has been left. This is format 1's rule.
+    Exclusive,
+    /// A stack address, which a call shares with its tail calls.
+    Shared,
+    /// A number that tail calls share, and whose order means nothing, as in Go.
+    Opaque,
 }
 
 /// How an event names what it enters or leaves.
@@ -25,6 +36,7 @@ pub(super) enum Naming {
         labels: Vec<u32>,
         index: Place,
         frame: Place,
+        meaning: FrameMeaning,
     },
     /// The innermost call of its kind.
     Innermost,
@@ -41,9 +53,29 @@ pub(super) struct Who {
 #[derive(Clone, Debug)]
 pub(super) enum Role {
     Plain,
-    Call { kind: CallKind, naming: Naming, is_entry: bool },
-    Switch { from: Who, to: Who, state: Option<Place> },
-    Wake { who: Who, success: Option<Place> },
+    Call {
+        kind: CallKind,
+        naming: Naming,
+        is_entry: bool,
+    },
+    /// `target_recorded` is the field that says whether the jump can lead to a recorded function.
+    Jump {
+        naming: Naming,
+        target_recorded: Option<Place>,
+    },
+    Unwind {
+        frame: Place,
+        landing: Place,
+    },
+    Switch {
+        from: Who,
+        to: Who,
+        state: Option<Place>,
+    },
+    Wake {
+        who: Who,
+        success: Option<Place>,
+    },
     Describe(Who),
 }
 
@@ -52,6 +84,7 @@ pub struct Meaning {
     pub(super) role: Role,
     pub(super) who: Who,
     pub(super) cpu: Option<Place>,
+    pub(super) goroutine: Option<Place>,
     pub(super) host: u32,
     /// Its trace's index.
     pub(super) trace: u32,
@@ -60,8 +93,18 @@ pub struct Meaning {
 }
 
 impl Meaning {
+    /// The kind of the calls that its events begin or end.
     pub fn call_kind(&self) -> Option<CallKind> {
-        if let Role::Call { kind, .. } = self.role { Some(kind) } else { None }
+        match self.role {
+            Role::Call { kind, .. } => Some(kind),
+            Role::Jump { .. } | Role::Unwind { .. } => Some(CallKind::Function),
+            _ => None,
+        }
+    }
+
+    /// Whether it is one end of the calls of functions that ichno has probed.
+    pub fn is_probed_call(&self) -> bool {
+        matches!(self.role, Role::Call { naming: Naming::Listed { .. }, .. } | Role::Jump { .. })
     }
 
     /// For a span or function: whether it is the entry, and the labels that it can have.
@@ -105,6 +148,7 @@ impl Meaning {
     /// The last scope that must be decoded.
     pub(super) fn depth(&self) -> Scope {
         match self.role {
+            _ if self.goroutine.is_some() => Scope::Payload,
             Role::Plain | Role::Call { naming: Naming::Fixed(_) | Naming::Innermost, .. } => {
                 Place::depth(
                     [self.who.tid, self.who.pid, self.who.name, self.cpu].into_iter().flatten(),
@@ -144,6 +188,7 @@ pub(super) fn meanings(reader: &Reader, world: &mut World) -> Vec<Meaning> {
                 role,
                 who: Who { tid, pid, name },
                 cpu,
+                goroutine: goroutine(trace, class),
                 host,
                 trace: index,
                 is_kernel,
@@ -151,6 +196,39 @@ pub(super) fn meanings(reader: &Reader, world: &mut World) -> Vec<Meaning> {
         }
     }
     all
+}
+
+/// The field after `function` and `frame`, in the events of a probe in a Go function.
+fn goroutine(trace: &Trace, class: &EventRecordClass) -> Option<Place> {
+    if !class.name().starts_with("ichno:") || ichno_format(trace.class()) < 2 {
+        return None;
+    }
+    let (place, name, field) = Place::every(trace, class).nth(2)?;
+    (name == "goroutine" && !field.is_signed()).then_some(place)
+}
+
+/// How an event of ichno's probes names its function, if it has the fields for that.
+fn listed(trace: &Trace, class: &EventRecordClass, world: &mut World) -> Option<Naming> {
+    let (index, function) = Place::find(trace, class, "function")?;
+    let (frame, _) =
+        Place::find(trace, class, "frame").filter(|found| found.0.scope() == Scope::Payload)?;
+    let names = function.mappings().map_or(&[][..], |mappings| mappings.all());
+    let mut labels = vec![World::UNKNOWN; names.iter().map(|name| name.ranges.len()).sum()];
+    for name in names {
+        for &(value, _) in &name.ranges {
+            if let Some(label) = labels.get_mut(value as usize) {
+                *label = world.label(&name.label);
+            }
+        }
+    }
+    let meaning = if ichno_format(trace.class()) < 2 {
+        FrameMeaning::Exclusive
+    } else if goroutine(trace, class).is_some() {
+        FrameMeaning::Opaque
+    } else {
+        FrameMeaning::Shared
+    };
+    Some(Naming::Listed { labels, index, frame, meaning })
 }
 
 /// Without the subsystem, which perf puts before the kernel's names.
@@ -205,21 +283,17 @@ fn role(trace: &Trace, class: &EventRecordClass, names: &HashSet<&str>, world: &
             event == "func_entry",
         ),
         ("ichno", event @ ("call" | "return"))
-            if let Some(((index, listed), frame)) =
-                Place::find(trace, class, "function").zip(field(&["frame"])) =>
+            if let Some(naming) = listed(trace, class, world) =>
         {
-            let names = listed.mappings().map_or(&[][..], |mappings| mappings.all());
-            let ranges = || {
-                names.iter().flat_map(|name| name.ranges.iter().map(move |range| (range.0, name)))
-            };
-            let mut labels = vec![World::UNKNOWN; ranges().count()];
-            for (value, name) in ranges() {
-                labels
-                    .get_mut(value as usize)
-                    .into_iter()
-                    .for_each(|label| *label = world.label(&name.label));
-            }
-            call(CallKind::Function, Naming::Listed { labels, index, frame }, event == "call")
+            call(CallKind::Function, naming, event == "call")
+        }
+        ("ichno", "tail_call") if let Some(naming) = listed(trace, class, world) => {
+            Role::Jump { naming, target_recorded: field(&["target_recorded"]) }
+        }
+        ("ichno", "unwind")
+            if let Some((frame, landing)) = field(&["frame"]).zip(field(&["landing"])) =>
+        {
+            Role::Unwind { frame, landing }
         }
         ("", "exit_syscall") => call(CallKind::Syscall, Naming::Innermost, false),
         _ if let Some(name) = after(&["syscall_exit_", "syscalls:sys_exit_"]) => {

@@ -11,7 +11,7 @@ use ichno_ctf::decode::View;
 use ichno_ctf::model::Scope;
 use ichno_reader::internal::{Batch, Decoded, Decoders, Place, catalog, map_batches};
 use ichno_reader::{Error, Item, Reader};
-pub use meaning::{CallKind, Meaning};
+pub use meaning::{CallKind, FrameMeaning, Meaning};
 use meaning::{Naming, Role, Who};
 pub use world::{Cpu, Identity, Thread, World};
 
@@ -24,6 +24,23 @@ pub struct Callee {
     pub label: Option<u32>,
     /// The same at both ends of a call, where the tracer tells; otherwise 0.
     pub frame: u64,
+    pub meaning: FrameMeaning,
+}
+
+impl Callee {
+    /// Whether the frame is a stack address. Format 1 has a hash instead for some functions, which
+    /// nearly always lies above the 57 bits that an address can have.
+    #[inline]
+    pub fn has_address(&self) -> bool {
+        self.meaning != FrameMeaning::Opaque && (1..1 << 57).contains(&self.frame)
+    }
+}
+
+/// Where a call has jumped to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    MaybeRecorded,
+    Unrecorded,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +48,13 @@ pub enum Act {
     Plain,
     Enter(Callee),
     Leave(Callee),
+    /// The call leaves by a jump, and its return is not in the trace.
+    Jump(Callee, Target),
+    /// An exception has left the calls whose frames lie between these two addresses.
+    Unwind {
+        frame: u64,
+        landing: u64,
+    },
     /// `was_unknown`: what the CPU's unknown thread did, `from` did.
     Switch {
         from: u32,
@@ -47,6 +71,8 @@ pub struct Step {
     pub class: u32,
     pub stream: u32,
     pub thread: u32,
+    /// Whose calls it belongs to: its goroutine, which is among the threads too, or else its thread.
+    pub stack: u32,
     /// At a switch, the CPU's unknown thread.
     pub unknown_thread: u32,
     /// Only in kernel traces.
@@ -75,6 +101,9 @@ pub trait Visitor: Send {
     fn note(&mut self, item: &Item, world: &World) -> Result<(), Error>;
 }
 
+/// In the mark of a jump, this bit beside the function's index says that the target is not recorded.
+const UNRECORDED: u64 = 1 << 63;
+
 /// An event, before its threads are looked up.
 struct Mark {
     time: i64,
@@ -84,6 +113,8 @@ struct Mark {
     cpu: Option<u32>,
     /// An address, or the tids and state that the role names.
     values: [u64; 2],
+    /// The goroutine's address, or 0.
+    goroutine: u64,
     selected: Option<bool>,
 }
 
@@ -260,6 +291,15 @@ fn mark(
         Role::Call { naming: Naming::Listed { index, frame, .. }, .. } => {
             [index, frame].map(|place| number(event, Some(place)).unwrap_or(0))
         }
+        Role::Jump { naming: Naming::Listed { index, frame, .. }, target_recorded } => {
+            let index = number(event, Some(index)).unwrap_or(0) & !UNRECORDED;
+            let is_unrecorded = number(event, target_recorded) == Some(0);
+            let flag = if is_unrecorded { UNRECORDED } else { 0 };
+            [index | flag, number(event, Some(frame)).unwrap_or(0)]
+        }
+        Role::Unwind { frame, landing } => {
+            [frame, landing].map(|place| number(event, Some(place)).unwrap_or(0))
+        }
         Role::Switch { from, to, state } => {
             [wide(from) << 32 | wide(to), number(event, state).unwrap_or(0)]
         }
@@ -269,7 +309,8 @@ fn mark(
     };
     let cpu = number(event, meaning.cpu.filter(|_| meaning.is_kernel)).map(|cpu| cpu as u32);
     let (class, stream) = (event.class_number() as u32, event.chunk.stream.rank as u32);
-    Mark { time: event.entry.time, class, stream, tid, cpu, values, selected }
+    let goroutine = number(event, meaning.goroutine).unwrap_or(0);
+    Mark { time: event.entry.time, class, stream, tid, cpu, values, goroutine, selected }
 }
 
 struct Resolver<'a> {
@@ -289,6 +330,25 @@ impl Resolver<'_> {
     fn thread(&mut self, host: u32, tid: u32, cpu: Option<u32>) -> u32 {
         self.world
             .thread(cpu.filter(|_| tid == 0).map_or(Identity::Tid { host, tid }, Identity::Idle))
+    }
+
+    #[inline]
+    fn callee(&mut self, kind: CallKind, naming: &Naming, values: [u64; 2]) -> Callee {
+        let frameless = |label| Callee { kind, label, frame: 0, meaning: FrameMeaning::Exclusive };
+        match naming {
+            Naming::Fixed(label) => frameless(Some(*label)),
+            Naming::Address(_) => frameless(Some(self.world.function(values[1] as u32, values[0]))),
+            Naming::Listed { labels, meaning, .. } => {
+                let label = labels.get(values[0] as usize).copied().unwrap_or(World::UNKNOWN);
+                Callee { kind, label: Some(label), frame: values[1], meaning: *meaning }
+            }
+            Naming::Innermost => frameless(None),
+        }
+    }
+
+    fn goroutine(&mut self, thread: u32, address: u64) -> u32 {
+        let Thread { host, pid, .. } = self.world.threads[thread as usize];
+        self.world.thread(Identity::Goroutine { host, pid, address })
     }
 
     #[inline]
@@ -313,21 +373,24 @@ impl Resolver<'_> {
         let mut unknown_thread = 0;
         let act = match (&meaning.role, cpu) {
             (Role::Call { kind, naming, is_entry }, _) => {
-                let label = match naming {
-                    Naming::Fixed(label) => Some(*label),
-                    Naming::Address(_) => Some(self.world.function(values[1] as u32, values[0])),
-                    Naming::Listed { labels, .. } => {
-                        Some(labels.get(values[0] as usize).copied().unwrap_or(World::UNKNOWN))
-                    }
-                    Naming::Innermost => is_entry.then_some(World::UNKNOWN),
-                };
-                let frame = if matches!(naming, Naming::Listed { .. }) { values[1] } else { 0 };
-                (if *is_entry { Act::Enter } else { Act::Leave })(Callee {
-                    kind: *kind,
-                    label,
-                    frame,
-                })
+                let mut callee = self.callee(*kind, naming, values);
+                if *is_entry {
+                    callee.label.get_or_insert(World::UNKNOWN);
+                    Act::Enter(callee)
+                } else {
+                    Act::Leave(callee)
+                }
             }
+            (Role::Jump { naming, .. }, _) => {
+                let [index, frame] = values;
+                let callee = self.callee(CallKind::Function, naming, [index & !UNRECORDED, frame]);
+                let is_unrecorded = index & UNRECORDED != 0;
+                Act::Jump(
+                    callee,
+                    if is_unrecorded { Target::Unrecorded } else { Target::MaybeRecorded },
+                )
+            }
+            (Role::Unwind { .. }, _) => Act::Unwind { frame: values[0], landing: values[1] },
             (Role::Switch { .. }, Some(index)) => {
                 let [from, to] = [values[0] >> 32, values[0]]
                     .map(|tid| self.thread(meaning.host, tid as u32, cpu));
@@ -342,6 +405,8 @@ impl Resolver<'_> {
             }
             _ => Act::Plain,
         };
-        Step { time, class, stream, thread, unknown_thread, cpu, act, selected }
+        let stack =
+            if mark.goroutine == 0 { thread } else { self.goroutine(thread, mark.goroutine) };
+        Step { time, class, stream, thread, stack, unknown_thread, cpu, act, selected }
     }
 }

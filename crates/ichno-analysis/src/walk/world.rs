@@ -15,6 +15,12 @@ pub enum Identity {
     Unknown(u32),
     /// All threads of a trace that names none.
     Unnamed(u32),
+    /// The goroutines that have had this address, one after another, in a Go process.
+    Goroutine {
+        host: u32,
+        pid: Option<u32>,
+        address: u64,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -121,6 +127,9 @@ impl World {
             };
             let (host, pid, name) = match identity {
                 Identity::Tid { host, .. } => (host, None, String::new()),
+                Identity::Goroutine { host, pid, address } => {
+                    (host, pid, format!("goroutine {address:#x}"))
+                }
                 Identity::Idle(cpu) => of_cpu(cpu, "idle"),
                 Identity::Unknown(cpu) => of_cpu(cpu, "unknown thread"),
                 Identity::Unnamed(trace) => self.traces[trace as usize].clone(),

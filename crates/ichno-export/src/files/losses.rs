@@ -40,7 +40,7 @@ pub(super) fn batch(schema: &SchemaRef, notes: &[Item]) -> RecordBatch {
     let columns: Vec<ArrayRef> = vec![
         Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.0))),
         Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.1.to_string_lossy()))),
-        Arc::new(UInt64Array::from_iter(rows.iter().map(|row| row.2.map(Loss::count)))),
+        Arc::new(UInt64Array::from_iter(rows.iter().map(|row| row.2.and_then(Loss::known_count)))),
         times(Loss::begin_ns),
         times(Loss::end_ns),
         Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.3))),

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use fields::{Annotations, named};
 use ichno_analysis::Notes;
 use ichno_analysis::losses::Hole;
-use ichno_analysis::stacks::{Frame, Stacks};
-use ichno_analysis::walk::{Act, Callee, Step, Visitor, Walk, World};
+use ichno_analysis::stacks::{End, Ending, Frame, Stacks};
+use ichno_analysis::walk::{Act, Step, Visitor, Walk, World};
 use ichno_ctf::model::Scope;
 use ichno_reader::internal::{Decoded, Window, catalog};
 use ichno_reader::{Error, Item, Reader};
@@ -86,24 +86,36 @@ pub fn write(
     Ok(vec![Written { path: path.to_owned(), event: None, rows }])
 }
 
-fn unfinished(track_uuid: u64) -> TrackEvent {
-    let debug_annotations =
-        vec![named("ichno", Value::String("its end is not in the trace".to_owned()))];
+/// The end of a slice that has no event of its own, with a remark on why it ends there.
+fn slice_end(track_uuid: u64, ending: Ending) -> TrackEvent {
+    let remark = match ending {
+        Ending::Return => None,
+        Ending::Exception => Some("it left by an exception"),
+        Ending::TailCall => Some("it left by a tail call, and its time stops at the jump"),
+        Ending::Unknown => Some("its end is not in the trace"),
+    };
+    let annotation = remark.map(|remark| named("ichno", Value::String(remark.to_owned())));
+    let debug_annotations = Vec::from_iter(annotation);
     TrackEvent { kind: SLICE_END, track_uuid, debug_annotations, ..TrackEvent::default() }
+}
+
+/// Ends the slice of a call on `thread`, if it was written.
+fn close_call(out: &mut Output<'_>, thread: u32, call: &Frame<bool>, end: End, world: &World) {
+    if call.data {
+        let track = out.track(Track::Thread(thread), world);
+        out.event(end.time, &slice_end(track, end.ending), &[]);
+    }
 }
 
 impl Timeline<'_> {
     fn finish(mut self, world: &World) -> Result<u64, Error> {
         let (begin, end) = self.extent.unwrap_or_default();
-        std::mem::take(&mut self.stacks).finish(|thread, frame, _| {
-            if frame.data {
-                let track = self.out.track(Track::Thread(thread), world);
-                self.out.event(end, &unfinished(track), &[]);
-            }
+        std::mem::take(&mut self.stacks).finish(end, |thread, call, _, end| {
+            close_call(&mut self.out, thread, &call, end, world)
         });
         for (_, cpu) in self.is_busy.iter().zip(0..).filter(|(is_busy, _)| **is_busy) {
             let track = self.out.track(Track::Cpu(cpu), world);
-            self.out.event(end, &unfinished(track), &[]);
+            self.out.event(end, &slice_end(track, Ending::Unknown), &[]);
         }
         std::mem::take(&mut self.unbounded)
             .iter()
@@ -114,7 +126,7 @@ impl Timeline<'_> {
     fn loss(&mut self, item: &Item, extent: (i64, i64), world: &World) {
         let (kind, path, count, message) = match item {
             Item::Loss(loss) => {
-                (loss.kind().name(), loss.stream_path(), Some(loss.count()), loss.to_string())
+                (loss.kind().name(), loss.stream_path(), loss.known_count(), loss.to_string())
             }
             Item::Damage(damage) => ("damage", damage.path(), None, damage.to_string()),
             _ => return,
@@ -130,10 +142,11 @@ impl Timeline<'_> {
             let track_uuid = self
                 .out
                 .track(Track::Loss(format!("Loss ({kind}, {word}): {}", path.display())), world);
-            let name = format!(
-                "lost {}{kind}",
-                count.map(|count| format!("{count} ")).unwrap_or_default()
-            );
+            let name = match (item, count) {
+                (_, Some(count)) => format!("lost {count} {kind}"),
+                (Item::Loss(_), None) => kind.to_owned(),
+                _ => format!("lost {kind}"),
+            };
             let facts = count.map(|count| named("count", Value::Uint(count))).into_iter();
             let debug_annotations =
                 facts.chain([named("message", Value::String(message.clone()))]).collect();
@@ -213,40 +226,44 @@ impl Visitor for Timeline<'_> {
         let (is_selected, mut ends_slice) = (step.selected == Some(true), false);
         // A slice stays on the track that it began on.
         if let Act::Switch { was_unknown: true, .. } = step.act {
-            for _ in self.stacks.of(step.unknown_thread).drain(..).filter(|frame| frame.data) {
-                let track = self.out.track(Track::Thread(step.unknown_thread), world);
-                self.out.event(step.time, &unfinished(track), &[]);
-            }
+            let unknown = step.unknown_thread;
+            self.stacks.of(unknown).close_all(
+                step.time,
+                &mut |call, _: &mut [Frame<bool>], end| {
+                    close_call(&mut self.out, unknown, &call, end, world)
+                },
+            );
         }
-        self.stacks.settle(step, |frame: Frame<bool>, _: &mut [Frame<bool>], is_own_exit| {
-            ends_slice = is_own_exit && frame.data;
-            if frame.data && !is_own_exit {
-                let track = self.out.track(Track::Thread(step.thread), world);
-                self.out.event(step.time, &unfinished(track), &[]);
+        // The step's own event ends its call's slice, so the calls that end with that one wait.
+        let mut ending_after = Vec::new();
+        self.stacks.settle(step, |call: Frame<bool>, _: &mut [Frame<bool>], end: End| {
+            if end.is_own_exit {
+                ends_slice = call.data;
+            } else if end.ending == Ending::Return {
+                ending_after.push((call, end));
+            } else {
+                close_call(&mut self.out, step.stack, &call, end, world);
             }
         });
         let (kind, name_iid) = match step.act {
             _ if ends_slice => (SLICE_END, 0),
-            Act::Enter(Callee { kind, label: Some(label), frame }) => {
-                self.stacks.of(step.thread).push(Frame {
-                    frame,
-                    kind,
-                    label,
-                    begin: step.time,
-                    data: is_selected,
-                });
+            Act::Enter(callee) if let Some(label) = callee.label => {
+                self.stacks.of(step.stack).push(Frame::new(callee, label, step.time, is_selected));
                 (SLICE_BEGIN, self.classes + 1 + u64::from(label))
             }
             _ => (INSTANT, u64::from(step.class) + 1),
         };
         if is_selected || ends_slice {
-            let track_uuid = self.out.track(Track::Thread(step.thread), world);
+            let track_uuid = self.out.track(Track::Thread(step.stack), world);
             self.out.event(
                 step.time,
                 &TrackEvent { kind, name_iid, track_uuid, ..TrackEvent::default() },
                 &bytes[fields.clone()],
             );
             self.events += 1;
+        }
+        for (call, end) in ending_after {
+            close_call(&mut self.out, step.stack, &call, end, world);
         }
         self.out.flush(1 << 18)
     }

@@ -41,7 +41,8 @@ pub fn write(
 pub fn loss_warning(loss: &Loss, style: &Style) -> Option<String> {
     let unit = match loss.kind() {
         LossKind::DiscardedEvents => "event",
-        LossKind::LostPackets => "packet",
+        // Babeltrace sees an unprobed window as the gap in packet numbers that it is written as.
+        LossKind::LostPackets | LossKind::Unprobed => "packet",
         _ => return None,
     };
     let what = match loss.count() {

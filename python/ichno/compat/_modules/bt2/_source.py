@@ -54,12 +54,13 @@ class Source:
         return kind(self.packet(rank, packet), self._snapshot(rank, cycles, time))
 
     def note(self, note: Note) -> message._MessageConst | None:
-        if note.kind not in ("discarded-events", "earlier-events", "lost-packets"):
+        # Babeltrace sees an unprobed window as the gap in packet numbers that it is written as.
+        is_packets = note.kind in ("lost-packets", "unprobed")
+        if not is_packets and note.kind not in ("discarded-events", "earlier-events"):
             self._listener.note(note)
             return None
         begin, end = (self._snapshot(note.rank, note.cycles[n], note.times[n]) for n in (0, 1))
         count = None if note.is_clipped or note.kind == "earlier-events" else note.count
-        is_packets = note.kind == "lost-packets"
         kind = (
             message._DiscardedPacketsMessageConst
             if is_packets
