@@ -8,21 +8,44 @@
 #include <unistd.h>
 
 #define NOTHING(name) void lttng_ust_##name(void) {}
-NOTHING(before_fork) NOTHING(after_fork_parent) NOTHING(after_fork_child)
-NOTHING(urcu_before_fork) NOTHING(urcu_after_fork_parent) NOTHING(urcu_after_fork_child)
-NOTHING(after_setns) NOTHING(after_unshare) NOTHING(after_setuid) NOTHING(after_setgid)
-NOTHING(after_seteuid) NOTHING(after_setegid) NOTHING(after_setreuid) NOTHING(after_setregid)
-NOTHING(after_setresuid) NOTHING(after_setresgid)
-NOTHING(common_ctor) NOTHING(common_alloc_tls) NOTHING(init_thread) NOTHING(dl_update)
-NOTHING(context_procname_reset) NOTHING(context_provider_unregister)
-NOTHING(lock_fd_tracker) NOTHING(unlock_fd_tracker) NOTHING(delete_fd_from_tracker)
-NOTHING(tp_init) NOTHING(tp_exit)
+NOTHING(before_fork)
+NOTHING(after_fork_parent)
+NOTHING(after_fork_child)
+NOTHING(urcu_before_fork)
+NOTHING(urcu_after_fork_parent)
+NOTHING(urcu_after_fork_child)
+NOTHING(after_setns)
+NOTHING(after_unshare)
+NOTHING(after_setuid)
+NOTHING(after_setgid)
+NOTHING(after_seteuid)
+NOTHING(after_setegid)
+NOTHING(after_setreuid)
+NOTHING(after_setregid)
+NOTHING(after_setresuid)
+NOTHING(after_setresgid)
+NOTHING(common_ctor)
+NOTHING(common_alloc_tls)
+NOTHING(init_thread)
+NOTHING(dl_update)
+NOTHING(context_procname_reset)
+NOTHING(context_provider_unregister)
+NOTHING(lock_fd_tracker)
+NOTHING(unlock_fd_tracker)
+NOTHING(delete_fd_from_tracker)
+NOTHING(tp_init)
+NOTHING(tp_exit)
 
 /* The clock and the CPU are ichno's own; a plugin is told that it came too late. */
 #define REFUSED(name) int lttng_ust_##name(void) { return -EBUSY; }
 #define CLOCK_PART(name) REFUSED(trace_clock_set_##name##_cb) REFUSED(trace_clock_get_##name##_cb)
-REFUSED(enable_trace_clock_override) REFUSED(getcpu_override)
-CLOCK_PART(read64) CLOCK_PART(freq) CLOCK_PART(uuid) CLOCK_PART(name) CLOCK_PART(description)
+REFUSED(enable_trace_clock_override)
+REFUSED(getcpu_override)
+CLOCK_PART(read64)
+CLOCK_PART(freq)
+CLOCK_PART(uuid)
+CLOCK_PART(name)
+CLOCK_PART(description)
 void *lttng_ust_trace_clock;
 int (*lttng_ust_get_cpu_sym)(void) = sched_getcpu;
 
@@ -52,6 +75,18 @@ int lttng_ust_safe_closefrom_fd(int first, int (*real)(int))
 	return 0;
 }
 
-void *lttng_ust_rcu_xchg_pointer_sym(void **place, void *value) { return __atomic_exchange_n(place, value, __ATOMIC_SEQ_CST); }
-void *lttng_ust_rcu_set_pointer_sym(void **place, void *value) { return __atomic_store_n(place, value, __ATOMIC_RELEASE), value; }
-void *lttng_ust_rcu_cmpxchg_pointer_sym(void **place, void *old, void *value) { return __sync_val_compare_and_swap(place, old, value); }
+void *lttng_ust_rcu_xchg_pointer_sym(void **place, void *value)
+{
+	return __atomic_exchange_n(place, value, __ATOMIC_SEQ_CST);
+}
+
+void *lttng_ust_rcu_set_pointer_sym(void **place, void *value)
+{
+	__atomic_store_n(place, value, __ATOMIC_RELEASE);
+	return value;
+}
+
+void *lttng_ust_rcu_cmpxchg_pointer_sym(void **place, void *old, void *value)
+{
+	return __sync_val_compare_and_swap(place, old, value);
+}

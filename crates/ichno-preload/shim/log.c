@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-/* As Tracepoint in src/abi.rs. */
+/* This has the layout of Tracepoint in src/abi.rs. */
 struct tracepoint {
 	uint32_t struct_size;
-	const char *provider, *event;
+	const char *provider;
+	const char *event;
 	int state;
 	void *unused[3];
 };
@@ -20,6 +21,7 @@ bool ichno_log_is_enabled(size_t index, const struct tracepoint *tracepoint);
 void ichno_log(size_t index, const struct tracepoint *tracepoint, const char *file, int line,
 	const char *function, const char *message, uint32_t length);
 
+/* Turns the tracepoint off if the recording does not want it, so that it is not called again. */
 static bool check(size_t index, struct tracepoint *tracepoint)
 {
 	bool enabled = ichno_log_is_enabled(index, tracepoint);
@@ -31,7 +33,8 @@ static bool check(size_t index, struct tracepoint *tracepoint)
 static void record(size_t index, struct tracepoint *tracepoint, const char *file, int line,
 	const char *function, const char *format, va_list arguments)
 {
-	char small[512], *message = small;
+	char small[512];
+	char *message = small;
 	int saved = errno;
 	va_list again;
 
@@ -40,13 +43,15 @@ static void record(size_t index, struct tracepoint *tracepoint, const char *file
 	va_copy(again, arguments);
 	int length = vsnprintf(small, sizeof small, format, arguments);
 	if (length >= (int)sizeof small) {
-		/* Not malloc: it may be traced, or be what a signal interrupted. */
+		/* malloc would be unsafe: it may be traced itself, or be what a signal interrupted. */
 		message = mmap(NULL, length + 1ul, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		errno = saved;
-		if (message == MAP_FAILED)
-			message = small, length = sizeof small - 1;
-		else
+		if (message == MAP_FAILED) {
+			message = small;
+			length = sizeof small - 1;
+		} else {
 			vsnprintf(message, length + 1ul, format, again);
+		}
 	}
 	va_end(again);
 	ichno_log(index, tracepoint, file ? file : "(null)", line, function ? function : "(null)", message,
@@ -64,7 +69,8 @@ static void record(size_t index, struct tracepoint *tracepoint, const char *file
 	each(14, DEBUG)
 #define TRACEPOINT(level) lttng_ust_tracepoint_lttng_ust_tracelog___LTTNG_UST_TRACEPOINT_LOGLEVEL_##level
 
-/* They start enabled, so that a library which is loaded later gets here once, to be checked. */
+/* The tracepoints start enabled, so that a library which is loaded later calls each one once, and
+ * check() can then decide. */
 struct tracepoint lttng_ust_tracepoint_lttng_ust_tracef___event = {
 	sizeof(struct tracepoint), "lttng_ust_tracef", "event", 1, {0}};
 
@@ -111,5 +117,5 @@ __attribute__((constructor)) static void on_load(void)
 	errno = saved;
 }
 
-/* Another version may have come by dlopen. */
+/* The program may have loaded another version of LTTng-UST with dlopen since it started. */
 __attribute__((destructor)) static void on_exit_(void) { ichno_check_versions(); }

@@ -38,12 +38,15 @@ static void on_thread_exit(void *entry)
 
 static void in_forked_child(void)
 {
-	for (struct reader *reader = readers; reader; reader = reader->next)
-		if (reader != lttng_ust_urcu_reader)
-			reader->nesting = 0, reader->taken = false;
+	for (struct reader *reader = readers; reader; reader = reader->next) {
+		if (reader != lttng_ust_urcu_reader) {
+			reader->nesting = 0;
+			reader->taken = false;
+		}
+	}
 }
 
-/* Made early, the key is one of the first 32, which glibc sets without allocating. */
+/* A key that is made this early is one of the first 32, which glibc sets without allocating. */
 __attribute__((constructor)) static void on_load(void)
 {
 	has_exit_key = !pthread_key_create(&exit_key, on_thread_exit);
@@ -106,7 +109,7 @@ void *lttng_ust_rcu_dereference_sym(void *) __attribute__((alias("lttng_ust_tp_r
 
 static void nap(long microseconds)
 {
-	/* A raw call is no cancellation point. */
+	/* Unlike nanosleep, a raw system call is no cancellation point. */
 	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){0, 1000 * microseconds}, NULL);
 }
 
@@ -129,7 +132,8 @@ void lttng_ust_urcu_synchronize_rcu(void)
 		if (!fenced)
 			fence_all_threads();
 		fenced = true;
-		/* Bounded, to a few seconds: a thread that left a tracepoint by siglongjmp never comes out. */
+		/* The wait ends after a few seconds, because a thread that left a tracepoint by siglongjmp
+		 * seems to be inside it forever. */
 		for (int tries = 0; tries < 20000 && __atomic_load_n(&reader->nesting, __ATOMIC_ACQUIRE); tries++)
 			if (tries > 100)
 				nap(100);

@@ -1,11 +1,13 @@
 //! The structures that LTTng-UST's headers declare, as far as ichno uses them. Each begins with its
 //! own size, and later minor versions only append members.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 
-/// The providers' major version that these layouts belong to.
-pub const PROVIDER_MAJOR: u32 = 3;
+/// The major versions of providers that these layouts serve. LTTng-UST 2.13 began version 3. Version
+/// 4, which 2.16 has, adds the blob types and changes none of these structures.
+pub const PROVIDER_MAJORS: RangeInclusive<u32> = 3..=4;
 
 pub const TYPE_INTEGER: c_int = 0;
 pub const TYPE_STRING: c_int = 1;
@@ -13,11 +15,17 @@ pub const TYPE_FLOAT: c_int = 2;
 pub const TYPE_ENUM: c_int = 4;
 pub const TYPE_ARRAY: c_int = 5;
 pub const TYPE_SEQUENCE: c_int = 6;
+pub const TYPE_FIXED_BLOB: c_int = 8;
+pub const TYPE_VARIABLE_BLOB: c_int = 9;
+pub const ENCODING_NONE: c_int = 0;
+/// The option of an enumeration's entry whose value follows that of the entry before it.
+pub const ENTRY_IS_AUTOMATIC: c_uint = 1;
 pub const DEFAULT_LOG_LEVEL: c_int = 13;
 
-/// The bit field at `index` of the byte that holds it.
+/// Reads the one-bit C bit field that was declared at `index` in the byte `flags`.
 pub fn bit(flags: u8, index: u32) -> bool {
-    flags >> if cfg!(target_endian = "little") { index } else { 7 - index } & 1 != 0
+    let shift = if cfg!(target_endian = "little") { index } else { 7 - index };
+    flags >> shift & 1 != 0
 }
 
 /// Declares each structure, and lists its offsets for the test that checks them against the headers.
@@ -113,6 +121,12 @@ structures! {
         elem_type: *const c_int,
         alignment: c_uint,
         encoding: c_int,
+    }
+    FixedBlobType = "type_fixed_length_blob" {
+        parent: c_int,
+        struct_size: u32,
+        length: c_ulong,
+        media_type: *const c_char,
     }
     EnumDescription = "enum_desc" {
         struct_size: u32,
@@ -224,16 +238,24 @@ mod tests {
             ("lttng_ust_type_enum", TYPE_ENUM),
             ("lttng_ust_type_array", TYPE_ARRAY),
             ("lttng_ust_type_sequence", TYPE_SEQUENCE),
-            ("LTTNG_UST_PROVIDER_MAJOR", PROVIDER_MAJOR as c_int),
+            ("lttng_ust_type_fixed_length_blob", TYPE_FIXED_BLOB),
+            ("lttng_ust_type_variable_length_blob", TYPE_VARIABLE_BLOB),
+            ("LTTNG_UST_PROVIDER_MAJOR_OLDEST_COMPATIBLE", *PROVIDER_MAJORS.start() as c_int),
             ("LTTNG_UST_TRACEPOINT_LOGLEVEL_DEBUG_LINE", DEFAULT_LOG_LEVEL),
-            ("LTTNG_UST_ENUM_ENTRY_OPTION_IS_AUTO", 1),
+            ("LTTNG_UST_ENUM_ENTRY_OPTION_IS_AUTO", ENTRY_IS_AUTOMATIC as c_int),
             ("LTTNG_UST_EVENT_TYPE_RECORDER", 0),
-            ("lttng_ust_string_encoding_none", 0),
+            ("lttng_ust_string_encoding_none", ENCODING_NONE),
         ];
         checks.extend(constants.map(|(name, value)| format!("{name} == {value}")));
+        checks.push(format!("LTTNG_UST_PROVIDER_MAJOR <= {}", PROVIDER_MAJORS.end()));
 
         let folder = tempfile::tempdir().unwrap();
-        let asserts: String = checks.iter().map(|check| format!("assert(({check}));\n")).collect();
+        let assertion = |check: &String| {
+            // Older headers have no blobs. `CPATH` can name newer ones.
+            let major = if check.contains("_blob") { 4 } else { 3 };
+            format!("#if LTTNG_UST_PROVIDER_MAJOR >= {major}\nassert(({check}));\n#endif\n")
+        };
+        let asserts: String = checks.iter().map(assertion).collect();
         let includes = [
             "assert",
             "stddef",

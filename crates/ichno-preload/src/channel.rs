@@ -48,11 +48,10 @@ pub struct EnabledEvent {
 impl EnabledEvent {
     /// The parts point at one another, so it is never moved; `Box::from_raw` frees it.
     pub fn allocate(class: Class) -> *mut Self {
-        let (parent, child) = (ptr::null(), ptr::null());
         let event = Box::into_raw(Box::new(Self {
             recorder: EventRecorder {
                 struct_size: size_of::<EventRecorder>() as u32,
-                parent,
+                parent: ptr::null(),
                 r#priv: 0,
                 chan: &BUFFER,
             },
@@ -61,7 +60,7 @@ impl EnabledEvent {
                 struct_size: size_of::<Event>() as u32,
                 r#priv: 0,
                 r#type: 0,
-                child,
+                child: ptr::null(),
                 enabled: 1,
                 eval_filter: 0,
                 run_filter: 0,
@@ -69,9 +68,9 @@ impl EnabledEvent {
         }));
         // SAFETY: it was just allocated.
         unsafe {
-            ((*event).common.child, (*event).recorder.parent) =
-                (event.cast(), &raw const (*event).common)
-        };
+            (*event).common.child = event.cast();
+            (*event).recorder.parent = &raw const (*event).common;
+        }
         event
     }
 }
@@ -79,9 +78,10 @@ impl EnabledEvent {
 /// From here to the commit, `client_priv` is where the next field goes.
 unsafe extern "C" fn event_reserve(context: &mut WriteContext) -> c_int {
     // SAFETY: the probe has put there the recorder that `allocate` made.
-    let reservation =
-        reserve(unsafe { (*context.client_priv.cast::<EnabledEvent>()).class }, context.data_size);
-    (context.client_priv, context.r#priv) = (reservation.data, reservation.writer.cast());
+    let class = unsafe { (*context.client_priv.cast::<EnabledEvent>()).class };
+    let reservation = reserve(class, context.data_size);
+    context.client_priv = reservation.data;
+    context.r#priv = reservation.writer.cast();
     if reservation.data.is_null() { -libc::ENOBUFS } else { 0 }
 }
 
@@ -90,12 +90,14 @@ unsafe extern "C" fn event_commit(context: &mut WriteContext) {
     unsafe { commit(context.r#priv.cast(), context.client_priv) }
 }
 
+/// Returns the place of the next field, and moves past its `length` bytes.
 fn advance(context: &mut WriteContext, length: usize) -> *mut u8 {
     let next = context.client_priv.wrapping_add(length);
     std::mem::replace(&mut context.client_priv, next)
 }
 
-/// Copies short data without a call: two moves that overlap cover any length up to twice theirs.
+/// Copies short data without calling `memcpy`. Two moves of N bytes that overlap cover any length
+/// from N to 2N.
 #[inline(always)]
 unsafe fn copy(target: *mut u8, source: *const u8, length: usize) {
     // SAFETY: the caller vouches for `length` bytes on both sides, and each part lies within them.
@@ -130,7 +132,8 @@ unsafe extern "C" fn event_strcpy(
     source: *const c_char,
     length: usize,
 ) {
-    let (target, Some(text)) = (advance(context, length), length.checked_sub(1)) else { return };
+    let target = advance(context, length);
+    let Some(text) = length.checked_sub(1) else { return };
     // SAFETY: as for `event_write`; the length counts the terminator.
     unsafe {
         target.add(text).write(0);

@@ -1,4 +1,4 @@
-//! From a provider's descriptors to the recorder's descriptions.
+//! Turns a provider's descriptors into the event descriptions that the recorder reads.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};
@@ -22,7 +22,7 @@ pub unsafe fn each<'a, T: 'a>(first: *const *const T, count: usize) -> impl Iter
 }
 
 /// # Safety
-/// `event` must be a loaded provider's, of [`PROVIDER_MAJOR`].
+/// `event` must belong to a loaded provider of one of the [`PROVIDER_MAJORS`].
 pub unsafe fn describe(event: &EventDescription, out: &mut Describer<'_>) {
     // SAFETY: LTTng's macros have built every pointer. The level and the URI are weak references.
     unsafe {
@@ -47,8 +47,12 @@ pub unsafe fn describe(event: &EventDescription, out: &mut Describer<'_>) {
     }
 }
 
-/// `kind` is the first member of the type's structure.
+/// # Safety
+/// `kind` must point to the first member of one of LTTng's type structures.
 unsafe fn field_type(kind: *const c_int) -> FieldType {
+    // The recorder refuses a field of no size, and counts its events as lost.
+    let unsupported = FieldType::new(Kind::Unsigned, 0);
+    let blob = |shape| FieldType { shape, ..FieldType::new(Kind::Byte, 1) };
     let number = |kind, bits: u32, reversed: bool| {
         let native = FieldType::new(kind, bits as usize / 8);
         FieldType { big_endian: native.big_endian != reversed, ..native }
@@ -58,7 +62,7 @@ unsafe fn field_type(kind: *const c_int) -> FieldType {
         let list = |element, encoding, shape| {
             let element = field_type(element);
             FieldType {
-                kind: if encoding == 0 { element.kind } else { Kind::Character },
+                kind: if encoding == ENCODING_NONE { element.kind } else { Kind::Character },
                 shape,
                 ..element
             }
@@ -79,25 +83,32 @@ unsafe fn field_type(kind: *const c_int) -> FieldType {
                 let ArrayType { elem_type, length, encoding, .. } = *kind.cast();
                 list(elem_type, encoding, Shape::Array(length))
             }
-            // The macros always put the length just before, and never name it.
+            // The macros always put a sequence's or a blob's length in the field just before it.
             TYPE_SEQUENCE => {
                 let SequenceType { elem_type, encoding, .. } = *kind.cast();
                 list(elem_type, encoding, Shape::Sequence)
             }
-            // No macro makes any other. The recorder refuses this, and counts the events as lost.
-            _ => FieldType::new(Kind::Unsigned, 0),
+            TYPE_FIXED_BLOB => {
+                let length = (*kind.cast::<FixedBlobType>()).length.try_into();
+                length.map_or(unsupported, |length| blob(Shape::Array(length)))
+            }
+            TYPE_VARIABLE_BLOB => blob(Shape::Sequence),
+            // No macro makes any other type.
+            _ => unsupported,
         }
     }
 }
 
+/// # Safety
+/// `description` must belong to a loaded provider.
 unsafe fn labels(description: &EnumDescription, out: &mut Describer<'_>) {
     let mut next = 0_u64;
     // SAFETY: LTTng's macros have built the entries.
     unsafe {
         for entry in each(description.entries, description.nr_entries as usize) {
-            let is_automatic = entry.options & 1 != 0;
-            let (lowest, highest) =
-                if is_automatic { (next, next) } else { (entry.start.value, entry.end.value) };
+            let is_automatic = entry.options & ENTRY_IS_AUTOMATIC != 0;
+            let lowest = if is_automatic { next } else { entry.start.value };
+            let highest = if is_automatic { next } else { entry.end.value };
             out.label(bytes(entry.string), lowest, highest);
             next = highest.wrapping_add(1);
         }

@@ -1,4 +1,4 @@
-//! Stands in for LTTng-UST 2.13's three libraries, so that its programs record into ichno's rings.
+//! Stands in for the libraries of LTTng-UST 2.13 to 2.16, so that its programs record into ichno's rings.
 //!
 //! **The program** registers its tracepoints and its providers' descriptors, as it would with LTTng.
 //!

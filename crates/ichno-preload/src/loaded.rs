@@ -51,31 +51,39 @@ pub extern "C" fn ichno_check_versions() {
 /// Whether the program, or a library other than ichno's own, was linked with LTTng-UST.
 #[unsafe(no_mangle)]
 pub extern "C" fn ichno_is_needed() -> bool {
-    const NEEDED: usize = 1;
-    const STRINGS: usize = 5;
     let mut found = false;
     each_object(|object| {
-        let is_ours = [&b"liblttng-ust-tracepoint."[..], b"liblttng-ust-common."]
-            .map(|stem| file_name(object).starts_with(stem));
-        let base = object.dlpi_addr as usize;
-        // SAFETY: the loader has mapped the headers, the dynamic section and its strings.
-        unsafe {
-            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
-            let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC);
-            let Some(dynamic) = dynamic.filter(|_| is_ours == [false; 2]) else { return };
-            let first = (base + dynamic.p_vaddr as usize) as *const [usize; 2];
-            let entries =
-                (0..).map(|index| first.add(index).read()).take_while(|[tag, _]| *tag != 0);
-            let Some([_, strings]) = entries.clone().find(|[tag, _]| *tag == STRINGS) else {
-                return;
-            };
-            // Whether the loader has added the base to this address depends on the architecture.
-            let strings = if strings < base { base + strings } else { strings };
-            let mut needed = entries
-                .filter(|[tag, _]| *tag == NEEDED)
-                .map(|[_, name]| bytes((strings + name) as _));
-            found |= needed.any(|name| name == b"liblttng-ust.so.1");
-        }
+        let stand_ins = [&b"liblttng-ust-tracepoint."[..], b"liblttng-ust-common."];
+        let is_ours = stand_ins.iter().any(|stem| file_name(object).starts_with(stem));
+        // SAFETY: the loader keeps the object loaded while it is visited.
+        found |= !is_ours && unsafe { needs(object, b"liblttng-ust.so.1") };
     });
     found
+}
+
+/// Whether `object` names `library` in its dynamic section.
+///
+/// # Safety
+/// `object` must come from the loader, and still be loaded.
+unsafe fn needs(object: &libc::dl_phdr_info, library: &[u8]) -> bool {
+    const DT_NULL: usize = 0;
+    const DT_NEEDED: usize = 1;
+    const DT_STRTAB: usize = 5;
+    let base = object.dlpi_addr as usize;
+    // SAFETY: the loader has mapped the headers, the dynamic section and its strings.
+    unsafe {
+        let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+        let Some(dynamic) = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC) else {
+            return false;
+        };
+        let first = (base + dynamic.p_vaddr as usize) as *const [usize; 2];
+        let entries = (0..).map(|index| first.add(index).read());
+        let mut entries = entries.take_while(|[tag, _]| *tag != DT_NULL);
+        let Some([_, strings]) = entries.clone().find(|[tag, _]| *tag == DT_STRTAB) else {
+            return false;
+        };
+        // Whether the loader has added the base to this address depends on the architecture.
+        let strings = if strings < base { base + strings } else { strings };
+        entries.any(|[tag, name]| tag == DT_NEEDED && bytes((strings + name) as _) == library)
+    }
 }

@@ -9,16 +9,17 @@ use ichno_tracer::internal::{Class, Site, emit};
 use crate::abi::Tracepoint;
 use crate::describe::bytes;
 
-/// One for each level of `tracelog`, and then `tracef`.
+/// There is a site for each level of `tracelog`, and then one for `tracef`.
 static SITES: [Site; 16] = [const { Site::new() }; 16];
 const TRACEF: usize = 15;
+/// `tracef` logs at the least severe level.
+const LEVEL_DEBUG: usize = 14;
 
 fn class(index: usize, tracepoint: &Tracepoint) -> Option<Class> {
     SITES[index].class(|out| {
         // SAFETY: the shim defines both names.
-        let [provider, event] =
-            [tracepoint.provider_name, tracepoint.event_name].map(|name| unsafe { bytes(name) });
-        out.event(&[provider, b":", event], index.min(14) as u8);
+        let name = unsafe { [bytes(tracepoint.provider_name), b":", bytes(tracepoint.event_name)] };
+        out.event(&name, index.min(LEVEL_DEBUG) as u8);
         if index != TRACEF {
             out.field(&[b"line"], FieldType::new(Kind::Signed, 4));
             out.field(&[b"file"], FieldType::new(Kind::String, 1));
@@ -49,14 +50,25 @@ pub unsafe extern "C" fn ichno_log(
     length: u32,
 ) {
     let Some(class) = class(index, tracepoint) else { return };
-    // SAFETY: the caller vouches for them.
-    let (file, function, message) = unsafe {
-        (bytes(file), bytes(function), std::slice::from_raw_parts(message, length as usize))
+    let line = line.to_ne_bytes();
+    let length_field = length.to_ne_bytes();
+    // SAFETY: the caller vouches for the strings and the message.
+    let parts: [&[u8]; 7] = unsafe {
+        [
+            &line,
+            bytes(file),
+            &[0],
+            bytes(function),
+            &[0],
+            &length_field,
+            std::slice::from_raw_parts(message, length as usize),
+        ]
     };
-    let parts: [&[u8]; 7] =
-        [&line.to_ne_bytes(), file, &[0], function, &[0], &length.to_ne_bytes(), message];
-    let parts = &parts[if index == TRACEF { 5 } else { 0 }..];
+    // An event of `tracef` has only the message and its length.
+    let parts = if index == TRACEF { &parts[5..] } else { &parts[..] };
     emit(class, parts.iter().map(|part| part.len()).sum(), |out| {
-        parts.iter().for_each(|part| out.put(part))
+        for part in parts {
+            out.put(part);
+        }
     });
 }

@@ -19,21 +19,21 @@ unsafe extern "C" {
     safe fn lttng_ust_urcu_synchronize_rcu();
 }
 
-/// All that share one `provider:event`. A provider that is loaded twice has two probes, and each
-/// records the event, as under LTTng.
+/// The tracepoints and the probes that share one `provider:event` name. A provider that is loaded
+/// twice has two probes, and each records the event, as under LTTng.
 #[derive(Default)]
-struct Named {
-    /// With the array of probes that each was given. Two libraries may list the same one.
+struct Binding {
+    /// Each comes with the array of probes that it points to. Two libraries may list the same one.
     tracepoints: Vec<(*const Tracepoint, Vec<Probe>)>,
-    /// With their signatures.
+    /// Each comes with its signature, which is the text of its arguments.
     probes: Vec<(Probe, *const c_char)>,
 }
 
 struct Registry {
-    names: BTreeMap<Vec<u8>, Named>,
-    /// Each library's tracepoints, by the start of its list.
+    names: BTreeMap<Vec<u8>, Binding>,
+    /// The length of each library's list of tracepoints, by the start of that list.
     modules: BTreeMap<*const *const Tracepoint, usize>,
-    /// Arrays that a thread may still be reading.
+    /// Arrays of probes that were replaced, but that a thread may still be reading.
     retired: Vec<Vec<Probe>>,
 }
 
@@ -43,22 +43,23 @@ unsafe impl Send for Registry {}
 static REGISTRY: Mutex<Registry> =
     Mutex::new(Registry { names: BTreeMap::new(), modules: BTreeMap::new(), retired: Vec::new() });
 
-/// The lock, while a thread forks. The child would otherwise wait at exit for a thread it lacks.
-struct Forking(UnsafeCell<Option<MutexGuard<'static, Registry>>>);
+/// Holds the registry's lock across `fork`. If another thread held it then, the child would wait
+/// for it forever when it exits.
+struct ForkGuard(UnsafeCell<Option<MutexGuard<'static, Registry>>>);
 
 // SAFETY: only the thread that holds the lock touches it.
-unsafe impl Sync for Forking {}
+unsafe impl Sync for ForkGuard {}
 
 fn registry() -> MutexGuard<'static, Registry> {
-    static FORKING: Forking = Forking(UnsafeCell::new(None));
+    static FORK_GUARD: ForkGuard = ForkGuard(UnsafeCell::new(None));
     extern "C" fn before_fork() {
         let guard = REGISTRY.lock().ok();
         // SAFETY: this thread holds the lock.
-        unsafe { *FORKING.0.get() = guard };
+        unsafe { *FORK_GUARD.0.get() = guard };
     }
     extern "C" fn after_fork() {
         // SAFETY: this thread holds the lock.
-        drop(unsafe { (*FORKING.0.get()).take() });
+        drop(unsafe { (*FORK_GUARD.0.get()).take() });
     }
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
@@ -78,30 +79,33 @@ impl Registry {
         &mut self,
         provider: *const c_char,
         event: *const c_char,
-        change: impl FnOnce(&mut Named, &mut Vec<Vec<Probe>>),
+        change: impl FnOnce(&mut Binding, &mut Vec<Vec<Probe>>),
     ) {
         // SAFETY: the caller vouches for every pointer.
         unsafe {
             let name = [bytes(provider), b":", bytes(event)].concat();
-            let named = self.names.entry(name.clone()).or_default();
-            change(named, &mut self.retired);
-            for (tracepoint, array) in &mut named.tracepoints {
+            let binding = self.names.entry(name.clone()).or_default();
+            change(binding, &mut self.retired);
+            for (tracepoint, array) in &mut binding.tracepoints {
                 let fits = |(_, signature): &&(Probe, _)| {
                     bytes(*signature) == bytes((**tracepoint).signature)
                 };
-                let fitting = named.probes.iter().filter(fits).map(|(probe, _)| Probe { ..*probe });
+                let fitting =
+                    binding.probes.iter().filter(fits).map(|(probe, _)| Probe { ..*probe });
                 let mut probes: Vec<_> = fitting.collect();
-                if probes.is_empty() && !named.probes.is_empty() {
+                if probes.is_empty() && !binding.probes.is_empty() {
                     let name = String::from_utf8_lossy(&name);
                     say(&format!("{name} is not recorded: its provider declares other arguments"));
                 } else if !probes.is_empty() {
                     probes.push(Probe { func: ptr::null(), data: ptr::null() });
                 }
                 publish(&**tracepoint, &probes);
-                self.retired
-                    .extend(Some(std::mem::replace(array, probes)).filter(|old| !old.is_empty()));
+                let old = std::mem::replace(array, probes);
+                if !old.is_empty() {
+                    self.retired.push(old);
+                }
             }
-            if named.tracepoints.is_empty() && named.probes.is_empty() {
+            if binding.tracepoints.is_empty() && binding.probes.is_empty() {
                 self.names.remove(&name);
             }
         }
@@ -115,15 +119,13 @@ impl Registry {
 }
 
 fn publish(tracepoint: &Tracepoint, probes: &[Probe]) {
-    tracepoint.probes.store(
-        if probes.is_empty() { ptr::null_mut() } else { probes.as_ptr().cast_mut() },
-        Release,
-    );
+    let first = if probes.is_empty() { ptr::null_mut() } else { probes.as_ptr().cast_mut() };
+    tracepoint.probes.store(first, Release);
     tracepoint.state.store((!probes.is_empty()).into(), Release);
 }
 
-fn remove(named: &mut Named, func: *const c_void, data: *const c_void) {
-    named.probes.retain(|(probe, _)| (probe.func, probe.data) != (func, data));
+fn remove(binding: &mut Binding, func: *const c_void, data: *const c_void) {
+    binding.probes.retain(|(probe, _)| probe.func != func || probe.data != data);
 }
 
 /// # Safety
@@ -133,13 +135,15 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_module_register(
     first: *const *const Tracepoint,
     count: c_int,
 ) -> c_int {
-    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    let _errno = KeepErrno::new();
+    let mut registry = registry();
     registry.modules.insert(first, count as usize);
     // SAFETY: the caller vouches for the list.
     unsafe {
         for tracepoint in each(first, count as usize) {
-            let add =
-                |named: &mut Named, _: &mut _| named.tracepoints.push((tracepoint, Vec::new()));
+            let add = |binding: &mut Binding, _: &mut _| {
+                binding.tracepoints.push((tracepoint, Vec::new()))
+            };
             registry.update(tracepoint.provider_name, tracepoint.event_name, add);
         }
     }
@@ -152,16 +156,19 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_module_register(
 pub unsafe extern "C" fn lttng_ust_tracepoint_module_unregister(
     first: *const *const Tracepoint,
 ) -> c_int {
-    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    let _errno = KeepErrno::new();
+    let mut registry = registry();
     let count = registry.modules.remove(&first).unwrap_or(0);
     // SAFETY: the caller vouches for the list.
     unsafe {
         for tracepoint in each(first, count) {
-            registry.update(tracepoint.provider_name, tracepoint.event_name, |named, retired| {
+            registry.update(tracepoint.provider_name, tracepoint.event_name, |binding, retired| {
                 let position =
-                    named.tracepoints.iter().position(|(known, _)| ptr::eq(*known, tracepoint));
-                retired.extend(position.map(|position| named.tracepoints.remove(position).1));
-                if !named.tracepoints.iter().any(|(known, _)| ptr::eq(*known, tracepoint)) {
+                    binding.tracepoints.iter().position(|(known, _)| ptr::eq(*known, tracepoint));
+                if let Some(position) = position {
+                    retired.push(binding.tracepoints.remove(position).1);
+                }
+                if !binding.tracepoints.iter().any(|(known, _)| ptr::eq(*known, tracepoint)) {
                     publish(tracepoint, &[]);
                 }
             });
@@ -173,33 +180,38 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_module_unregister(
 /// A provider's enabled events.
 pub struct Registration(Vec<(*const EventDescription, *mut EnabledEvent)>);
 
-/// Never null, which would make the program abort.
+/// Never returns null, since a provider built with LTTng-UST 2.13 would then abort the program.
 ///
 /// # Safety
 /// `provider` must be one that LTTng's macros built, and stay loaded until it is unregistered.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lttng_ust_probe_register(provider: &Provider) -> Box<Registration> {
-    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    let _errno = KeepErrno::new();
+    let mut registry = registry();
     let mut registration = Box::new(Registration(Vec::new()));
     // SAFETY: a provider's name and version lie at the same place in every version so far.
     unsafe {
-        if provider.major != PROVIDER_MAJOR
+        if !PROVIDER_MAJORS.contains(&provider.major)
             || (provider.struct_size as usize) < size_of::<Provider>()
         {
-            let (name, major) =
-                (String::from_utf8_lossy(bytes(provider.provider_name)), provider.major);
+            let name = String::from_utf8_lossy(bytes(provider.provider_name));
             say(&format!(
-                "provider {name} is not recorded: it is for version {major} of LTTng-UST's interface, not {PROVIDER_MAJOR}"
+                "provider {name} is not recorded: it is for version {} of LTTng-UST's interface, \
+                 and ichno serves versions {} to {}",
+                provider.major,
+                PROVIDER_MAJORS.start(),
+                PROVIDER_MAJORS.end()
             ));
             return registration;
         }
         for description in each(provider.event_desc, provider.nr_events as usize) {
             let Some(class) = Class::find(&|out| describe(description, out)) else { continue };
-            let (event, class) = (EnabledEvent::allocate(class), &*description.tp_class);
+            let event = EnabledEvent::allocate(class);
+            let class = &*description.tp_class;
             let probe =
                 Probe { func: class.probe_callback, data: (&raw const (*event).common).cast() };
-            registry.update(provider.provider_name, description.event_name, |named, _| {
-                named.probes.push((probe, class.signature))
+            registry.update(provider.provider_name, description.event_name, |binding, _| {
+                binding.probes.push((probe, class.signature))
             });
             registration.0.push((description, event));
         }
@@ -212,22 +224,26 @@ pub unsafe extern "C" fn lttng_ust_probe_register(provider: &Provider) -> Box<Re
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn lttng_ust_probe_unregister(registration: Option<Box<Registration>>) {
     let Some(Registration(events)) = registration.map(|boxed| *boxed) else { return };
-    let (_errno, mut registry) = (KeepErrno::new(), registry());
+    let _errno = KeepErrno::new();
+    let mut registry = registry();
     // SAFETY: the descriptions are loaded, and the events are freed only once no probe can run.
     unsafe {
         for &(description, event) in &events {
             let EventDescription { probe_desc, event_name, tp_class, .. } = *description;
-            let (func, data) = ((*tp_class).probe_callback, (&raw const (*event).common).cast());
-            registry.update((*probe_desc).provider_name, event_name, |named, _| {
-                remove(named, func, data)
+            let func = (*tp_class).probe_callback;
+            let data = (&raw const (*event).common).cast();
+            registry.update((*probe_desc).provider_name, event_name, |binding, _| {
+                remove(binding, func, data)
             });
         }
         registry.wait_for_readers();
-        events.into_iter().for_each(|(_, event)| drop(Box::from_raw(event)));
+        for (_, event) in events {
+            drop(Box::from_raw(event));
+        }
     }
 }
 
-/// A callback of the program's own.
+/// Attaches one of the program's own callbacks to a tracepoint.
 ///
 /// # Safety
 /// The strings must be C strings, and `func` must take the tracepoint's arguments.
@@ -241,8 +257,8 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_provider_register(
 ) -> c_int {
     // SAFETY: the caller vouches for them.
     unsafe {
-        registry().update(provider, event, |named, _| {
-            named.probes.push((Probe { func, data }, signature))
+        registry().update(provider, event, |binding, _| {
+            binding.probes.push((Probe { func, data }, signature))
         })
     };
     0
@@ -259,7 +275,7 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_provider_unregister(
 ) -> c_int {
     let mut registry = registry();
     // SAFETY: the caller vouches for them.
-    unsafe { registry.update(provider, event, |named, _| remove(named, func, data)) };
+    unsafe { registry.update(provider, event, |binding, _| remove(binding, func, data)) };
     registry.wait_for_readers();
     0
 }

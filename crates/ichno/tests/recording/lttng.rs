@@ -45,7 +45,7 @@ fn lines(trace: PathBuf) -> Vec<String> {
     text.lines().map(|line| strip(line).unwrap_or_else(|| panic!("{line}"))).collect()
 }
 
-/// Ours, then LTTng's.
+/// Returns the lines of ichno's trace, and then those of LTTng's.
 fn record_with_both(rig: &Rig, contexts: &str, command: &str) -> [Vec<String>; 2] {
     let (first, rest) = command.split_once(' ').unwrap_or((command, ""));
     succeed(&mut rig.command(&format!("--context {contexts}"), first, rest));
@@ -75,17 +75,17 @@ fn every_field_macro_gives_what_lttng_records() {
 }
 
 #[test]
-fn so_does_a_provider_in_cpp() {
+fn a_provider_in_cpp_gives_what_lttng_records() {
     every_field("c++ -x c++ -Wno-narrowing");
 }
 
 #[test]
-fn so_does_a_program_with_the_read_side_inlined() {
+fn a_program_with_the_read_side_inlined_gives_what_lttng_records() {
     every_field("cc -D_LGPL_SOURCE");
 }
 
 #[test]
-fn so_does_a_program_with_copy_relocations_and_an_rpath() {
+fn a_program_with_copy_relocations_and_an_rpath_gives_what_lttng_records() {
     let folder = succeed(Command::new("pkg-config").args(["--variable=libdir", "lttng-ust"]));
     every_field(&format!("cc -fno-pie -no-pie -Wl,--disable-new-dtags,-rpath,{}", folder.trim()));
 }
@@ -138,7 +138,8 @@ fn debians_function_tracer_gives_what_lttng_records() {
         let command = format!("env LD_PRELOAD=liblttng-ust-{library}.so.1 {calls}");
         let [ours, theirs] = record_with_both(&rig, "procname", &command);
         // `main` is called from the C library, whose address changes from run to run.
-        assert_eq!((ours.len(), &ours[1..9]), (10, &theirs[1..9]));
+        assert_eq!(ours.len(), 10);
+        assert_eq!(ours[1..9], theirs[1..9]);
     }
 }
 
@@ -153,7 +154,8 @@ fn debians_allocation_tracer_gives_what_lttng_records() {
         own.map(|line| line.split(' ').filter(|w| !w.starts_with("0x")).collect::<String>())
             .collect::<Vec<_>>()
     });
-    assert_eq!((ours.len(), &ours), (3, &theirs));
+    assert_eq!(ours.len(), 3);
+    assert_eq!(ours, theirs);
 }
 
 #[test]
@@ -201,10 +203,27 @@ fn a_program_under_address_sanitizer_is_recorded() {
 }
 
 #[test]
+fn a_provider_of_version_4_is_recorded_with_its_blobs() {
+    let built = Rig::new();
+    let blobs = program(&built, "cc", "blobs.c", "-llttng-ust -llttng-ust-tracepoint");
+    let (rig, _) = Rig::record("", blobs, "");
+    rig.check_with_babeltrace();
+    let lines = lines(rig.path("trace"));
+    let payloads: Vec<_> =
+        lines.iter().map(|line| line.split_once("event.fields = ").unwrap().1).collect();
+    let digest = "digest = [ [0] = 0xDE, [1] = 0x0, [2] = 0xAD ]";
+    let expected = [
+        format!("{{ {digest}, _body_length = 2, body = [ [0] = 0x0, [1] = 0xFF ], last = 7 }}"),
+        format!("{{ {digest}, _body_length = 0, body = [ ], last = 7 }}"),
+    ];
+    assert_eq!(payloads, expected);
+}
+
+#[test]
 fn other_versions_run_unharmed_and_are_named() {
     let rig = Rig::new();
     let (_, output) = Rig::record("", program(&rig, "cc", "future.c", "-llttng-ust"), "");
-    assert_says(&output, 0, "provider future is not recorded: it is for version 4");
+    assert_says(&output, 0, "provider future is not recorded: it is for version 5");
     assert_eq!(text(&output.stdout), "unharmed\n");
 
     for soname in ["liblttng-ust.so.0", "liblttng-ust.so.2"] {

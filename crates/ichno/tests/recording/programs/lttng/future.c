@@ -7,7 +7,7 @@ int main(void)
 	static const struct lttng_ust_probe_desc provider = {
 		.struct_size = sizeof provider,
 		.provider_name = "future",
-		.major = LTTNG_UST_PROVIDER_MAJOR + 1,
+		.major = 5,
 	};
 	lttng_ust_probe_unregister(lttng_ust_probe_register(&provider));
 	return puts("unharmed") < 0;
