@@ -49,7 +49,7 @@ pub fn function_values(
 ) -> Result<FunctionValues, ValueError> {
     let scope = Scope::of_function(binary, address);
     if name == "*" {
-        return Ok(all_values(&scope?));
+        return all_values(&scope?);
     }
     let (root, steps) =
         parse_path(name).ok_or_else(|| ValueError::MalformedName { text: name.to_owned() })?;
@@ -101,7 +101,11 @@ impl Binary {
     }
 }
 
-fn all_values(scope: &Scope<'_>) -> FunctionValues {
+fn all_values(scope: &Scope<'_>) -> Result<FunctionValues, ValueError> {
+    // Go describes an assembly function as if it took and returned nothing.
+    if !scope.lists_results() && scope.results.is_empty() && scope.parameters().next().is_none() {
+        return Err(ValueError::GoSignatureIncomplete);
+    }
     let mut values = FunctionValues::default();
     for variable in scope.parameters().chain(&scope.results) {
         match capture(scope, variable, &[], &variable.name) {
@@ -109,7 +113,7 @@ fn all_values(scope: &Scope<'_>) -> FunctionValues {
             Err(reason) => values.skipped.push((variable.name.clone(), reason)),
         }
     }
-    values
+    Ok(values)
 }
 
 /// Gives one value, or a counted text and its length.

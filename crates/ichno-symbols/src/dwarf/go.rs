@@ -69,7 +69,7 @@ impl Scope<'_> {
         for (result, place) in signature.results.iter_mut().zip(assigned.results) {
             // The registers of results do not depend on the arguments.
             if signature.is_complete || matches!(place, Place::Registers(_)) {
-                result.location = Some(location(place, convention, -machine::RETURN_BYTES));
+                result.location = Some(location(place, convention, machine::RETURN_BYTES));
             }
         }
         if !signature.is_complete {
@@ -164,11 +164,13 @@ impl Dwarf {
     }
 }
 
-/// `shift` is the distance from the stack pointer at the entry to the one at the probe, negated.
-fn location(place: Place, convention: Convention, shift: i64) -> Location {
+/// `popped` is the number of bytes by which the stack pointer has risen since the entry.
+fn location(place: Place, convention: Convention, popped: i64) -> Location {
     let scalars = match place {
         Place::Stack(offset) => {
-            return Location::Memory(convention.stack_arguments().plus(shift).plus(offset as i64));
+            return Location::Memory(
+                convention.stack_arguments().plus(-popped).plus(offset as i64),
+            );
         }
         Place::Registers(scalars) => scalars,
     };
@@ -190,7 +192,9 @@ fn location(place: Place, convention: Convention, shift: i64) -> Location {
 
 /// Where an instance of generic code takes the hidden argument that describes its type arguments.
 fn dictionary_index(function: &str, release: u32) -> Option<usize> {
-    if !function.contains("[go.shape.") {
+    // The compiler names its functions that compare and hash values after their types.
+    let is_for_type = function.starts_with("type:") || function.starts_with("type.");
+    if is_for_type || !function.contains("[go.shape.") {
         return None;
     }
     let (_, tail) = function.rsplit_once(']')?;
@@ -210,6 +214,7 @@ mod tests {
     fn generic_functions_and_methods_take_a_dictionary_and_closures_do_not() {
         assert_eq!(dictionary_index("main.plain", 24), None);
         assert_eq!(dictionary_index("main.Map[int]", 24), None);
+        assert_eq!(dictionary_index("type:.eq.main.List[go.shape.int]", 24), None);
         assert_eq!(dictionary_index("main.Map[go.shape.[]int]", 24), Some(0));
         assert_eq!(dictionary_index("main.(*List[go.shape.int_0]).Push", 19), Some(0));
         assert_eq!(dictionary_index("main.(*List[go.shape.int]).Push", 24), Some(1));
