@@ -15,6 +15,8 @@ use crate::go::abi::{self, Layout, Place, Scalar};
 const MAX_PARTS: usize = 10_000;
 /// From Go 1.20 on, a generic method's dictionary follows its receiver. Before, it came first.
 const RECEIVER_FIRST_SINCE: u32 = 20;
+/// Go 1.17 does not describe results that stay in registers, so the order of the rest is unknown.
+const OMITS_RESULTS: u32 = 17;
 
 pub(super) struct Signature {
     pub parameters: Vec<Variable>,
@@ -31,6 +33,12 @@ impl Scope<'_> {
             for variable in signature.parameters.iter_mut().chain(&mut signature.results) {
                 variable.location.get_or_insert(Location::Absent(reason.clone()));
             }
+        }
+        if self.binary.go().is_some_and(|go| go.release == OMITS_RESULTS)
+            && self.binary.convention(self.address) != Ok(Convention::GoStack)
+        {
+            signature.results.clear();
+            signature.is_complete = false;
         }
         signature
     }
