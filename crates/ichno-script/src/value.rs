@@ -96,3 +96,15 @@ impl Hash for Value {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_byte_past_the_limit_says_that_a_string_was_cut() {
+        let value = |length| Value::from(Captured::Text(&[b'x'; 512][..length]));
+        assert!(matches!(value(511), Value::Text(text) if text.len() == 511));
+        assert!(matches!(value(512), Value::Cut(text) if text.len() == 511));
+    }
+}
