@@ -1,7 +1,7 @@
 //! Whatever a program leaves in its ring, the trace is sound and has the events that were counted.
 
 use ichno_reader::{Item, Reader};
-use ichno_record::fuzzing::{PARTS, drain};
+use ichno_session::fuzzing::{PARTS, drain};
 
 pub fn run(input: &[u8]) {
     let folder = tempfile::tempdir().unwrap();

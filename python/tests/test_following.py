@@ -8,11 +8,11 @@ from traces import answer
 
 COUNTING = """global seen, calls, returns, pairs
 probe process("./followed").function("work").call { if ($n >= 0) calls[pid()]++ }
+probe process("./followed").function("work").return { if ($return >= 0) returns[pid()]++ }
 probe process("./followed").function("work").return {
-    if ($return >= 0) returns[pid()]++
+    if (@entry($n) >= 0) pairs[pid()]++
     else if (!seen[pid()]++) println("seen ", pid())
 }
-probe process("./followed").function("work").return { pairs[pid()] += @entry($n) >= 0 }
 probe end { foreach (p in calls) println("counted ", calls[p], " ", returns[p], " ", pairs[p]) }"""
 AWAIT = 'await() { until [ -e "$1" ]; do sleep 0.05; done; }'
 PROBE = '"$ICHNO" probe --backend kernel -o trace counting.stp'
@@ -60,7 +60,15 @@ def test_a_return_counts_once_among_several_processes(machine, file, target, tmp
 @each_file
 @each_target
 def test_hits_go_on_after_the_main_thread_ends(machine, file, target, tmp_path):
-    assert follow(tmp_path, "main-ends", file, target) == [EXACT]
+    counts = follow(tmp_path, "main-ends", file, target)
+    # Before Linux 6.10, a probe of one process ends with a thread, and must be attached again.
+    is_excused = file == "shared" and finding_kinds(tmp_path / "trace") == {"unprobed"}
+    assert counts == [EXACT] or is_excused
+
+
+def test_threads_that_end_with_their_process_leave_no_window(machine, tmp_path):
+    assert follow(tmp_path, "all-end", "shared", "command") == [EXACT]
+    assert finding_kinds(tmp_path / "trace") == set()
 
 
 @each_file

@@ -76,7 +76,6 @@ def test_results_are_found_by_name_and_by_position(calls):
     ) == ["1234 1000 return=0x4d2", "52 1 52 count=0x34 ok=0x1", "9 4", "21 22", "3"]
 
 
-@pytest.mark.xfail(strict=True, reason="a probe on `ret` reads the stack pointer before the return")
 def test_a_result_on_the_stack_is_found(calls):
     assert printed(calls, handler("main.split", "$return[0] $return[1]", "return")) == ["8 -8"]
 

@@ -107,7 +107,7 @@ def test_reading_memory_in_a_sandbox(sandbox, policy, sandboxed, tmp_path):
 
 
 def test_reading_memory_where_ichno_shares_the_sandbox(sandboxed, tmp_path):
-    before = [*UNPRIVILEGED, sandboxed, "deny", "prctl"]
+    before = [*UNPRIVILEGED, sandboxed, "deny", "prctl", "/usr/bin/env"]
     arguments = ["probe", "--backend=patch", "-e", READING]
     watch = unharmed(arguments, tmp_path, "./sandboxed none prctl", before)
     assert watch.stdout == "100 /index.html\n" or mentions(watch.summary, "seccomp"), watch.summary

@@ -30,16 +30,12 @@ def test_an_awkward_program_behaves(flags, tmp_path):
     plain = subprocess.run(words, capture_output=True, text=True, check=True).stdout
     run = record(tmp_path / "trace", "*", *words)
     assert run.stdout == plain
-    for reason in [
-        "too short: .*tiny",
-        "first bytes: .*entered",
-        "first byte: .*spinner",
-        "return address: .*whence",
-    ]:
+    for reason in ["too short: .*tiny", "not entered by a call: _start", "stacks: swapcontext"]:
         assert re.search(reason, run.stderr)
     ticks, spins = map(int, re.findall(r"ticks (\d+) spins (\d+)", run.stderr)[0])
     expected = {"quiet": 1, "branches": 5, "calls_first": 1, "hopping": 1, "recurse": 100_001}
     expected |= {"tick": ticks, "busy": spins, "yield": 9, "plugin_add": 4, "extended": 1}
+    expected |= {"entered": 1, "spinner": 1, "whence": 1}
     script = COUNTING.replace(".call", ".return")
     lines = ichno("probe", "--trace", tmp_path / "trace", "-e", script, "*").stdout.splitlines()
     counts = {name: int(count) for _, name, count in map(str.split, lines)}
@@ -51,7 +47,7 @@ def test_exceptions_cross_every_function_of_every_library(tmp_path):
     program = compiled(tmp_path, "throwing.cpp", "-O2")
     assert record(tmp_path / "trace", "*", program).stdout == "caught 3 cleaned 16 at 54\n"
     move = calls(tmp_path / "trace")["robot::Arm::move"]
-    assert (move["count"], move["without_end"]) == (9, 5)
+    assert (move["count"], move["by_exception"], move["without_end"]) == (14, 5, 0)
 
 
 def test_results_state_the_cost_and_flag_short_functions(tmp_path):
@@ -130,8 +126,7 @@ def test_both_back_ends_count_the_same_calls(tmp_path):
         dict(re.findall(r"^calls (\S+) (\d+)", run.stdout, re.MULTILINE)) for run in runs
     )
     assert len(patch) > 200
-    assert patch == {
-        name: count
-        for name, count in kernel.items()
-        if not re.search(rf"\b{name}\b", runs[0].stderr)
+    excused = set(re.findall(r"\w+", runs[0].stderr + runs[1].stderr))
+    assert {name: count for name, count in patch.items() if name not in excused} == {
+        name: count for name, count in kernel.items() if name not in excused
     }

@@ -95,7 +95,12 @@ def privilege_of(way):
 
 
 def recorded_returns(trace):
-    returns = [event for event in printed(trace) if event["name"] == "ichno:return"]
+    """A call that jumps into another recorded function returns with that one."""
+    returns = [
+        event
+        for event in printed(trace)
+        if event["name"] == "ichno:return" or event["fields"].get("target_recorded")
+    ]
     return Counter(event["fields"]["function"]["labels"][0] for event in returns)
 
 

@@ -111,6 +111,22 @@ impl LocationExpression {
         }
     }
 
+    /// For a return, which may be seen in the caller: only the entry knows where the file is.
+    pub fn read_addresses_at_entry(&mut self) {
+        match self {
+            Self::Address(address) => {
+                *self = Self::AtEntry(Self::Address(0).into()).plus(*address as i64)
+            }
+            Self::Load(address, _) => address.read_addresses_at_entry(),
+            Self::Binary(_, both) => {
+                for operand in both.iter_mut() {
+                    operand.read_addresses_at_entry();
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.operands().iter().any(|operand| operand.any(test))
     }

@@ -2,7 +2,7 @@
 //!
 //! **A script's plan** is a list of [`Site`]s, each with a [`CapturePlan`] of [`LocationExpression`]s over
 //! registers and memory. **A back end** evaluates those where the program runs, and delivers
-//! [`Hit`]s in time order. Everything else that the script does is computed later, from the hits.
+//! hits in time order. Everything else that the script does is computed later, from the hits.
 //!
 //! This crate is internal to ichno and has no stable API.
 
@@ -15,5 +15,5 @@ mod site;
 
 pub use expression::{Arithmetic, LocationExpression};
 pub use identity::{ProbeIdentity, ProbeKind, SourceLine, Variables};
-pub use plan::{CapturePlan, Captured, Kind, Output, SAVES, TEXT_BYTES, VALUES};
-pub use site::{Hit, Role, Site, Thread};
+pub use plan::{CapturePlan, Captured, Kind, Output, SAVES, TEXT_BYTES, TEXT_ROOM, VALUES};
+pub use site::{FieldFormat, Role, SavedField, Site, TAIL_CALL, Thread};

@@ -1,147 +1,201 @@
 //! How a program gets its patches. Both sides are of one build, so nothing here is stable.
 //!
-//! For each file that it loads, the program connects to the abstract socket that [`VARIABLE`] names
-//! and sends a [`Request`] and the file's path. The answer is a [`Reply`], the *image*, a `u64` for
-//! each fixup, and the [`Change`]s. The program puts the image within 2 GiB of the file.
+//! The program connects to the recorder's socket, and sends a [`Request`] and a name for each file
+//! that it has loaded. For each, the recorder sends [`WORKING`] until it is [`READY`], and then a
+//! [`Reply`] and its body. The program puts that within 2 GiB of the file.
 //!
 //! ```text
-//! image = Head │ Hook, Step... │ Hook, Step... │ ... │ trampolines
+//! body  = image │ u64 for each fixup │ Segment... │ Change...
+//! image = Head │ Hook, Step... │ Hook, Step... │ ... │ trampolines │ u32 for each safe target
 //! ```
 //!
-//! A hit's payload is the hook's `u32` number, the `u64` frame, and what the capture plan gives.
+//! A hit's payload is its site's `u32` number, the `u64` frame, and what the capture plan gives. If the
+//! hook has steps, a `u32` follows: how many stamps they took, or 0 if that was not measured.
 
-/// Its value is the socket's name and the secret, each of [`WORD`] characters.
+/// It is set where the recorder has patches to give.
 pub const VARIABLE: &std::ffi::CStr = c"ICHNO_PATCHES";
-pub const WORD: usize = 32;
 pub const HIT_BYTES: usize = 12;
-/// What a mark's trampoline pushes before it calls: the red zone, and the flags.
-pub const MARK_STACK: u64 = 128 + 8;
+/// What a trampoline in the middle of a function skips before it calls: the red zone.
+pub const RED_ZONE_BYTES: u64 = 128;
+/// The most bytes of a file's code that one [`Change`] checks.
+pub const CHECKED_BYTES: usize = 16;
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
-    pub secret: [u8; WORD],
-    pub device: u64,
-    pub inode: u64,
-    /// If the file is the dynamic loader: the function that it calls when files come or go.
-    pub loader_hook: u64,
-    /// Instead of a file: what a call was measured to cost.
-    pub cost_ns: u64,
-    pub path_bytes: u64,
+pub const WORKING: u8 = 0;
+pub const READY: u8 = 1;
+
+/// Declares a structure without padding, which the recorder can turn into bytes and back.
+macro_rules! plain {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Default)]
+        #[cfg_attr(feature = "zerocopy", derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+        $item
+    )*};
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Reply {
-    /// A multiple of 8.
-    pub image_bytes: u64,
-    /// The address, as the file counts them, for which the image was made.
-    pub planned_at: u64,
-    /// Each is the offset of a 32-bit distance from the image to the file.
-    pub fixups: u64,
-    pub changes: u64,
-    /// If it is not 0, the program measures the cost with this class, less 1.
-    pub trial_class: u64,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Change {
-    pub kind: u64,
-    pub address: u64,
-    pub target: u64,
-}
-
-/// A jump of 5 bytes, to an offset in the image.
-pub const LONG_JUMP: u64 = 0;
-/// One of 2 bytes, to an address of the file.
-pub const SHORT_JUMP: u64 = 1;
-/// A 16-bit counter that is raised.
-pub const SEMAPHORE: u64 = 2;
-
-/// The program fills it in.
-#[repr(C)]
-pub struct Head {
-    /// What trampolines call, with `rax` pushed and the hook's address in it.
-    pub routine: u64,
-    /// Where the file is loaded.
-    pub base: u64,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Hook {
-    pub address: u64,
-    pub number: u32,
-    /// Its own offset in the image.
-    pub offset: u32,
-    /// For an entry, how far after it the return's hook is; 0 for none.
-    pub exit: u32,
-    /// The most that its payload can take.
-    pub size: u32,
-    pub steps: u16,
-    pub class: u16,
-    pub role: u8,
-    pub flags: u8,
-    pub unused: u16,
-}
-
-pub const ENTRY: u8 = 0;
-pub const RETURN: u8 = 1;
-pub const MARK: u8 = 2;
-pub const LOADER: u8 = 3;
-
-pub const REPORTED: u8 = 1;
-pub const CAN_FAULT: u8 = 2;
-/// The entry has saves, or the return uses them.
-pub const SAVING: u8 = 4;
-/// Its hits are written but never committed.
-pub const TRIAL: u8 = 8;
-
-/// Expressions in postfix order. Saves come first, then numbers, then texts.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
-    pub code: u64,
-    pub operand: i64,
-}
-
-pub const CONSTANT: u64 = 0;
-pub const REGISTER: u64 = 1;
-pub const ADDRESS: u64 = 2;
-pub const LOAD: u64 = 3;
-/// The operand is an index into [`Arithmetic::ALL`](crate::Arithmetic::ALL).
-pub const BINARY: u64 = 4;
-pub const SAVED: u64 = 5;
-/// These end an expression. The operand is the index of the save, or of the output.
-pub const SAVE: u64 = 6;
-pub const NUMBER: u64 = 7;
-pub const TEXT: u64 = 8;
-
-/// A type without padding, for which any bits are valid.
-#[allow(unsafe_code)]
-pub trait Plain: Copy + private::Sealed {
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: every byte of the types below is initialized.
-        unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self).cast(), size_of::<Self>()) }
+plain! {
+    pub struct Request {
+        /// One of the [`request`] constants, which says what the numbers are.
+        pub kind: u64,
+        pub numbers: [u64; 3],
+        pub name_bytes: u64,
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above, and any bits are valid.
-        unsafe {
-            std::slice::from_raw_parts_mut(std::ptr::from_mut(self).cast(), size_of::<Self>())
-        }
+    pub struct Reply {
+        /// Equal for equal bodies; 0 if there is none.
+        pub plan: u64,
+        /// A multiple of 8.
+        pub image_bytes: u64,
+        /// The address, as the file counts them, for which the image was made.
+        pub planned_at: u64,
+        /// The file's first address, and its end. These are given even without a body.
+        pub file_start: u64,
+        pub file_end: u64,
+        /// Each is the offset of a 32-bit distance from the image to the file.
+        pub fixups: u64,
+        pub segments: u64,
+        pub changes: u64,
+        /// Where the file's `.eh_frame_hdr` is, or 0. It is given even without a body too.
+        pub unwind_table: u64,
+        /// Bits of [`advice`].
+        pub advice: u64,
+        /// Calls inside more than this many others are not recorded.
+        pub depth: u64,
+        /// Calls that take fewer stamps than this are not recorded.
+        pub min_stamps: u64,
+    }
+
+    /// Code that is changed.
+    pub struct Segment {
+        pub start: u64,
+        pub end: u64,
+    }
+
+    pub struct Change {
+        pub address: u64,
+        pub target: u64,
+        /// What must be at the address, in the first `length` bytes.
+        pub original: [u8; CHECKED_BYTES],
+        /// Changes of one group follow one another, and are made together or not at all. It is a site's number.
+        pub group: u32,
+        /// One of the [`change`] constants.
+        pub kind: u16,
+        pub length: u16,
+    }
+
+    pub struct Head {
+        /// What trampolines call, with `rax` pushed and the hook's address in it. The program fills it in.
+        pub routine: u64,
+        /// Where the file is loaded. The program fills it in.
+        pub base: u64,
+        /// The offset of a sorted list of the functions to which a tail call can be followed.
+        pub safe_targets: u32,
+        pub safe_target_count: u32,
+    }
+
+    pub struct Hook {
+        /// Of its site, in the file.
+        pub address: u64,
+        pub site: u32,
+        /// Its own offset in the image.
+        pub offset: u32,
+        /// The distance to the hook of the call's return, which a stub takes.
+        pub to_return: i32,
+        /// The distance to the hook that is taken where no stub can be; 0 for none.
+        pub to_fallback: i32,
+        /// Of the function, for a jump that may stay in it.
+        pub function_bytes: u32,
+        /// The most that its payload can take.
+        pub size: u32,
+        pub steps: u32,
+        /// One of the [`role`] constants.
+        pub role: u16,
+        /// Bits of [`flag`].
+        pub flags: u16,
+    }
+
+    /// Expressions in postfix order. Saves come first, then numbers, then texts.
+    pub struct Step {
+        /// One of the [`step`] constants.
+        pub code: u64,
+        pub operand: i64,
     }
 }
 
-impl<T: Copy + private::Sealed> Plain for T {}
+pub mod request {
+    /// The file's load address, the address of its dynamic section, and the address of the
+    /// function that the loader calls when files come or go. The name is the loader's for the file.
+    pub const FILE: u64 = 0;
+    /// The nanoseconds that 1,000 hits take by the quick way and by the general way, and the stamps
+    /// between two readings of the clock. There is no answer.
+    pub const COSTS: u64 = 1;
+    /// The process is about to run the named program. The first number is 1 if its environment
+    /// still has ichno's variables. The answer is only [`READY`](super::READY).
+    pub const EXEC: u64 = 2;
+}
 
-mod private {
-    pub trait Sealed {}
-    impl Sealed for super::Request {}
-    impl Sealed for super::Reply {}
-    impl Sealed for super::Change {}
-    impl Sealed for super::Hook {}
-    impl Sealed for super::Step {}
-    const _: () = assert!(size_of::<super::Hook>() == 32);
+pub mod advice {
+    /// Send [`COSTS`](super::request::COSTS).
+    pub const MEASURE: u64 = 1;
+    /// The process has a seccomp filter whose rules may be unknown.
+    pub const SANDBOXED: u64 = 2;
+}
+
+pub mod change {
+    /// A jump of 5 bytes, to an offset in the image.
+    pub const LONG_JUMP: u16 = 0;
+    /// One of 2 bytes, to an address of the file.
+    pub const SHORT_JUMP: u16 = 1;
+    /// A 16-bit counter that is raised.
+    pub const SEMAPHORE: u16 = 2;
+    /// Only the bytes are checked.
+    pub const CHECK: u16 = 3;
+}
+
+/// At all but a mark and a pointer jump, the call's return address is on top of the stack.
+pub mod role {
+    pub const ENTRY: u16 = 0;
+    /// Before a `ret`, or in a stub.
+    pub const RETURN: u16 = 1;
+    /// Before a jump that ends the call.
+    pub const TAIL_CALL: u16 = 2;
+    /// Before a jump to code that never looks at its return address. It puts a stub there.
+    pub const FOLLOW: u16 = 3;
+    /// Before a jump to an address that its steps compute, which decides what the jump is.
+    pub const POINTER_JUMP: u16 = 4;
+    pub const MARK: u16 = 5;
+    pub const UNWIND: u16 = 6;
+    /// In the function that the loader calls when files come or go.
+    pub const LOADER: u16 = 7;
+    /// In the C library's `execve`.
+    pub const EXEC: u16 = 8;
+}
+
+pub mod flag {
+    pub const REPORTED: u16 = 1;
+    pub const CAN_FAULT: u16 = 2;
+    /// The entry has saves, or the return uses them.
+    pub const SAVING: u16 = 4;
+    /// Its hits are written but never committed.
+    pub const TRIAL: u16 = 8;
+    /// It puts a stub in place of the return address.
+    pub const STUBBED: u16 = 16;
+    /// Its hits depend on the thread's open calls.
+    pub const FILTERED: u16 = 32;
+    /// It does more than put a stub and write a record of its site and frame, so it cannot take the quick way.
+    pub const GENERAL: u16 = 64;
+}
+
+pub mod step {
+    pub const CONSTANT: u64 = 0;
+    pub const REGISTER: u64 = 1;
+    pub const ADDRESS: u64 = 2;
+    pub const LOAD: u64 = 3;
+    /// The operand is an index into [`Arithmetic::ALL`](crate::Arithmetic::ALL).
+    pub const BINARY: u64 = 4;
+    pub const SAVED: u64 = 5;
+    /// These end an expression. The operand is the index of the save, or of the output.
+    pub const SAVE: u64 = 6;
+    pub const NUMBER: u64 = 7;
+    pub const TEXT: u64 = 8;
 }

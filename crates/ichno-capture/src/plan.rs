@@ -10,8 +10,11 @@ use crate::LocationExpression;
 
 pub const VALUES: usize = 32;
 pub const SAVES: usize = 4;
-/// With the null byte. SystemTap's limit is the same.
+/// The most bytes that are read of a text. One that has this many was longer than the limit, which
+/// is one byte less and the same as SystemTap's.
 pub const TEXT_BYTES: usize = 512;
+/// With the null byte.
+pub const TEXT_ROOM: usize = TEXT_BYTES + 1;
 const DEPTH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,33 +1,60 @@
 //! Where probes are, and what they deliver.
 
-use crate::CapturePlan;
+use crate::{CapturePlan, ProbeIdentity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Entry,
-    /// With the index of the function's entry site, which has the same address.
+    /// With the index, among its file's sites, of the function's entry, which has the same address.
     Return(usize),
     Statement,
     /// With its semaphore's address, or 0.
     Mark(u64),
+    /// The unwinder is about to run a handler. Its one output is that handler's stack pointer.
+    Unwind,
 }
 
+/// One place in one file at which hits are taken.
 #[derive(Clone, Debug)]
 pub struct Site {
-    /// Index into the plan's files.
-    pub file: usize,
     /// As the file has it.
     pub address: u64,
     pub role: Role,
     pub capture: CapturePlan,
     /// An entry that only serves its return need not be.
     pub is_reported: bool,
-    pub function: String,
-    /// The probe point and, if a script asks for them all, ` ; PARAMETERS ; LOCALS ;`.
-    pub description: String,
-    /// For each output.
-    pub names: Vec<String>,
+    /// It always names a function or a mark.
+    pub identity: ProbeIdentity,
+    /// How each output is saved in a trace.
+    pub fields: Vec<SavedField>,
 }
+
+impl Site {
+    /// The function's or the mark's name.
+    pub fn name(&self) -> &str {
+        self.identity.function.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SavedField {
+    pub name: String,
+    pub format: FieldFormat,
+}
+
+/// What an integer or a text means. The output's kind tells a floating point number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FieldFormat {
+    Plain,
+    Unsigned,
+    Hexadecimal,
+    /// A text whose length is the next output.
+    Counted,
+}
+
+/// Added to an entry site's number in a hit, it says that the call has left by a jump whose return
+/// cannot be followed safely. Such a hit has the frame, and no values but a Go call's goroutine.
+pub const TAIL_CALL: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Thread {
@@ -35,15 +62,4 @@ pub struct Thread {
     pub tid: u32,
     /// Padded with null bytes.
     pub name: [u8; 16],
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Hit<'a> {
-    /// `CLOCK_MONOTONIC`, in nanoseconds.
-    pub time: u64,
-    pub thread: &'a Thread,
-    pub cpu: u32,
-    /// The same at a call's entry and its return, and unique among the process's open calls.
-    pub frame: u64,
-    pub payload: &'a [u8],
 }

@@ -107,15 +107,29 @@ void lttng_ust_urcu_read_lock(void) __attribute__((alias("lttng_ust_tp_rcu_read_
 void lttng_ust_urcu_read_unlock(void) __attribute__((alias("lttng_ust_tp_rcu_read_unlock")));
 void *lttng_ust_rcu_dereference_sym(void *) __attribute__((alias("lttng_ust_tp_rcu_dereference_sym")));
 
+bool ichno_allows_barrier(void);
+
+static long long now_ns(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
 static void nap(long microseconds)
 {
+	if (!ichno_allows_barrier()) {
+		for (long long end = now_ns() + 1000 * microseconds; now_ns() < end;)
+			;
+		return;
+	}
 	/* Unlike nanosleep, a raw system call is no cancellation point. */
 	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){0, 1000 * microseconds}, NULL);
 }
 
 static void fence_all_threads(void)
 {
-	if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0)
+	if (!ichno_allows_barrier() || syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0)
 		|| syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
 		nap(10000);
 }

@@ -7,7 +7,7 @@
 //!
 //! It is loaded into every program that the recorder starts, so it does nothing until a program
 //! shows that it uses LTTng. What stable Rust cannot export (variadic functions, a thread-local) is
-//! in `shim/`; `crates/ichno/build.rs` links the two.
+//! in `shim/`; `crates/ichno-session/build.rs` links the two.
 
 mod abi;
 mod allocator;

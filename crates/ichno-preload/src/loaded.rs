@@ -87,3 +87,9 @@ unsafe fn needs(object: &libc::dl_phdr_info, library: &[u8]) -> bool {
         entries.any(|[tag, name]| tag == DT_NEEDED && bytes((strings + name) as _) == library)
     }
 }
+
+/// Whether the process's seccomp filter lets a thread fence the others, and sleep.
+#[unsafe(no_mangle)]
+pub extern "C" fn ichno_allows_barrier() -> bool {
+    ichno_ring::sandbox::allows(ichno_ring::sandbox::SystemCall::Barrier)
+}

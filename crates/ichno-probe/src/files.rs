@@ -1,32 +1,44 @@
-//! The files that probe points name.
+//! The files that probe points name. For a running process, those are the ones that it has mapped.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use ichno_script::Literal;
+use ichno_session::maps::{self, Mapping};
 use ichno_symbols::{Binary, Pattern, search};
 
 use crate::point::Code;
+
+pub(crate) struct OpenFile {
+    pub binary: Arc<Binary>,
+    pub file: Arc<File>,
+}
+
+/// A file, as a probe point names it.
+pub(crate) struct Named {
+    pub index: usize,
+    pub program: String,
+    pub library: Option<String>,
+}
 
 #[derive(Default)]
 pub struct Files {
     /// What `process` means without a path.
     program: Option<PathBuf>,
-    /// A running process, which knows its libraries best.
+    /// A running process, and its files.
     pid: Option<u32>,
-    pub(crate) all: Vec<Arc<Binary>>,
+    mapped: Vec<Mapping>,
+    pub(crate) all: Vec<OpenFile>,
     /// By real path.
     indexes: HashMap<PathBuf, usize>,
     libraries: HashMap<usize, Vec<PathBuf>>,
-}
-
-fn program_of(pid: i64) -> PathBuf {
-    let link = PathBuf::from(format!("/proc/{pid}/exe"));
-    // The link also leads to a file that has been deleted or replaced.
-    link.read_link().ok().filter(|path| path.is_file()).unwrap_or(link)
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Files {
@@ -35,91 +47,153 @@ impl Files {
     }
 
     pub fn of_process(pid: u32) -> Self {
-        Self { program: Some(program_of(pid.into())), pid: Some(pid), ..Self::default() }
+        // Reading this link says why, where ichno may not look at the process.
+        let program = maps::program(pid).unwrap_or_else(|| format!("/proc/{pid}/exe").into());
+        Self {
+            program: Some(program),
+            pid: Some(pid),
+            mapped: maps::of_process(pid),
+            ..Self::default()
+        }
     }
 
-    pub(crate) fn open(&mut self, path: &Path) -> Result<usize, String> {
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        if let Some(&index) = self.indexes.get(&real) {
+    fn mapping(&self, path: &Path) -> Option<&Mapping> {
+        let real = path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let find = |path: &Path| self.mapped.iter().find(|mapping| mapping.path == path);
+        find(path).or_else(|| find(&real?))
+    }
+
+    fn open(&mut self, path: &Path) -> Result<usize, String> {
+        let Some(mapping) = self.mapping(path).cloned() else {
+            let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            return self.add(&real, || File::open(&real));
+        };
+        if mapping.is_deleted && !self.indexes.contains_key(&mapping.path) {
+            let path = mapping.path.display();
+            self.warnings.push(format!("{path} has been replaced or deleted; the probes are in the old file, which the process runs"));
+        }
+        self.open_mapping(&mapping)
+    }
+
+    pub(crate) fn open_mapping(&mut self, mapping: &Mapping) -> Result<usize, String> {
+        self.add(&mapping.path, || mapping.open())
+    }
+
+    fn add(
+        &mut self,
+        path: &Path,
+        open: impl FnOnce() -> io::Result<File>,
+    ) -> Result<usize, String> {
+        if let Some(&index) = self.indexes.get(path) {
             return Ok(index);
         }
-        let binary = Binary::open(&real).map_err(|error| error.to_string())?;
+        let mut bytes = Vec::new();
+        let file = open().and_then(|mut file| file.read_to_end(&mut bytes).map(|_| file));
+        let file = file.map_err(|cause| {
+            ichno_symbols::Error::Unreadable { path: path.into(), cause }.to_string()
+        })?;
+        let root = self.pid.map_or_else(|| "/".into(), maps::root);
+        let binary = Binary::parse(path, bytes, &root).map_err(|error| error.to_string())?;
         if !binary.is_native() {
-            return Err(format!("{} is no 64-bit program for this machine", real.display()));
+            return Err(format!("{} is no 64-bit program for this machine", path.display()));
         }
-        self.all.push(binary.into());
-        Ok(*self.indexes.entry(real).or_insert(self.all.len() - 1))
+        self.indexes.insert(path.to_owned(), self.all.len());
+        self.all.push(OpenFile { binary: binary.into(), file: file.into() });
+        Ok(self.all.len() - 1)
     }
 
     fn libraries(&mut self, program: usize) -> &[PathBuf] {
         self.libraries.entry(program).or_insert_with(|| {
-            let running =
-                self.pid.into_iter().flat_map(search::mappings).map(|mapping| mapping.path);
-            let mut all: Vec<_> = running.chain(search::libraries(&self.all[program])).collect();
+            let OpenFile { binary, file } = &self.all[program];
+            let mut all: Vec<_> = self.mapped.iter().map(|mapping| mapping.path.clone()).collect();
+            // This machine's loader knows nothing of a file that is in a container, or is gone.
+            let identity = |status: io::Result<std::fs::Metadata>| {
+                status.ok().map(|status| (status.dev(), status.ino()))
+            };
+            if identity(binary.path.metadata()) == identity(file.metadata()) {
+                all.extend(search::libraries(binary));
+            }
             all.dedup();
-            all.retain(|path| path.to_string_lossy().contains(".so") && path.is_file());
+            all.retain(|path| path.to_string_lossy().contains(".so"));
             all
         })
     }
 
-    /// With the start of the probe point that names each.
-    pub(crate) fn find(&mut self, code: &Code) -> Result<Vec<(usize, String)>, String> {
-        let path = match &code.process {
+    fn program_path(&self, process: Option<&Literal>) -> Result<PathBuf, String> {
+        match process {
             Some(Literal::Text(name)) => {
                 let name = OsStr::from_bytes(name);
                 let own = self.program.clone().filter(|program| program.file_name() == Some(name));
-                let found = own
-                    .or_else(|| search::program(name))
-                    .or_else(|| Some(PathBuf::from(name)).filter(|path| path.is_file()));
+                let found = own.or_else(|| search::program(name));
+                let found =
+                    found.or_else(|| Some(PathBuf::from(name)).filter(|path| self.exists(path)));
                 found.ok_or_else(|| {
                     format!("there is no program `{}`, here or on the PATH", name.display())
-                })?
+                })
             }
-            Some(Literal::Integer(pid)) if self.pid == (*pid).try_into().ok() => program_of(*pid),
-            Some(Literal::Integer(pid)) => {
-                return Err(format!("to probe process {pid}, write -x {pid}"));
+            Some(Literal::Integer(pid)) if self.pid != (*pid).try_into().ok() => {
+                Err(format!("to probe process {pid}, write -x {pid}"))
             }
-            None => self.program.clone().ok_or(
-                "`process` needs a path here\n write process(\"PATH\"), or give -c or -x a program",
-            )?,
+            _ => self.program.clone().ok_or(
+                "`process` needs a path here\n write process(\"PATH\"), or give -c or -x a program"
+                    .into(),
+            ),
+        }
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        path.is_file() || self.mapping(path).is_some()
+    }
+
+    pub(crate) fn find(&mut self, code: &Code) -> Result<Vec<Named>, String> {
+        let path = self.program_path(code.process.as_ref())?;
+        let index = self.open(&path)?;
+        let program = self.name(index);
+        let Some(library) = &code.library else {
+            return Ok(vec![Named { index, program, library: None }]);
         };
-        let program = self.open(&path)?;
-        let head = format!("process({:?})", self.all[program].path);
-        let Some(library) = &code.library else { return Ok(vec![(program, head)]) };
-        let pattern = Pattern::new([library, &format!("{library}.so*")]);
-        let mut paths = Vec::from_iter(
-            Some(PathBuf::from(library)).filter(|path| library.contains('/') && path.is_file()),
-        );
-        if paths.is_empty() {
-            paths.extend(
-                self.libraries(program)
-                    .iter()
-                    .filter(|path| pattern.matches_path(&path.to_string_lossy()))
-                    .cloned(),
-            );
+        let mut paths = vec![PathBuf::from(library)];
+        if !library.contains('/') || !self.exists(&paths[0]) {
+            let pattern =
+                Pattern::new([library, &format!("{library}.so*"), &format!("{library}.*")]);
+            paths = self.libraries(index).to_vec();
+            paths.retain(|path| pattern.matches_path(&path.to_string_lossy()));
         }
         let mut found = paths.iter().map(|path| self.open(path)).collect::<Result<Vec<_>, _>>()?;
         found.sort_unstable();
         found.dedup();
-        match found.is_empty() {
-            true => Err(format!(
+        if found.is_empty() {
+            return Err(format!(
                 "{} links no library `{library}`\n name one that it loads later by its path",
                 path.display()
-            )),
-            false => Ok(found
-                .into_iter()
-                .map(|file| (file, format!("{head}.library({:?})", self.all[file].path)))
-                .collect()),
+            ));
         }
+        Ok(found
+            .into_iter()
+            .map(|index| Named { index, program: program.clone(), library: Some(self.name(index)) })
+            .collect())
     }
 
-    /// Whether exceptions may cross the functions of these files.
-    pub(crate) fn unwinds(&mut self) -> bool {
-        let program = self.program.clone().and_then(|path| self.open(&path).ok());
-        let is_runtime = |path: &PathBuf| {
-            Pattern::new(["libstdc++.so*", "libc++.so*"]).matches_path(&path.to_string_lossy())
+    pub(crate) fn name(&self, index: usize) -> String {
+        self.all[index].binary.path.to_string_lossy().into_owned()
+    }
+
+    /// Opens the program and its unwinder's library, where exceptions can cross the probed functions.
+    pub(crate) fn open_unwinder(&mut self) {
+        let Some(program) = self.program.clone().and_then(|path| self.open(&path).ok()) else {
+            return;
         };
-        self.all.iter().any(|binary| binary.unwinds())
-            || self.libraries(program.unwrap_or(0)).iter().any(is_runtime)
+        if self.all.iter().any(|file| file.binary.unwinds()) {
+            let unwinder = Pattern::new(["libgcc_s.so*"]);
+            let libraries = self.libraries(program);
+            if let Some(path) = libraries
+                .iter()
+                .find(|path| unwinder.matches_path(&path.to_string_lossy()))
+                .cloned()
+            {
+                // Without it, calls that leave by an exception only lack their end.
+                let _ = self.open(&path);
+            }
+        }
     }
 }

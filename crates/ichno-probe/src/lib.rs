@@ -16,13 +16,13 @@ mod native;
 mod point;
 mod replay;
 mod saved;
-mod spots;
+mod sites;
 mod tracepoints;
 
 pub use files::Files;
 use ichno_script::Unmatched;
 pub use listing::{list, list_trace};
-pub use live::{Live, Planned};
+pub use live::{Live, LiveError, Planned};
 pub use replay::replay;
 
 pub trait Console: Send {
@@ -37,6 +37,8 @@ pub struct Caveats {
     pub unmatched: Unmatched,
     /// Hits that found their buffer full.
     pub dropped: u64,
+    /// Strings that were longer than the limit, in the trace that was saved.
+    pub cut_strings: u64,
     /// What timing one call cost the program, where that was measured.
     pub cost_ns: Option<u64>,
     /// Functions most of whose calls took less than twice that.

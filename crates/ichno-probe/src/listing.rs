@@ -9,7 +9,7 @@ use crate::Files;
 use crate::native::Native;
 use crate::point::{Kind, Wanted};
 use crate::replay::event_names;
-use crate::spots::spots;
+use crate::sites::find_sites;
 
 fn lines(
     text: &str,
@@ -30,17 +30,16 @@ pub fn list(text: &str, mut files: Files) -> Result<Vec<String>, String> {
         let Wanted::Code(code) = wanted else {
             return Err("events are listed from a trace\n add --trace DIR".into());
         };
-        let (mut lines, mut reason) = (Vec::new(), String::new());
-        for (file, head) in files.find(&code)? {
-            let binary = &files.all[file];
-            for spot in spots(binary, &code, true, &mut Vec::new())
+        let mut lines = Vec::new();
+        let mut reason = String::new();
+        for file in files.find(&code)? {
+            let binary = &files.all[file.index].binary;
+            for site in find_sites(binary, &code, true, &mut Vec::new())
                 .map_err(|why| reason = why)
                 .unwrap_or_default()
             {
-                let (entry, own) = (
-                    Native::new(binary, &spot, false),
-                    Native::new(binary, &spot, spot.kind == Kind::Return),
-                );
+                let entry = Native::new(binary, &site, false);
+                let own = Native::new(binary, &site, site.kind == Kind::Return);
                 let all = own.variables(Group::Result).into_iter().map(|found| (&own, found));
                 let all = all
                     .chain(entry.variables(Group::Both).into_iter().map(|found| (&entry, found)));
@@ -51,7 +50,7 @@ pub fn list(text: &str, mut files: Files) -> Result<Vec<String>, String> {
                 });
                 let variables: String =
                     readable.map(|(_, (name, kind))| format!(" ${name}:{kind}")).collect();
-                lines.push(format!("{head}{}{variables}", spot.describe(code.kind)));
+                lines.push(site.probe_point(&file, code.kind) + &variables);
             }
         }
         if lines.is_empty() { Err(reason) } else { Ok(lines) }

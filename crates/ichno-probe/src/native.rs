@@ -3,21 +3,23 @@
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 
-use ichno_capture::{Kind, LocationExpression, Output, Role, Site, machine};
+use ichno_capture::{
+    FieldFormat, Kind, LocationExpression, Output, Role, SavedField, Site, Variables, machine,
+};
 use ichno_reader::internal::nearest;
 use ichno_script::{Group, Slot, Target, Term, Type};
 use ichno_symbols::dwarf::{Object, Scope};
 use ichno_symbols::{Binary, MissingDebugInfo, Pattern, ValueError};
 
 use crate::point;
-use crate::spots::Spot;
+use crate::sites::ProbeSite;
 
 const ONLY_AT_RETURN: &str = "only a `.return` probe has it";
 
 /// A place in a program's own code, as opposed to a tracepoint.
 pub struct Native<'a> {
     binary: &'a Binary,
-    spot: &'a Spot,
+    site: &'a ProbeSite,
     is_return: bool,
     scope: OnceCell<Result<Scope<'a>, MissingDebugInfo>>,
 }
@@ -26,30 +28,30 @@ pub struct Native<'a> {
 pub struct Capturing<'a> {
     pub native: Native<'a>,
     pub sites: &'a RefCell<Vec<Site>>,
-    pub site: usize,
+    pub index: usize,
 }
 
 impl<'a> Native<'a> {
-    pub fn new(binary: &'a Binary, spot: &'a Spot, is_return: bool) -> Self {
-        Self { binary, spot, is_return, scope: OnceCell::new() }
+    pub fn new(binary: &'a Binary, site: &'a ProbeSite, is_return: bool) -> Self {
+        Self { binary, site, is_return, scope: OnceCell::new() }
     }
 
     pub fn scope(&self) -> Result<&Scope<'a>, String> {
         let scope = self
             .scope
-            .get_or_init(|| Scope::new(self.binary, self.spot.address, self.spot.inlined.as_ref()));
+            .get_or_init(|| Scope::new(self.binary, self.site.address, self.site.inlined.as_ref()));
         scope.as_ref().map_err(explain_missing)
     }
 
     /// `None` unless this is a mark and `name` is `argN`.
     fn mark_argument(&self, name: &str) -> Option<Result<Output, String>> {
-        let mark = self.spot.mark.as_ref()?;
+        let mark = self.site.mark.as_ref()?;
         let number = name.strip_prefix("arg")?.parse().ok()?;
         Some(self.binary.mark_argument(mark, number).map_err(explain))
     }
 
     fn entry(&self) -> Self {
-        Self::new(self.binary, self.spot, false)
+        Self::new(self.binary, self.site, false)
     }
 
     fn variable(&self, name: &str) -> Result<Object, String> {
@@ -73,11 +75,11 @@ impl<'a> Native<'a> {
         }
         scope.global(name, None).ok_or_else(|| {
             if !scope.describes_function() {
-                return explain_missing(&self.binary.missing_debug_info(self.spot.address));
+                return explain_missing(&self.binary.missing_debug_info(self.site.address));
             }
             let known = scope.variables.iter().chain(&scope.results);
             let names: Vec<_> = known.map(|variable| &*variable.name).collect();
-            format!("`{}` has no such variable here{}", self.spot.function, nearest(name, &names))
+            format!("`{}` has no such variable here{}", self.site.function, nearest(name, &names))
         })
     }
 
@@ -149,7 +151,7 @@ impl<'a> Native<'a> {
                 return Err("the arguments are gone at a return\n write @entry(long_arg(1))".into());
             }
             Term::Argument { .. }
-                if self.spot.kind != point::Kind::Call && self.spot.kind != point::Kind::Return =>
+                if self.site.kind != point::Kind::Call && self.site.kind != point::Kind::Return =>
             {
                 return Err("only a function's entry has arguments".into());
             }
@@ -157,11 +159,11 @@ impl<'a> Native<'a> {
                 let Term::Constant(number @ 1..=64) = **number else {
                     return Err("an argument's number is a constant from 1 to 64".into());
                 };
-                let convention = self.binary.convention(self.spot.address).map_err(explain)?;
+                let convention = self.binary.convention(self.site.address).map_err(explain)?;
                 convention.argument(number as usize - 1).bits(0, 8 * u32::from(*bytes), *is_signed)
             }
             Term::Result if self.is_return => {
-                self.binary.integer_result(self.spot.address).map_err(explain)?
+                self.binary.integer_result(self.site.address).map_err(explain)?
             }
             Term::Result => return Err(ONLY_AT_RETURN.into()),
             Term::Register(name) => {
@@ -190,7 +192,7 @@ impl<'a> Native<'a> {
 
     /// The name and the type of each variable in `group`.
     pub fn variables(&self, group: Group) -> Vec<(String, String)> {
-        if let Some(mark) = &self.spot.mark {
+        if let Some(mark) = &self.site.mark {
             let numbers = (1..=mark.arguments.len())
                 .filter(|_| matches!(group, Group::Parameters | Group::Both));
             return numbers.map(|number| (format!("arg{number}"), "long".into())).collect();
@@ -236,23 +238,6 @@ fn explain_missing(reason: &MissingDebugInfo) -> String {
     format!("{reason}{joint} use long_arg(1) and returnval()")
 }
 
-/// At a return, the probe is in the caller, and only the entry knows where the file is.
-fn from_entry(expression: &mut LocationExpression) {
-    match expression {
-        LocationExpression::Address(address) => {
-            *expression = LocationExpression::AtEntry(LocationExpression::Address(0).into())
-                .plus(*address as i64)
-        }
-        LocationExpression::Load(address, _) => from_entry(address),
-        LocationExpression::Binary(_, both) => {
-            for operand in both.iter_mut() {
-                from_entry(operand);
-            }
-        }
-        _ => {}
-    }
-}
-
 impl Target for Capturing<'_> {
     fn has(&mut self, term: &Term) -> bool {
         self.native.output(term).is_ok()
@@ -264,14 +249,14 @@ impl Target for Capturing<'_> {
         let name = term.to_string();
         let found = if output.kind == Kind::Text { Type::Text } else { Type::Number };
         let mut saves = Vec::new();
-        if let Role::Return(entry) = sites[self.site].role {
-            from_entry(&mut output.expression);
+        if let Role::Return(entry) = sites[self.index].role {
+            output.expression.read_addresses_at_entry();
             saves.clone_from(&sites[entry].capture.saves);
         }
-        let Site { capture, names, role, .. } = &mut sites[self.site];
-        let index = capture.add(output, &mut saves, |index| names[index] == name)?;
-        if index == names.len() {
-            names.push(name);
+        let Site { capture, fields, role, .. } = &mut sites[self.index];
+        let index = capture.add(output, &mut saves, |index| fields[index].name == name)?;
+        if index == fields.len() {
+            fields.push(SavedField { name, format: FieldFormat::Plain });
         }
         if let Role::Return(entry) = *role {
             sites[entry].capture.saves = saves;
@@ -284,14 +269,11 @@ impl Target for Capturing<'_> {
             self.native.variables(group).into_iter().map(|(name, _)| name).collect::<Vec<_>>()
         };
         // A script that runs over the saved trace must find the same lists of variables.
-        let description = &mut self.sites.borrow_mut()[self.site].description;
-        if !description.ends_with(';') {
-            *description += &format!(
-                " ; {} ; {} ;",
-                names(Group::Parameters).join(" "),
-                names(Group::Locals).join(" ")
-            );
-        }
+        let variables = &mut self.sites.borrow_mut()[self.index].identity.variables;
+        variables.get_or_insert_with(|| Variables {
+            parameters: names(Group::Parameters),
+            locals: names(Group::Locals),
+        });
         names(group)
     }
 

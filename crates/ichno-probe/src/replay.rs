@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use ichno_analysis::Notes;
 use ichno_analysis::losses::{Doubt, Losses};
 use ichno_analysis::stacks::{End, Frame, Stacks};
-use ichno_analysis::walk::{Act, Callee, Step, Visitor, Walk, World};
+use ichno_analysis::walk::{Act, Callee, Meaning, Step, Visitor, Walk, World};
 use ichno_capture::{ProbeIdentity, ProbeKind};
+use ichno_ctf::decode::View;
 use ichno_ctf::model::{EventRecordClass, Scope};
 use ichno_reader::internal::{Decoded, Trace, catalog, nearest};
 use ichno_reader::{Error, Item, Reader};
@@ -20,7 +21,7 @@ use wildmatch::WildMatch;
 use crate::fields::{Fields, Path};
 use crate::point::{Code, Kind, Selector, Wanted};
 use crate::saved::SavedProbe;
-use crate::spots::mark_pattern;
+use crate::sites::mark_pattern;
 use crate::{Caveats, Console};
 
 /// The engine's places are the classes by number, and then these pairs of a class and a function.
@@ -246,26 +247,32 @@ struct Player<'a> {
     time: i64,
 }
 
+/// What a script needs of one event.
+struct Extracted {
+    cpu: Option<u32>,
+    /// Where the thread's name is, among the bytes of the event's batch.
+    name: Option<std::ops::Range<usize>>,
+    values: Box<[Value]>,
+}
+
 impl Visitor for Player<'_> {
-    /// The CPU, and the values.
-    type Extra = (Option<u32>, Box<[Value]>);
+    type Extra = Extracted;
 
     #[inline]
     fn event(
         &mut self,
         step: &Step,
-        (cpu, values): &Self::Extra,
-        _: &[u8],
+        Extracted { cpu, name, values }: &Extracted,
+        bytes: &[u8],
         world: &World,
     ) -> Result<(), Error> {
         let thread = &world.threads[step.thread as usize];
-        let (pid, tid) = (thread.pid.unwrap_or(0), thread.tid().unwrap_or(0));
         let mut moment = Moment {
             time: step.time,
-            pid,
-            tid,
+            pid: thread.pid.unwrap_or(0),
+            tid: thread.tid().unwrap_or(0),
             cpu: *cpu,
-            name: thread.name.as_bytes(),
+            name: name.clone().map_or(thread.name.as_bytes(), |name| &bytes[name]),
             frame: 0,
             values,
         };
@@ -345,11 +352,11 @@ pub fn replay(
     attached.map_err(|error| program.source.render(&error))?;
     let Binder { paths, is_wanted, places, .. } = binder;
     let paths: Vec<_> = paths.into_iter().map(RefCell::into_inner).collect();
-    let cpus: Vec<_> = walk
-        .meanings
-        .iter()
-        .map(|meaning| meaning.cpu().filter(|_| program.needs().details))
-        .collect();
+    let details = |meaning: &Meaning| {
+        [meaning.cpu(), meaning.thread_name()]
+            .map(|place| place.filter(|_| program.needs().details))
+    };
+    let details: Vec<_> = walk.meanings.iter().map(details).collect();
 
     let first = reader
         .items()
@@ -359,22 +366,22 @@ pub fn replay(
     let mut host = Surroundings { program, console, losses, pid: None, is_in_goroutine: false };
     engine.begin(time, 0, 0, &mut host);
     let mut player = Player { engine, host, places, stacks: Stacks::default(), time };
-    let extract = |event: &Decoded<'_>, _: &mut Vec<u8>| {
-        let cpu = cpus[event.class_number()]
-            .map(|place| event.get(place))
-            .filter(|cpu| cpu.class.fixed_length().is_some());
-        (
-            cpu.map(|cpu| cpu.bits() as u32),
-            paths[event.class_number()].iter().map(|path| path.read(event)).collect(),
-        )
+    let extract = |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
+        let [cpu, name] = details[event.class_number()].map(|place| Some(event.get(place?)));
+        let name = name.and_then(|name| {
+            let View::Text(text) = name.view() else { return None };
+            bytes.extend_from_slice(&text);
+            Some(bytes.len() - text.len()..bytes.len())
+        });
+        Extracted {
+            cpu: cpu.filter(|cpu| cpu.class.fixed_length().is_some()).map(|cpu| cpu.bits() as u32),
+            name,
+            values: paths[event.class_number()].iter().map(|path| path.read(event)).collect(),
+        }
     };
     let depth = |class: usize| {
-        paths[class]
-            .iter()
-            .map(Path::scope)
-            .chain(cpus[class].map(|cpu| cpu.scope()))
-            .max()
-            .unwrap_or(Scope::PacketContext)
+        let details = details[class].iter().flatten().map(|place| place.scope());
+        paths[class].iter().map(Path::scope).chain(details).max().unwrap_or(Scope::PacketContext)
     };
     // A timer runs to the trace's last event, whatever that is.
     let walked = match player.engine.is_over() {

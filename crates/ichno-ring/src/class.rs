@@ -57,7 +57,9 @@ pub struct Describer<'a>(pub(crate) &'a mut dyn FnMut(&[u8]));
 
 impl Describer<'_> {
     fn text(&mut self, parts: &[&[u8]]) {
-        parts.iter().flat_map(|part| part.split(|&byte| byte == 0)).for_each(|part| self.0(part));
+        for part in parts.iter().flat_map(|part| part.split(|&byte| byte == 0)) {
+            self.0(part);
+        }
         self.0(&[0]);
     }
 
@@ -125,11 +127,13 @@ impl Description {
         describer.event(&[self.name.as_bytes()], self.log_level);
         for FieldDescription { name, field, labels } in &self.fields {
             describer.field(&[name.as_bytes()], *field);
-            labels
-                .iter()
-                .for_each(|(label, low, high)| describer.label(label.as_bytes(), *low, *high));
+            for (label, lowest, highest) in labels {
+                describer.label(label.as_bytes(), *lowest, *highest);
+            }
         }
-        self.emf_uri.iter().for_each(|uri| describer.emf_uri(uri.as_bytes()));
+        if let Some(uri) = &self.emf_uri {
+            describer.emf_uri(uri.as_bytes());
+        }
     }
 
     /// `None` unless `bytes` follow the grammar.
@@ -143,7 +147,8 @@ impl Description {
             Some(text.to_string_lossy().into_owned())
         }
         let bytes = &mut bytes;
-        let (name, [log_level]) = (text(bytes)?, take(bytes)?);
+        let name = text(bytes)?;
+        let [log_level] = take(bytes)?;
         let mut description = Self { name, log_level, emf_uri: None, fields: Vec::new() };
         while let Some([tag]) = take(bytes) {
             let name = text(bytes)?;
@@ -155,8 +160,8 @@ impl Description {
                         Shape::Array(u32::from_ne_bytes(take(bytes)?)),
                         Shape::Sequence,
                     ];
-                    let (kind, shape) =
-                        (Kind::from_number(kind)?, *shapes.get(usize::from(shape))?);
+                    let kind = Kind::from_number(kind)?;
+                    let shape = *shapes.get(usize::from(shape))?;
                     let field =
                         FieldType { kind, bytes: size, base, big_endian: big_endian != 0, shape };
                     description.fields.push(FieldDescription { name, field, labels: Vec::new() });

@@ -1,8 +1,9 @@
 //! The shared-memory layout, version 1.
 //!
 //! The recorder makes one sealed `memfd` of mode 0600 and names it in the environment variable
-//! [`VARIABLE`] as `PATH:INODE`. A process maps it and closes the descriptor at once. Numbers are
-//! in the machine's byte order.
+//! [`VARIABLE`] as `PATH:INODE`. A process that cannot open that path asks for the descriptor over
+//! the recorder's [socket](crate::socket). It maps the memory and closes the descriptor at once.
+//! Numbers are in the machine's byte order.
 //!
 //! ```text
 //! ┌────────┬───────────────┬─────────┬──────────────┬────────┬────────┬─────
@@ -41,7 +42,7 @@
 //! ```
 //!
 //! The class is a bucket's index, and the payload is its fields, packed. A record of class
-//! [`MARK`] begins each chunk and follows each discarded event. Its payload is the slot's `written`
+//! [`TOTALS`] begins each chunk and follows each discarded event. Its payload is the slot's `written`
 //! and `discarded` at that point, so that every loss has an exact count and place.
 //!
 //! # Classes
@@ -56,8 +57,19 @@
 //! ```
 //!
 //! [`Kind`](crate::class::Kind) and [`Shape`](crate::class::Shape) give the numbers.
+//!
+//! # Notices
+//! The room for descriptions begins with `notice_count` of [`Notice`], which the recorder counts as
+//! used. They carry what a program has to tell besides its events, since its standard error is its own.
+//!
+//! ```text
+//! FREE ──program──► CLAIMED ──program, which then raises `notices_posted`──► LIVE ──recorder──► FREE
+//! ```
+//!
+//! # Older tracers
+//! Every member that the first tracers did not know was reserved then, and means nothing when it is 0.
 
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 #[cfg(not(test))]
 pub(crate) use std::sync::atomic::{AtomicU32 as RingU32, AtomicU64 as RingU64, fence};
 
@@ -74,8 +86,11 @@ pub const MOST_CHUNKS: usize = 64;
 pub const FILTER_BYTES: usize = 24 << 10;
 
 pub const RECORD_HEADER: usize = 16;
-pub const MARK: u16 = u16::MAX;
-pub const MARK_BYTES: usize = RECORD_HEADER + 16;
+pub const NOTICE_TEXT_BYTES: usize = 224;
+/// The class of a patched function's hits, which only the recorder of the same build reads.
+pub const HIT: u16 = u16::MAX - 1;
+pub const TOTALS: u16 = u16::MAX;
+pub const TOTALS_BYTES: usize = RECORD_HEADER + 16;
 
 pub const FREE: u32 = 0;
 pub const CLAIMED: u32 = 1;
@@ -102,12 +117,15 @@ pub struct Settings {
     pub log_level: u32,
     pub page_bytes: u32,
     pub slot_count: u32,
-    /// A power of two below [`MARK`].
+    /// A power of two below [`HIT`].
     pub bucket_count: u32,
     pub description_bytes: u32,
     pub chunk_count: u32,
     pub chunk_bytes: u32,
-    pub reserved: [u32; 19],
+    pub notice_count: u32,
+    /// How many chunks a real-time thread uses. It touches all of them before its first event.
+    pub real_time_chunk_count: u32,
+    pub reserved: [u32; 17],
 }
 
 impl Settings {
@@ -152,11 +170,18 @@ pub struct Header {
     pub attached: AtomicU32,
     pub descriptions_used: AtomicU64,
     /// Events of threads that found no slot.
-    pub homeless: AtomicU64,
+    pub without_slot: AtomicU64,
     /// A process that exits in good order stores its pid at `pid % 256`.
     pub clean_exits: [AtomicU32; 256],
+    pub notices_posted: AtomicU32,
+    /// Notices that found no room.
+    pub notices_lost: AtomicU32,
+    /// 1 once a program has waited in vain at the recorder's socket. No other waits until it is 0 again.
+    pub socket_is_stalled: AtomicU32,
+    /// The recorder raises it as it works, so that a program which waits can tell that it is not stopped.
+    pub progress: AtomicU32,
     /// Zero. Kept for enabling events in programs that are already running.
-    pub reserved: [AtomicU64; 867],
+    pub reserved: [AtomicU64; 865],
     /// Globs, each between `+` (include) or `-` (exclude) and a null byte, up to an empty one.
     pub filter: [AtomicU8; FILTER_BYTES],
 }
@@ -169,7 +194,7 @@ pub struct Slot {
     pub discarded: AtomicU64,
     /// Of those discarded: too large for a chunk, and without a class or without memory.
     pub oversized: AtomicU64,
-    pub unprovided: AtomicU64,
+    pub without_memory: AtomicU64,
     /// The stamp at which the slot was claimed.
     pub start: AtomicU64,
     pub name: [AtomicU8; 16],
@@ -179,7 +204,26 @@ pub struct Slot {
     /// 1 while the writer sleeps on the futex `ring.tail`.
     pub waiting: AtomicU32,
     pub lifeline: Lifeline,
-    pub reserved: [AtomicU64; 7],
+    /// How far the thread's time namespace puts `CLOCK_MONOTONIC` ahead, in nanoseconds.
+    pub clock_offset: AtomicI64,
+    /// If it is not 0, the writer uses only this many of the ring's chunks.
+    pub chunk_count: AtomicU32,
+    /// 1 if the writer has touched every page that it will use.
+    pub is_resident: AtomicU32,
+    pub reserved: [AtomicU64; 5],
+}
+
+#[repr(C)]
+pub struct Notice {
+    pub state: AtomicU32,
+    /// A [`Topic`](crate::notice::Topic), which says what the other members mean.
+    pub topic: AtomicU32,
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    pub stamp: AtomicU64,
+    pub number: AtomicU64,
+    /// It ends at a null byte, or fills the array.
+    pub text: [AtomicU8; NOTICE_TEXT_BYTES],
 }
 
 /// All zeros is an empty ring, whose chunk number 0 is at index 0.

@@ -1,10 +1,12 @@
-//! The kernel's part: clocks, futexes, and word of a thread's death.
+//! The kernel's part: clocks, futexes, files, and word of a thread's death.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
+
+use crate::sandbox::{SystemCall, allows};
 
 /// The current stamp, in the unit that `Settings::uses_tsc` gives.
 #[inline(always)]
@@ -32,6 +34,9 @@ pub fn monotonic_ns() -> u64 {
 
 /// Sleeps while the 32-bit `word` holds `expected`, for at most `timeout`. It may return early.
 pub fn wait<Word>(word: &Word, expected: u32, timeout: Duration) {
+    if !allows(SystemCall::Futex) {
+        return std::hint::spin_loop();
+    }
     let timeout =
         libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };
     // SAFETY: the kernel only reads, and checks the addresses.
@@ -39,8 +44,94 @@ pub fn wait<Word>(word: &Word, expected: u32, timeout: Duration) {
 }
 
 pub fn wake<Word>(word: &Word) {
-    // SAFETY: the kernel uses only the address.
-    unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE, i32::MAX) };
+    if allows(SystemCall::Futex) {
+        // SAFETY: the kernel uses only the address.
+        unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE, i32::MAX) };
+    }
+}
+
+/// The calling process's id, or 0 if its seccomp filter forbids asking.
+pub fn pid() -> u32 {
+    if allows(SystemCall::ProcessId) { std::process::id() } else { 0 }
+}
+
+/// The kernel's id of a living thread, without a system call.
+///
+/// # Safety
+/// `thread` must not have been joined or have ended while detached.
+pub unsafe fn tid_of(thread: libc::pthread_t) -> u32 {
+    let mut clock = -1;
+    // SAFETY: the caller vouches for the thread, and the pointer is to a local.
+    unsafe { libc::pthread_getcpuclockid(thread, &raw mut clock) };
+    // The kernel numbers a thread's CPU clock by the complement of its id, above three bits of flags.
+    !(clock >> 3) as u32
+}
+
+/// An open file. Its calls are raw, because the C library's are cancellation points.
+pub struct Descriptor(libc::c_int);
+
+impl Descriptor {
+    pub fn open(path: &std::ffi::CStr, access: libc::c_int) -> Option<Self> {
+        if !allows(SystemCall::Open) {
+            return None;
+        }
+        let flags = access | libc::O_CLOEXEC | libc::O_NOCTTY;
+        // SAFETY: the path is a C string, and the result is a new descriptor or an error.
+        unsafe { Self::own(libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)) }
+    }
+
+    /// # Safety
+    /// `number` must be negative, or a descriptor that nothing else owns.
+    pub unsafe fn own(number: libc::c_long) -> Option<Self> {
+        (number >= 0).then(|| Self(number as libc::c_int))
+    }
+
+    pub fn number(&self) -> libc::c_int {
+        self.0
+    }
+
+    /// Returns the part of `buffer` that was filled, which is empty at the end or after an error.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> &'a [u8] {
+        // SAFETY: the buffer has the length that is given.
+        let count =
+            unsafe { libc::syscall(libc::SYS_read, self.0, buffer.as_mut_ptr(), buffer.len()) };
+        &buffer[..count.max(0) as usize]
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is this value's own.
+        unsafe { libc::syscall(libc::SYS_close, self.0) };
+    }
+}
+
+/// Restores `errno`, which the code around a tracepoint may be about to read.
+pub struct KeepErrno(libc::c_int);
+
+impl KeepErrno {
+    #[allow(clippy::new_without_default, reason = "it is no value")]
+    pub fn new() -> Self {
+        Self(errno())
+    }
+}
+
+impl Drop for KeepErrno {
+    fn drop(&mut self) {
+        // SAFETY: the location is valid for this thread.
+        unsafe { *libc::__errno_location() = self.0 };
+    }
+}
+
+pub fn errno() -> libc::c_int {
+    // SAFETY: the location is valid for this thread.
+    unsafe { *libc::__errno_location() }
+}
+
+/// The value of an environment variable. It must be used before the program can change that.
+pub fn variable(name: &std::ffi::CStr) -> Option<&'static [u8]> {
+    // SAFETY: the name is a C string, and the value is one or null.
+    unsafe { Some(std::ffi::CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?).to_bytes()) }
 }
 
 /// A robust mutex that one thread holds for life. The kernel marks it when that thread exits, is
@@ -86,5 +177,45 @@ impl Lifeline {
         const OWNER_DIED: u32 = 1 << 30;
         // The futex is glibc's first word and musl's second; the other never has this bit.
         self.0[..2].iter().any(|word| word.load(Ordering::Acquire) & OWNER_DIED != 0)
+    }
+}
+
+pub fn inode(path: &std::ffi::CStr) -> Option<u64> {
+    if !allows(SystemCall::Open) {
+        return None;
+    }
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the path is a C string, and `stat` fills the status when it succeeds.
+    unsafe {
+        (libc::stat(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init().st_ino)
+    }
+}
+
+/// How far this process's time namespace puts `CLOCK_MONOTONIC` ahead, in nanoseconds.
+pub fn clock_offset() -> i64 {
+    // The file gives the offsets for children, which differ between `unshare` and `exec`.
+    if inode(c"/proc/self/ns/time") != inode(c"/proc/self/ns/time_for_children") {
+        return 0;
+    }
+    let Some(file) = Descriptor::open(c"/proc/self/timens_offsets", libc::O_RDONLY) else {
+        return 0;
+    };
+    parse_offset(file.read(&mut [0; 64])).unwrap_or(0)
+}
+
+/// The first line is the monotonic clock's name, seconds and nanoseconds.
+fn parse_offset(text: &[u8]) -> Option<i64> {
+    let mut words = str::from_utf8(text).ok()?.split_ascii_whitespace().skip(1);
+    let seconds: i64 = words.next()?.parse().ok()?;
+    let nanoseconds: i64 = words.next()?.parse().ok()?;
+    seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_negative_offset_has_positive_nanoseconds() {
+        let text = b"monotonic          -2 250000000\nboottime            7         0\n";
+        assert_eq!(super::parse_offset(text), Some(-1_750_000_000));
     }
 }

@@ -12,10 +12,12 @@ use object::{
     SymbolKind, elf,
 };
 
+use crate::code::Imports;
 use crate::debug_files::{DebugFile, DebugSearch, embedded_symbols};
 use crate::dwarf::Dwarf;
 use crate::frames::Frames;
 use crate::go::GoProgram;
+use crate::layout::Layout;
 use crate::names::{Pattern, is_fragment, source_name};
 use crate::{Error, MissingDebugInfo, indirect};
 
@@ -36,6 +38,7 @@ pub struct Binary {
     go: Option<GoProgram>,
     dwarf: OnceLock<Option<Dwarf>>,
     frames: OnceLock<Frames>,
+    imports: OnceLock<Imports>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,14 +60,23 @@ impl Binary {
     /// Takes the content of a file that a process knows as `path`. Separate debug files are looked
     /// for under that process's `root`, such as `/proc/PID/root`, and then under `/`.
     pub fn parse(path: &Path, bytes: Vec<u8>, root: &Path) -> Result<Self, Error> {
+        Self::parse_with(path, bytes, Some(root))
+    }
+
+    /// Looks for no separate debug file, which is much quicker where exported names are enough.
+    pub fn parse_alone(path: &Path, bytes: Vec<u8>) -> Result<Self, Error> {
+        Self::parse_with(path, bytes, None)
+    }
+
+    fn parse_with(path: &Path, bytes: Vec<u8>, root: Option<&Path>) -> Result<Self, Error> {
         let path = path.to_owned();
         let file = match object::File::parse(&*bytes) {
             Ok(file) => file,
             Err(_) if bytes.starts_with(b"#!") => return Err(Error::Script { path }),
             Err(_) => return Err(Error::NotElf { path }),
         };
-        let debug_search = DebugSearch::new(&path, root);
-        let debug = find_debug_file(&file, &debug_search);
+        let debug_search = DebugSearch::new(&path, root.unwrap_or(Path::new("/")));
+        let debug = root.and_then(|_| find_debug_file(&file, &debug_search));
         let debug_file = debug.as_ref().and_then(|debug| object::File::parse(&*debug.bytes).ok());
         let segments = file.segments().map(|segment| {
             let (offset, size) = segment.file_range();
@@ -82,6 +94,7 @@ impl Binary {
             go: None,
             dwarf: OnceLock::new(),
             frames: OnceLock::new(),
+            imports: OnceLock::new(),
         };
         binary.go = GoProgram::read(&binary);
         if let Some(go) = &binary.go {
@@ -139,6 +152,10 @@ impl Binary {
 
     pub(crate) fn frames(&self) -> &Frames {
         self.frames.get_or_init(|| Frames::load(self))
+    }
+
+    pub(crate) fn imports(&self) -> &Imports {
+        self.imports.get_or_init(|| Imports::new(self))
     }
 
     /// The function that `address` lies in.
@@ -225,6 +242,11 @@ impl Binary {
                     if r_type == elf::R_X86_64_RELATIVE || r_type == elf::R_AARCH64_RELATIVE)
             });
         Some(relocation.map_or(0, |(_, relocation)| relocation.addend() as u64))
+    }
+
+    /// The addresses of each segment that the loader makes executable and not writable.
+    pub fn read_only_code(&self) -> Vec<Range<u64>> {
+        Layout::parse(self.content()).map(|layout| layout.read_only_code).unwrap_or_default()
     }
 
     pub fn entry(&self) -> u64 {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, NativeEndian, RegisterRule,
-    UnwindContext, UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, NativeEndian, Pointer, Reader,
+    RegisterRule, UnwindContext, UnwindSection,
 };
 use ichno_capture::LocationExpression;
 use object::{Object, ObjectSection};
@@ -19,6 +19,8 @@ pub(crate) struct Frames {
     sections: [Vec<u8>; 2],
     /// By address: the code, the section, and the description's offset in it.
     index: Vec<(Range<u64>, usize, usize)>,
+    /// The start of each function that has handlers or clean-ups, and the address of their table.
+    exception_tables: Vec<(u64, u64)>,
 }
 
 pub(crate) struct Row {
@@ -30,7 +32,8 @@ pub(crate) struct Row {
 
 impl Frames {
     pub fn load(binary: &Binary) -> Self {
-        let (file, debug) = (binary.file(), binary.debug_file());
+        let file = binary.file();
+        let debug = binary.debug_file();
         let sections = [file.section_by_name(".eh_frame"), debug.section_by_name(".debug_frame")];
         let address = sections[0].as_ref().map_or(0, ObjectSection::address);
         let bases = BaseAddresses::default().set_eh_frame(address);
@@ -38,10 +41,22 @@ impl Frames {
             section.and_then(|s| s.uncompressed_data().ok()).unwrap_or_default().into_owned()
         });
         let mut index = Vec::new();
-        list(&EhFrame::new(&sections[0], NativeEndian), &bases, 0, &mut index);
+        let exception_tables =
+            list(&EhFrame::new(&sections[0], NativeEndian), &bases, 0, &mut index);
         list(&DebugFrame::new(&sections[1], NativeEndian), &bases, 1, &mut index);
         index.sort_unstable_by_key(|(range, ..)| range.start);
-        Self { bases, sections, index }
+        Self { bases, sections, index, exception_tables }
+    }
+
+    /// The places at which the unwinder enters functions.
+    pub fn landing_pads(&self, binary: &Binary) -> Vec<u64> {
+        let mut pads = Vec::new();
+        for &(function, table) in &self.exception_tables {
+            // A table that cannot be read has given the pads before the fault.
+            let _ =
+                read_pads(Slice::new(binary.bytes_at(table), NativeEndian), function, &mut pads);
+        }
+        pads
     }
 
     fn find(&self, address: u64) -> Option<&(Range<u64>, usize, usize)> {
@@ -75,20 +90,50 @@ impl Frames {
     }
 }
 
+/// Reads the call sites of a language-specific data area, as GCC and LLVM write it.
+fn read_pads(mut table: Slice<'_>, function: u64, pads: &mut Vec<u64>) -> gimli::Result<()> {
+    let omitted = gimli::DW_EH_PE_omit.0;
+    if table.read_u8()? != omitted {
+        return Ok(());
+    }
+    if table.read_u8()? != omitted {
+        table.read_uleb128()?;
+    }
+    let is_variable = table.read_u8()? == gimli::DW_EH_PE_uleb128.0;
+    let length = table.read_uleb128()?;
+    let mut sites = table.split(length as usize)?;
+    while !sites.is_empty() {
+        let mut number =
+            || if is_variable { sites.read_uleb128() } else { sites.read_u32().map(u64::from) };
+        let [_start, _length, pad] = [number()?, number()?, number()?];
+        let _action = sites.read_uleb128()?;
+        if pad != 0 {
+            pads.push(function.wrapping_add(pad));
+        }
+    }
+    Ok(())
+}
+
+/// Adds to `index`, and returns the exception tables.
 fn list<'a, S: UnwindSection<Slice<'a>>>(
     section: &S,
     bases: &BaseAddresses,
     number: usize,
     index: &mut Vec<(Range<u64>, usize, usize)>,
-) {
+) -> Vec<(u64, u64)> {
+    let mut tables = Vec::new();
     let mut entries = section.entries(bases);
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry
             && let Ok(entry) = partial.parse(S::cie_from_offset)
         {
             index.push((entry.initial_address()..entry.end_address(), number, entry.offset()));
+            if let Some(Pointer::Direct(table)) = entry.lsda() {
+                tables.push((entry.initial_address(), table));
+            }
         }
     }
+    tables
 }
 
 fn rows<'a, S: UnwindSection<Slice<'a>>>(
@@ -97,7 +142,8 @@ fn rows<'a, S: UnwindSection<Slice<'a>>>(
     offset: usize,
 ) -> Option<Vec<Row>> {
     let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
-    let (mut context, mut rows) = (UnwindContext::new(), Vec::new());
+    let mut context = UnwindContext::new();
+    let mut rows = Vec::new();
     let mut table = entry.rows(section, bases, &mut context).ok()?;
     while let Some(row) = table.next_row().ok()? {
         let frame = match *row.cfa() {

@@ -1,6 +1,7 @@
 //! Finds files: programs, and the libraries that they load.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -21,35 +22,32 @@ pub fn program(name: &OsStr) -> Option<PathBuf> {
 
 /// What the system's loader would load with `binary`, each under the name that it is asked for.
 pub fn libraries(binary: &Binary) -> Vec<PathBuf> {
-    // The loader that the file names could be anything, so `ldd` chooses one. It runs none of the file.
-    let listed = Command::new("ldd").arg(&binary.path).stdin(Stdio::null()).output();
-    let text = listed.map(|output| output.stdout).unwrap_or_default();
     let path = |line: &[u8]| {
         let start = line.windows(4).position(|arrow| arrow == b" => ").map_or(1, |at| at + 4);
         let end = line.windows(4).rposition(|address| address == b" (0x")?;
         Some(PathBuf::from(OsStr::from_bytes(line.get(start..end)?))).filter(|path| path.is_file())
     };
-    text.split(|&byte| byte == b'\n').filter_map(path).collect()
+    list_libraries(binary).split(|&byte| byte == b'\n').filter_map(path).collect()
 }
 
-/// A stretch of a running process's memory that holds a file.
-#[derive(Clone, Debug)]
-pub struct Mapping {
-    pub addresses: std::ops::Range<u64>,
-    pub offset: u64,
-    pub path: PathBuf,
+/// The names of the libraries that `binary` needs and the system's loader cannot find.
+pub fn missing_libraries(binary: &Binary) -> Vec<String> {
+    let text = list_libraries(binary);
+    let text = String::from_utf8_lossy(&text);
+    text.lines()
+        .filter_map(|line| Some(line.trim().strip_suffix(" => not found")?.to_owned()))
+        .collect()
 }
 
-/// Empty once the process has ended.
-pub fn mappings(pid: u32) -> Vec<Mapping> {
-    let text = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let mapping = |line: &[u8]| {
-        let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
-        let mut words = str::from_utf8(head).ok()?.split(' ');
-        let number = |word| u64::from_str_radix(word, 16).ok();
-        let (start, end) = words.next()?.split_once('-')?;
-        let (addresses, offset) = (number(start)?..number(end)?, number(words.nth(1)?)?);
-        Some(Mapping { addresses, offset, path: OsStr::from_bytes(path).into() })
-    };
-    text.split(|&byte| byte == b'\n').filter_map(mapping).collect()
+/// The loader that the file names could be anything, so `ldd` chooses one. It runs none of the file.
+fn list_libraries(binary: &Binary) -> Vec<u8> {
+    let mut command = Command::new("ldd");
+    command.arg(&binary.path).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut text = Vec::new();
+    if let Ok(mut child) = command.spawn() {
+        let _ = child.stdout.take().map(|mut output| output.read_to_end(&mut text));
+        // A session waits for every child, and may have taken this one's status.
+        let _ = child.wait();
+    }
+    text
 }

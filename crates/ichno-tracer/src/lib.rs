@@ -27,10 +27,12 @@
 #[cfg(feature = "c-api")]
 mod c_api;
 mod claim;
+mod environment;
 mod field;
 #[cfg(feature = "tracing")]
 mod layer;
 mod macros;
+mod mapping;
 mod process;
 mod site;
 mod thread;
@@ -46,9 +48,15 @@ pub use process::snapshot;
 pub mod internal {
     pub use ichno_ring::class::{Describer, FieldType, Kind};
 
+    pub use ichno_ring::sys::KeepErrno;
+
     pub use crate::field::Payload;
     pub use crate::macros::{describe, span};
-    pub use crate::process::{KeepErrno, attach, say};
+    pub use crate::mapping::map_private;
+    pub use crate::process::{attach, control, say};
     pub use crate::site::{Class, Site, emit};
-    pub use crate::thread::{Reservation, Writer, commit, offsets, reserve, reserve_quickly};
+    pub use crate::thread::{
+        Reservation, Writer, commit, is_prepared, offsets, own_slot, prepare, rehearse, reserve,
+        reserve_quickly, without_signals,
+    };
 }

@@ -1,24 +1,34 @@
 //! This process's link to the recorder.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int};
-use std::mem::MaybeUninit;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
-use ichno_ring::layout::{MAGIC, Settings, VARIABLE, VERSION};
-use ichno_ring::{Session, sys};
+use ichno_ring::layout::{MAGIC, MOST_CHUNKS, Settings, VERSION};
+use ichno_ring::notice::Topic;
+use ichno_ring::sandbox::{self, SystemCall, allows};
+use ichno_ring::sys::KeepErrno;
+use ichno_ring::{Control, sys};
+
+use crate::environment;
+use crate::mapping::{SharedFile, map_again, map_private, map_shared};
 
 /// How long a waiting program goes without checking that the recorder lives.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(50);
+/// Under a limit on address space, one thread's buffer takes at most this part of it.
+const ADDRESS_SHARE: u64 = 256;
 
 pub(crate) struct Process {
-    pub session: Session,
+    pub control: Control,
     /// In a page that any kind of `fork` wipes, so a child sees that its rings are its parent's.
     pub epoch: &'static AtomicU64,
-    /// Where each slot's ring is mapped, once a thread here has used it.
+    /// The id of the process that attached.
+    pub first_pid: u32,
+    /// A page that holds nothing. It is locked if all of the program's memory is.
+    spare_page: *mut u8,
+    /// Where each slot's ring is mapped, once a thread here has used it. The low bits count its chunks.
     rings: &'static [AtomicPtr<u8>],
     file: SharedFile,
 }
@@ -41,159 +51,115 @@ pub extern "C" fn attach() {
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static ON_UNLOAD: extern "C" fn() = {
-    extern "C" fn on_unload() {
-        // SAFETY: it is null, or mapped for ever.
-        if let Some(process) = unsafe { PROCESS.load(Acquire).as_ref() } {
-            let (pid, exits) = (std::process::id(), &process.session.header.clean_exits);
-            exits[pid as usize % exits.len()].store(pid, Release);
-            // Each load of a library has its own thread-locals, and would otherwise cost a ring.
-            crate::thread::release(process);
-        }
-    }
-    on_unload
-};
+static ON_UNLOAD: extern "C" fn() = on_unload;
 
-/// Restores `errno`, which the code around a tracepoint may be about to read.
-pub struct KeepErrno(c_int);
-
-impl KeepErrno {
-    #[allow(clippy::new_without_default, reason = "it is no value")]
-    pub fn new() -> Self {
-        // SAFETY: the location is valid for this thread.
-        Self(unsafe { *libc::__errno_location() })
+extern "C" fn on_unload() {
+    // SAFETY: it is null, or mapped for ever.
+    let Some(process) = (unsafe { PROCESS.load(Acquire).as_ref() }) else { return };
+    let pid = process.pid(0);
+    let exits = &process.control.header.clean_exits;
+    exits[pid as usize % exits.len()].store(pid, Release);
+    replace_preparer(crate::thread::prepare as *mut (), null_mut());
+    // Each load of a library has its own thread-locals, and would otherwise cost a ring. But in a
+    // sandbox, the thread might not get another for the events that are still to come.
+    if allows(SystemCall::Remap) {
+        crate::thread::release(process);
     }
 }
 
-impl Drop for KeepErrno {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { *libc::__errno_location() = self.0 };
+/// Changes the first of the guard's preparers that is `old`.
+fn replace_preparer(old: *mut (), new: *mut ()) {
+    let Some(guard) = sandbox::guard() else { return };
+    for preparer in &guard.preparers {
+        if preparer.compare_exchange(old, new, AcqRel, Acquire).is_ok() {
+            return;
+        }
     }
 }
 
 /// `None` if this process is not being recorded.
 pub(crate) fn process() -> Option<&'static Process> {
     if PROCESS.load(Acquire).is_null() && !UNRECORDED.load(Relaxed) {
-        let _errno = KeepErrno::new();
-        // A signal handler cannot wait for the code that it interrupted, so both attach and one wins.
-        match map_session() {
-            Ok(own) => drop(PROCESS.compare_exchange(null_mut(), own, AcqRel, Acquire)),
-            Err(reason) if !UNRECORDED.swap(true, Relaxed) => reason
-                .into_iter()
-                .for_each(|reason| write_line(["a process is not recorded: ", reason])),
-            Err(_) => {}
-        }
+        connect();
     }
     // SAFETY: it is null, or mapped for ever.
     unsafe { PROCESS.load(Acquire).as_ref() }
 }
 
-/// Tells the user, on standard error, why something is not recorded.
+/// The shared memory, if this process is being recorded.
+pub fn control() -> Option<&'static Control> {
+    process().map(|process| &process.control)
+}
+
+/// A signal handler cannot wait for the code that it interrupted, so both connect and one wins.
+#[cold]
+#[inline(never)]
+fn connect() {
+    let _errno = KeepErrno::new();
+    let Some(process) = map_process() else { return UNRECORDED.store(true, Relaxed) };
+    let own = ptr::from_ref(process).cast_mut();
+    if PROCESS.compare_exchange(null_mut(), own, AcqRel, Acquire).is_ok()
+        && let Some(guard) = sandbox::guard()
+    {
+        guard.control.store(ptr::from_ref(process.control.header).cast_mut(), Release);
+        replace_preparer(null_mut(), crate::thread::prepare as *mut ());
+    }
+}
+
+/// Has the recorder tell the user why something is not recorded.
 pub fn say(message: &str) {
-    write_line([message, ""]);
+    if let Some(control) = control() {
+        control.post(Topic::Remark, 0, 0, message.as_bytes());
+    }
 }
 
-fn write_line([first, second]: [&str; 2]) {
-    let parts = ["ichno: ", first, second, "\n"]
-        .map(|part| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() });
-    // SAFETY: the kernel only reads the parts. A raw call is no cancellation point.
-    unsafe { libc::syscall(libc::SYS_writev, 2, parts.as_ptr(), parts.len()) };
-}
-
-/// The error is what to tell the user, if a recorder is waiting.
-fn map_session() -> Result<*mut Process, Option<&'static str>> {
-    // SAFETY: the name is a C string, and the value is one or null.
-    let value =
-        unsafe { libc::getenv(VARIABLE.as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) };
-    let file = SharedFile::parse(value.ok_or(None)?).ok_or(None)?;
+fn map_process() -> Option<&'static Process> {
+    let file = SharedFile::from_environment()?;
+    // A set-uid program must not write to memory that its caller holds.
     // SAFETY: it has no precondition.
     if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
-        return Err(Some("it is set-uid, set-gid or has capabilities"));
+        return None;
     }
-    let first = file.map(0, size_of::<Settings>())?;
+    sandbox::learn();
+    let descriptor = file.open()?;
+    let first = map_shared(&descriptor, 0, size_of::<Settings>())?;
     // SAFETY: the mapping is large enough and ours, and any bits are valid settings.
     let settings = unsafe {
         let settings = first.cast::<Settings>().read();
         libc::munmap(first.cast(), size_of::<Settings>());
         settings
     };
-    if (settings.magic, settings.version) != (MAGIC, VERSION) {
-        return Err(Some("its tracer does not know this recorder's version"));
+    if settings.magic != MAGIC || settings.version != VERSION {
+        return None;
     }
-    let control = file.map(0, settings.control_bytes())?;
-    let (page, slots) = (settings.page_bytes as usize, settings.slot_count as usize);
-    let private =
-        map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0, 2 * page + slots * size_of::<usize>())?;
-    // SAFETY: both mappings stay for ever. The private one is a page for the epoch, a page for the
-    // process, and the zeroed table of rings.
+    let shared = map_shared(&descriptor, 0, settings.control_bytes())?;
+    // SAFETY: the mapping has that size, and stays for ever.
+    let control = unsafe { Control::new(shared, settings) };
+    let page = settings.page_bytes as usize;
+    let slots = settings.slot_count as usize;
+    let private = map_private(3 * page + slots * size_of::<usize>())?;
+    // SAFETY: the private mapping stays for ever too. It is a page for the epoch, a spare page, a
+    // page for the process, and the zeroed table of rings.
     unsafe {
-        if libc::madvise(private.cast(), page, libc::MADV_WIPEONFORK) != 0 {
-            return Err(Some("the kernel is older than Linux 4.14"));
+        if !allows(SystemCall::Advise)
+            || libc::madvise(private.cast(), page, libc::MADV_WIPEONFORK) != 0
+        {
+            let text = b"a process is not recorded: its seccomp filter or its kernel refuses MADV_WIPEONFORK";
+            control.post(Topic::Remark, 0, 0, text);
+            return None;
         }
-        let session = Session::new(control, settings);
-        session.header.attached.fetch_add(1, Relaxed);
-        let rings = std::slice::from_raw_parts(private.add(2 * page).cast(), slots);
-        let process = private.add(page).cast::<Process>();
-        process.write(Process { session, epoch: &*private.cast(), rings, file });
-        Ok(process)
-    }
-}
-
-fn map(
-    flags: c_int,
-    descriptor: c_int,
-    offset: u64,
-    length: usize,
-) -> Result<*mut u8, &'static str> {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_NORESERVE);
-    // SAFETY: the kernel chooses the address.
-    let start = unsafe { libc::mmap(null_mut(), length, access, flags, descriptor, offset as _) };
-    if start == libc::MAP_FAILED {
-        return Err("it cannot map the recorder's memory");
-    }
-    // A core dump would otherwise fill in every untouched page.
-    // SAFETY: the range is the new mapping.
-    unsafe { libc::madvise(start, length, libc::MADV_DONTDUMP) };
-    Ok(start.cast())
-}
-
-struct SharedFile {
-    path: [u8; 64],
-    inode: u64,
-}
-
-impl SharedFile {
-    fn parse(value: &CStr) -> Option<Self> {
-        let (text, inode) = value.to_str().ok()?.rsplit_once(':')?;
-        let mut path = [0; 64];
-        path[..63].get_mut(..text.len())?.copy_from_slice(text.as_bytes());
-        Some(Self { path, inode: inode.parse().ok()? })
-    }
-
-    fn map(&self, offset: u64, length: usize) -> Result<*mut u8, Option<&'static str>> {
-        let mut status = MaybeUninit::uninit();
-        // SAFETY: the path ends in a null byte, and `stat` fills the status when it succeeds. The
-        // raw calls are no cancellation points.
-        unsafe {
-            if libc::stat(self.path.as_ptr().cast(), status.as_mut_ptr()) != 0 {
-                let is_denied = *libc::__errno_location() == libc::EACCES;
-                return Err(is_denied.then_some("it runs as another user than the recorder"));
-            }
-            // The recorder may be gone, and its pid another program's.
-            if status.assume_init().st_ino != self.inode {
-                return Err(None);
-            }
-            let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NOCTTY;
-            let descriptor =
-                libc::syscall(libc::SYS_openat, libc::AT_FDCWD, self.path.as_ptr(), flags);
-            if descriptor < 0 {
-                return Err(Some("it cannot open the recorder's memory"));
-            }
-            let mapping = map(libc::MAP_SHARED, descriptor as c_int, offset, length);
-            libc::syscall(libc::SYS_close, descriptor);
-            Ok(mapping?)
-        }
+        control.header.attached.fetch_add(1, Relaxed);
+        let process = private.add(2 * page).cast::<Process>();
+        process.write(Process {
+            control,
+            epoch: &*private.cast(),
+            first_pid: sys::pid(),
+            spare_page: private.add(page),
+            rings: std::slice::from_raw_parts(private.add(3 * page).cast(), slots),
+            file,
+        });
+        (*process).current_epoch();
+        Some(&*process)
     }
 }
 
@@ -201,55 +167,90 @@ impl Process {
     /// Never 0, and different in a forked child.
     pub fn current_epoch(&self) -> u64 {
         if self.epoch.load(Relaxed) == 0 {
-            let _ =
-                self.epoch.compare_exchange(0, EPOCHS.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
+            let next = EPOCHS.fetch_add(1, Relaxed) + 1;
+            let _ = self.epoch.compare_exchange(0, next, Relaxed, Relaxed);
         }
         self.epoch.load(Relaxed)
     }
 
-    /// The ring of `slot`, which the caller holds; null if it cannot be mapped.
-    pub fn ring(&self, slot: usize) -> *mut u8 {
-        if self.rings[slot].load(Acquire).is_null() {
-            let settings = &self.session.settings;
-            let (offset, length) = (settings.ring_offset(slot), settings.ring_bytes());
-            // Valgrind refuses the first way, and a limit on address space may.
-            let ring = self.remap(offset, length).or_else(|| self.file.map(offset, length).ok());
-            self.rings[slot].store(ring.unwrap_or_default(), Release);
+    /// Where a seccomp filter forbids asking, a forked child is taken to be its thread `tid`.
+    pub fn pid(&self, tid: u32) -> u32 {
+        match sys::pid() {
+            0 if self.current_epoch() == 1 => self.first_pid,
+            0 => tid,
+            pid => pid,
         }
-        self.rings[slot].load(Acquire)
     }
 
-    /// Maps more of the file by way of the mapping that exists. That needs no descriptor and no
-    /// permission, which a daemon may have given up.
-    fn remap(&self, offset: u64, length: usize) -> Option<*mut u8> {
-        let header = ptr::from_ref(self.session.header).cast_mut().cast();
-        let offset = usize::try_from(offset).ok()?;
-        // SAFETY: an old size of 0 makes a second mapping and leaves the first; only the second is
-        // trimmed. After `mlockall`, a locked first page would have all of it filled in.
-        unsafe {
-            libc::munlock(header, 1);
-            let start = libc::mremap(header, 0, offset + length, libc::MREMAP_MAYMOVE);
-            (start != libc::MAP_FAILED).then(|| {
-                libc::munmap(start, offset);
-                start.cast::<u8>().add(offset)
-            })
+    /// Whether the program has called `mlockall`.
+    pub fn is_locked(&self) -> bool {
+        // SAFETY: nothing is kept in the page. The kernel refuses to discard a locked one.
+        allows(SystemCall::Advise)
+            && unsafe { libc::madvise(self.spare_page.cast(), 1, libc::MADV_DONTNEED) } != 0
+    }
+
+    /// The ring of `slot`, which the caller holds, and how many of its chunks are mapped. That is
+    /// fewer than `wanted` under a limit on address space. `None` if it cannot be mapped at all.
+    pub fn ring(&self, slot: usize, wanted: u32) -> Option<(*mut u8, u32)> {
+        const COUNT_BITS: usize = 2 * MOST_CHUNKS - 1;
+        if self.rings[slot].load(Acquire).is_null() {
+            let (ring, count) = self.map_ring(slot, wanted)?;
+            self.rings[slot].store(ring.wrapping_add(count as usize), Release);
         }
+        let tagged = self.rings[slot].load(Acquire);
+        let count = tagged.addr() & COUNT_BITS;
+        Some((tagged.wrapping_sub(count), wanted.min(count as u32)))
+    }
+
+    fn map_ring(&self, slot: usize, wanted: u32) -> Option<(*mut u8, u32)> {
+        let settings = &self.control.settings;
+        let limit = environment::address_limit();
+        let mut count = wanted;
+        if let Some(limit) = limit {
+            let affordable = limit / ADDRESS_SHARE / u64::from(settings.chunk_bytes);
+            count = affordable.max(2).min(wanted.into()) as u32;
+        }
+        let offset = settings.ring_offset(slot);
+        let length = count as usize * settings.chunk_bytes as usize;
+        let from_mapping = || map_again(self.control.header, offset, length);
+        let from_file = || map_shared(&self.file.open()?, offset, length);
+        // The first way briefly takes address space for all rings before this one. Valgrind refuses it.
+        let ring = match limit {
+            None => from_mapping().or_else(from_file),
+            Some(_) => from_file().or_else(from_mapping),
+        };
+        if let Some(limit) = limit.filter(|_| ring.is_none() || count < wanted) {
+            self.control.post(Topic::AddressLimit, 0, limit, &[]);
+        } else if ring.is_none() && !(allows(SystemCall::Map) && allows(SystemCall::Remap)) {
+            self.control.post(Topic::SandboxedBuffer, 0, 0, &[]);
+        }
+        Some((ring?, count))
     }
 }
 
 /// Has the recorder write what the rings hold now, and waits until it has.
 ///
 /// This is how a program keeps the moments before a fault in `overwrite` mode. Without a recorder
-/// it returns at once.
+/// it returns at once. It stops waiting for a recorder that has shown no sign of life for a second.
 pub fn snapshot() {
-    let Some(Process { session, .. }) = process() else { return };
-    let (_errno, header) = (KeepErrno::new(), session.header);
+    const SILENT_NS: u64 = 1_000_000_000;
+    let Some(control) = control() else { return };
+    let _errno = KeepErrno::new();
+    let header = control.header;
     let wanted = header.snapshots_wanted.fetch_add(1, AcqRel).wrapping_add(1);
-    session.wake_recorder();
+    control.wake_recorder();
+    let may_block = control.settings.mode == ichno_ring::layout::BLOCK;
+    let mut progress = header.progress.load(Relaxed);
+    let mut deadline = sys::monotonic_ns() + SILENT_NS;
     while let done = header.snapshots_done.load(Acquire)
         && (done.wrapping_sub(wanted) as i32) < 0
-        && session.is_recording()
+        && control.is_recording()
+        && (may_block || sys::monotonic_ns() < deadline)
     {
         sys::wait(&header.snapshots_done, done, PATIENCE);
+        if header.progress.load(Relaxed) != progress {
+            progress = header.progress.load(Relaxed);
+            deadline = sys::monotonic_ns() + SILENT_NS;
+        }
     }
 }

@@ -20,9 +20,9 @@ impl Class {
 
     /// The class that `describe` writes, if it is being recorded.
     pub fn find(describe: &dyn Fn(&mut Describer<'_>)) -> Option<Self> {
-        let session = &process()?.session;
-        match session.class(describe) {
-            Some(class) => session.is_enabled(class).then_some(Self(class)),
+        let control = &process()?.control;
+        match control.class(describe) {
+            Some(class) => control.is_enabled(class).then_some(Self(class)),
             None => Some(Self::UNKNOWN),
         }
     }

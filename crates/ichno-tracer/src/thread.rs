@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence};
 
 use ichno_ring::layout::*;
-use ichno_ring::{Position, Session, sys};
+use ichno_ring::sandbox::{SystemCall, allows};
+use ichno_ring::sys::KeepErrno;
+use ichno_ring::{Control, Position, sys};
 
 use crate::claim::claim;
-use crate::process::{KeepErrno, PATIENCE, Process, process};
+use crate::process::{PATIENCE, Process, process};
 use crate::site::Class;
 
 /// A thread's code, and the signal handlers that may interrupt its tracepoints and one another's.
@@ -30,6 +32,24 @@ impl Thread {
     #[inline(always)]
     fn is_of(&self, epoch: u64) -> bool {
         self.epoch.get().is_some() && self.own_epoch.get() == epoch
+    }
+
+    /// Forgets any writers that are the parent's.
+    fn enter(&self, process: &Process) {
+        let epoch = process.current_epoch();
+        if self.is_of(epoch) {
+            return;
+        }
+        // A handler that recorded in the middle of this would have its writer wiped.
+        without_signals(|| {
+            if !self.is_of(epoch) {
+                for writer in &self.writers {
+                    writer.forget();
+                }
+                self.epoch.set(Some(process.epoch));
+                self.own_epoch.set(epoch);
+            }
+        });
     }
 }
 
@@ -58,9 +78,10 @@ pub struct Writer {
     ring: Cell<*mut u8>,
     chunk: Cell<*mut u8>,
     head: Cell<Position>,
-    /// Where the chunk ends; 0 sends the next event down the slow path, which writes a mark.
+    /// Where the chunk ends; 0 sends the next event down the slow path, which writes the totals.
     limit: Cell<u32>,
     retry_in: Cell<u16>,
+    chunk_count: Cell<u8>,
     /// Between reserving and committing.
     busy: Cell<bool>,
     uses_tsc: Cell<bool>,
@@ -136,19 +157,14 @@ pub fn reserve_quickly(class: Class, size: usize) -> Option<Reservation> {
 }
 
 impl Reservation {
-    /// Moves the event to this moment.
+    /// Gives the event another stamp.
     ///
     /// # Safety
     /// It must be open.
     #[inline(always)]
-    pub unsafe fn restamp(&self) {
+    pub unsafe fn set_stamp(&self, stamp: u64) {
         // SAFETY: the stamp ends the header, which precedes the payload.
-        unsafe {
-            self.data
-                .cast::<u64>()
-                .sub(1)
-                .write_unaligned(sys::stamp((*self.writer).uses_tsc.get()))
-        }
+        unsafe { self.data.cast::<u64>().sub(1).write_unaligned(stamp) }
     }
 
     /// Ends it, as if it had never been made.
@@ -193,21 +209,11 @@ fn count(counter: &AtomicU64) {
 fn reserve_slowly(thread: &'static Thread, class: Class, size: usize) -> Reservation {
     let _errno = KeepErrno::new();
     let Some(process) = process() else { return LOST };
-    let epoch = process.current_epoch();
-    if !thread.is_of(epoch) {
-        // A handler that recorded in the middle of this would have its writer wiped.
-        without_signals(|| {
-            if !thread.is_of(epoch) {
-                thread.writers.iter().for_each(Writer::forget);
-                thread.epoch.set(Some(process.epoch));
-                thread.own_epoch.set(epoch);
-            }
-        });
-    }
+    thread.enter(process);
     let writer = thread.writers.iter().find(|writer| !writer.busy.get()).unwrap_or_else(|| {
         // Handlers hardly nest this deep. These events were left by `siglongjmp`, and are lost.
         for writer in &thread.writers {
-            writer.discard(&process.session, None);
+            writer.discard(&process.control, None);
         }
         &thread.writers[0]
     });
@@ -215,21 +221,77 @@ fn reserve_slowly(thread: &'static Thread, class: Class, size: usize) -> Reserva
     match writer.make_room(process, class, size) {
         Ok(()) => writer.begin(class),
         Err(cause) => {
-            writer.discard(&process.session, cause);
+            writer.discard(&process.control, cause);
             LOST
         }
     }
 }
 
-fn without_signals(work: impl FnOnce()) {
-    // SAFETY: all zeros is a valid set, and the pointers are to locals.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        work();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, null_mut());
+/// Gives the calling thread its ring now, while the system calls for that are still allowed.
+pub extern "C" fn prepare() {
+    let _errno = KeepErrno::new();
+    let Some(process) = process() else { return };
+    let thread = thread();
+    thread.enter(process);
+    let writer = &thread.writers[0];
+    if writer.slot.get().is_none() && !writer.busy.get() {
+        writer.set_busy(true);
+        writer.claim(process);
+        writer.set_busy(false);
     }
+}
+
+/// Runs `work`, whose events go to a scratch buffer and must never be committed. Signals must be masked.
+pub fn rehearse(work: impl FnOnce()) {
+    let Some(process) = process() else { return };
+    let thread = thread();
+    thread.enter(process);
+    let writer = &thread.writers[0];
+    let mut scratch = [0_u8; 64];
+    let chunk = writer.chunk.replace(scratch.as_mut_ptr());
+    let head = writer.head.replace(Position::default());
+    let limit = writer.limit.replace(scratch.len() as u32);
+    let busy = writer.busy.replace(false);
+    writer.uses_tsc.set(process.control.settings.uses_tsc != 0);
+    writer.records_cpu.set(process.control.settings.records_cpu != 0);
+    work();
+    writer.chunk.set(chunk);
+    writer.head.set(head);
+    writer.limit.set(limit);
+    writer.busy.set(busy);
+}
+
+/// The calling thread's first slot, if it has one.
+#[inline(always)]
+pub fn own_slot() -> Option<&'static Slot> {
+    let thread = thread();
+    let epoch = thread.epoch.get()?.load(Relaxed);
+    thread.writers[0].slot.get().filter(|_| thread.is_of(epoch))
+}
+
+/// Whether [`reserve`] can do without any system call, unless it must wait for the recorder.
+#[inline(always)]
+pub fn is_prepared() -> bool {
+    own_slot().is_some() && !thread().writers[0].busy.get()
+}
+
+/// Where a seccomp filter forbids masking signals, `work` runs with them.
+pub fn without_signals(work: impl FnOnce()) {
+    if !allows(SystemCall::SignalMask) {
+        return work();
+    }
+    let set_mask = |mask: u64| {
+        let mut old = 0_u64;
+        // SAFETY: the kernel's signal sets have 64 bits, and the pointers are to locals.
+        unsafe {
+            let how = libc::SIG_SETMASK;
+            libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const mask, &raw mut old, 8_usize);
+        }
+        old
+    };
+    let before = set_mask(u64::MAX);
+    work();
+    set_mask(before);
 }
 
 /// Gives up the calling thread's slots. It claims new ones if it records again.
@@ -292,75 +354,83 @@ impl Writer {
         class: Class,
         size: usize,
     ) -> Result<(), Option<&'static AtomicU64>> {
-        let Session { settings, .. } = &process.session;
+        let Control { settings, .. } = &process.control;
         let slot = self.slot.get().or_else(|| self.claim(process)).ok_or(None)?;
         if self.ring.get().is_null() || class == Class::UNKNOWN {
-            return Err(Some(&slot.unprovided));
+            return Err(Some(&slot.without_memory));
         } else if self.has_room(size) {
             return Ok(());
         }
-        let needed = size.saturating_add(MARK_BYTES + RECORD_HEADER);
+        let needed = size.saturating_add(TOTALS_BYTES + RECORD_HEADER);
         let mut head = self.head.get();
         if needed > settings.chunk_bytes as usize {
             return Err(Some(&slot.oversized));
         } else if head.offset as usize + needed > settings.chunk_bytes as usize {
-            let index = next_chunk(&process.session, slot, &mut head).ok_or(None)?;
+            let count = self.chunk_count.get().into();
+            let index = next_chunk(&process.control, slot, count, &mut head).ok_or(None)?;
             self.chunk
                 .set(self.ring.get().wrapping_add(index as usize * settings.chunk_bytes as usize));
         }
         let totals = [0, slot.written.load(Relaxed), slot.discarded.load(Relaxed)];
-        // SAFETY: the mark fits the chunk.
+        // SAFETY: the record fits the chunk.
         unsafe {
-            let mark = self.chunk.get().add(head.offset as usize);
-            mark.cast::<u32>().write_unaligned(MARK_BYTES as u32);
-            mark.add(4).cast::<[u16; 2]>().write_unaligned([MARK, 0]);
-            mark.add(8).cast::<[u64; 3]>().write_unaligned(totals);
+            let record = self.chunk.get().add(head.offset as usize);
+            record.cast::<u32>().write_unaligned(TOTALS_BYTES as u32);
+            record.add(4).cast::<[u16; 2]>().write_unaligned([TOTALS, 0]);
+            record.add(8).cast::<[u64; 3]>().write_unaligned(totals);
         }
-        self.head.set(Position { offset: head.offset + MARK_BYTES as u32, ..head });
+        self.head.set(Position { offset: head.offset + TOTALS_BYTES as u32, ..head });
         self.limit.set(settings.chunk_bytes);
         Ok(())
     }
 
     fn claim(&self, process: &Process) -> Option<&'static Slot> {
-        let session = &process.session;
+        let settings = &process.control.settings;
         if let Some(left) = self.retry_in.get().checked_sub(1) {
             self.retry_in.set(left);
             return None;
         }
         // The C library's list of robust mutexes must not be changed by two levels at once.
         without_signals(|| {
-            let Some(index) = claim(session) else { return self.retry_in.set(RETRY_AFTER) };
-            self.ring.set(process.ring(index));
-            self.chunk.set(self.ring.get());
-            self.uses_tsc.set(session.settings.uses_tsc != 0);
-            self.records_cpu.set(session.settings.records_cpu != 0);
-            self.slot.set(Some(&session.slots[index]));
+            let Some(claim) = claim(process) else { return self.retry_in.set(RETRY_AFTER) };
+            self.ring.set(claim.ring);
+            self.chunk.set(claim.ring);
+            self.chunk_count.set(claim.chunk_count as u8);
+            self.uses_tsc.set(settings.uses_tsc != 0);
+            self.records_cpu.set(settings.records_cpu != 0);
+            self.slot.set(Some(claim.slot));
         });
         self.slot.get()
     }
 
-    fn discard(&self, session: &Session, cause: Option<&AtomicU64>) {
+    fn discard(&self, control: &Control, cause: Option<&AtomicU64>) {
         match self.slot.get() {
             Some(slot) => count(&slot.discarded),
-            None => drop(session.header.homeless.fetch_add(1, Relaxed)),
+            None => drop(control.header.without_slot.fetch_add(1, Relaxed)),
         }
-        cause.into_iter().for_each(count);
+        if let Some(cause) = cause {
+            count(cause);
+        }
         self.limit.set(0);
         self.set_busy(false);
     }
 }
 
-fn next_chunk(session: &Session, slot: &Slot, head: &mut Position) -> Option<u32> {
-    let Settings { mode, chunk_count, .. } = session.settings;
+/// Only a thread that may wait wakes the recorder. Any other makes no system call, and the recorder polls.
+fn next_chunk(control: &Control, slot: &Slot, count: u32, head: &mut Position) -> Option<u32> {
+    let mode = control.settings.mode;
     loop {
-        let result = slot.ring.next_chunk(head, chunk_count, mode == OVERWRITE);
-        let may_wait = mode == BLOCK && session.is_recording();
-        slot.waiting.store((result.is_err() && may_wait).into(), SeqCst);
-        if mode != OVERWRITE && (result.is_ok() || may_wait) {
-            session.wake_recorder();
+        let result = slot.ring.next_chunk(head, count, mode == OVERWRITE);
+        if mode != BLOCK {
+            return result.ok();
+        }
+        let must_wait = result.is_err() && control.is_recording();
+        slot.waiting.store(must_wait.into(), SeqCst);
+        if must_wait || (result.is_ok() && slot.is_resident.load(Relaxed) == 0) {
+            control.wake_recorder();
         }
         match result {
-            Err(tail) if may_wait => sys::wait(&slot.ring.tail, tail, PATIENCE),
+            Err(tail) if must_wait => sys::wait(&slot.ring.tail, tail, PATIENCE),
             _ => return result.ok(),
         }
     }

@@ -5,12 +5,9 @@
 mod babeltrace;
 mod check;
 mod export;
-mod follow;
 mod info;
 mod latency;
 mod manual;
-mod patches;
-mod preload;
 mod print;
 mod probe;
 mod progress;

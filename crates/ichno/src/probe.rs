@@ -5,18 +5,16 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use clap::{ArgGroup, Args, ValueEnum};
-use ichno_probe::{Caveats, Files, Live, Planned};
+use ichno_probe::{Caveats, Files, Live, LiveError, Planned};
 use ichno_reader::internal::Cast;
-use ichno_record::patch::Images;
-use ichno_record::probe::{Backend, Settings, Subject, missing_privilege};
 use ichno_script::{Program, SOURCE_BYTES, Source};
+use ichno_session::{Backend, Mode, Observer, Remark, Target, listed};
 
+use crate::progress;
 use crate::report::{self, Failure, Notes, Outcome, counted, printable, say};
 use crate::select::Selection;
-use crate::{patches, preload, progress};
 
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("subject")))]
@@ -60,6 +58,9 @@ pub struct Arguments {
     /// When a patched thread's buffer is full: drop new hits, or wait
     #[arg(long, default_value = "discard", conflicts_with = "trace")]
     mode: ModeName,
+    /// Run the command as this user, by name or number
+    #[arg(long, value_name = "USER", conflicts_with_all = ["trace", "pid"], requires = "subject")]
+    user: Option<String>,
     /// A program and its arguments, as for `record`; the same as -c
     #[arg(last = true, value_name = "COMMAND", group = "subject")]
     program: Vec<OsString>,
@@ -98,12 +99,29 @@ impl ichno_probe::Console for Console {
     }
 }
 
+struct Messages;
+
+impl Observer for Messages {
+    fn remark(&mut self, remark: &Remark) {
+        let is_warning =
+            !matches!(remark, Remark::Patching | Remark::UsingKernel(_) | Remark::Lingering);
+        say(format_args!("{}: {remark}", if is_warning { "warning" } else { "ichno" }));
+    }
+
+    /// The session ends at once, and its error is the command's.
+    fn failed(&mut self, _: &ichno_session::Error) {}
+}
+
 pub fn run(arguments: &Arguments) -> Outcome {
-    let (command, files) = subject(arguments)?;
-    let Arguments { trace, begin, end, cast, .. } = arguments;
-    let (traces, begin, end, cast) = (trace.clone(), begin.clone(), end.clone(), cast.clone());
-    let selection = Selection { traces, begin, end, cast, ..Selection::default() };
-    let reader = (!trace.is_empty()).then(|| selection.open(false)).transpose()?;
+    let (target, files) = target(arguments)?;
+    let selection = Selection {
+        traces: arguments.trace.clone(),
+        begin: arguments.begin.clone(),
+        end: arguments.end.clone(),
+        cast: arguments.cast.clone(),
+        ..Selection::default()
+    };
+    let reader = (!arguments.trace.is_empty()).then(|| selection.open(false)).transpose()?;
     if let Some(point) = &arguments.list {
         let lines = reader.map_or_else(
             || ichno_probe::list(point, files),
@@ -114,12 +132,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
         return Ok(report::stdout()?.write_all(text.as_bytes())?);
     }
     let program = compile(arguments)?;
-    program
-        .warnings
-        .iter()
-        .for_each(|warning| say(format_args!("warning: {}", program.source.render(warning))));
-    let (mut console, mut notes) =
-        (Console { output: report::stdout()?, failure: None }, Notes::default());
+    for warning in &program.warnings {
+        say(format_args!("warning: {}", program.source.render(warning)));
+    }
+    let mut console = Console { output: report::stdout()?, failure: None };
+    let mut notes = Notes::default();
     let caveats = match reader {
         Some(reader) => {
             // Through a pipe, the text may well end on the same terminal as a bar.
@@ -128,13 +145,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             ichno_probe::replay(&program, &reader, &mut console, &mut |item| notes.tally(&item))
                 .map_err(Failure::Error)?
         }
-        None => {
-            let mut planned = Planned::new(&program, files, arguments.output.is_some())
-                .map_err(Failure::Error)?;
-            planned.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-            let settings = settings(arguments, command, &mut planned)?;
-            Live { settings, output: arguments.output.clone() }.run(planned, &mut console)?
-        }
+        None => run_live(arguments, &program, target, files, &mut console)?,
     };
     progress::end();
     console.failure.map_or(Ok(()), Err)?;
@@ -163,120 +174,67 @@ fn compile(arguments: &Arguments) -> Result<Program, Failure> {
 }
 
 /// As in SystemTap, a command goes through the shell only if it needs one.
-fn subject(arguments: &Arguments) -> Result<(Option<Command>, Files), Failure> {
-    if let [program, words @ ..] = &arguments.program[..] {
-        let mut command = Command::new(program);
-        command.args(words);
-        return Ok((Some(command), Files::of_command(program)));
+fn target(arguments: &Arguments) -> Result<(Target, Files), Failure> {
+    if let [program, ..] = &arguments.program[..] {
+        return Ok((Target::Command(arguments.program.clone()), Files::of_command(program)));
     }
     let Some(text) = &arguments.command else {
         return match arguments.pid {
-            Some(pid) if !Path::new(&format!("/proc/{pid}")).exists() => {
-                Err(Failure::Error(format!("there is no process {pid}")))
+            Some(pid) if Path::new(&format!("/proc/{pid}")).exists() => {
+                Ok((Target::Process(pid), Files::of_process(pid)))
             }
-            pid => Ok((None, pid.map_or_else(Files::default, Files::of_process))),
+            Some(pid) => Err(Failure::Error(format!("there is no process {pid}"))),
+            None => Ok((Target::All, Files::default())),
         };
     };
     let words = shlex::split(text).filter(|words| !words.is_empty());
     let words = words
         .ok_or_else(|| Failure::Usage(format!("`{text}` is no command: is a quote missing?")))?;
+    let program = words.iter().find(|word| !word.contains('=')).unwrap_or(&words[0]);
+    let files = Files::of_command(program.as_ref());
     let needs_shell = text.contains(['|', '&', ';', '<', '>', '(', '$', '`', '*', '?', '~', '\n'])
         || words[0].contains('=');
-    let mut command = Command::new(if needs_shell { "sh" } else { &words[0] });
-    if needs_shell {
-        command.args(["-c", text])
-    } else {
-        command.args(&words[1..])
-    };
-    let program = words.iter().find(|word| !word.contains('=')).unwrap_or(&words[0]);
-    Ok((Some(command), Files::of_command(program.as_ref())))
+    let words = if needs_shell { vec!["sh".into(), "-c".into(), text.clone()] } else { words };
+    Ok((Target::Command(words.into_iter().map(OsString::from).collect()), files))
 }
 
-fn settings(
+fn run_live(
     arguments: &Arguments,
-    mut command: Option<Command>,
-    planned: &mut Planned<'_>,
-) -> Result<Settings, Failure> {
-    if !planned.plan.events.is_empty() {
-        let command = command.as_mut().ok_or(Failure::Usage(
+    program: &Program,
+    target: Target,
+    files: Files,
+    console: &mut Console,
+) -> Result<Caveats, Failure> {
+    let planned =
+        Planned::new(program, files, arguments.output.is_some()).map_err(Failure::Error)?;
+    for warning in &planned.warnings {
+        say(format_args!("warning: {warning}"));
+    }
+    if planned.wants_tracepoints() && !matches!(target, Target::Command(_)) {
+        return Err(Failure::Usage(
             "event(...) needs a program that ichno starts, with -c, or a trace, with --trace"
                 .into(),
-        ))?;
-        preload::stand_in(command).unwrap_or_else(|reason| {
-            say(format_args!("warning: LTTng tracepoints are not seen: {reason}"))
-        });
+        ));
     }
-    let images = (!planned.plan.sites.is_empty())
-        .then(|| choose(arguments, command.as_mut(), planned))
-        .transpose()?
-        .flatten();
-    if images.is_none() {
-        planned.find_exceptions();
-    }
-    Ok(Settings {
-        subject: command
-            .map(|command| Subject::Command(command.into()))
-            .or(arguments.pid.map(Subject::Process))
-            .unwrap_or(Subject::All),
-        backend: images.map_or(
-            Backend::Kernel { allows_multi: arguments.backend != Some(BackendName::KernelPerf) },
-            Backend::Patch,
-        ),
+    let live = Live {
+        target,
+        user: arguments.user.clone(),
+        backend: match arguments.backend {
+            None => Backend::Automatic,
+            Some(BackendName::Patch) => Backend::Patch,
+            Some(name) => Backend::Kernel { allows_multi: name == BackendName::Kernel },
+        },
+        mode: if arguments.mode == ModeName::Block { Mode::Block } else { Mode::Discard },
         buffer_bytes: arguments.buffer_size,
-        blocks: arguments.mode == ModeName::Block,
+        output: arguments.output.clone(),
+    };
+    live.run(planned, console, &mut Messages).map_err(|error| match error {
+        LiveError::Session(error) => error.into(),
+        LiveError::Script(message) => Failure::Error(message),
     })
 }
 
-/// The patches, or `None` for the kernel's probes.
-fn choose(
-    arguments: &Arguments,
-    command: Option<&mut Command>,
-    planned: &Planned<'_>,
-) -> Result<Option<Images>, Failure> {
-    if matches!(arguments.backend, Some(BackendName::Kernel | BackendName::KernelPerf)) {
-        return Ok(None);
-    }
-    let (is_asked, missing) = (arguments.backend.is_some(), missing_privilege());
-    let prepared = command
-        .ok_or("only a program that ichno starts, with -c, can be patched".to_owned())
-        .and_then(|command| {
-            patches::obstacle(command.get_program()).map_or(Ok(()), Err)?;
-            let images = Images::new(&planned.plan);
-            let skipped: Vec<_> =
-                images.reports().flat_map(|file| patches::skipped(file, false)).collect();
-            // Part of the script is better than none, where the kernel's probes are out of reach.
-            if !skipped.is_empty()
-                && ((!is_asked && missing.is_none())
-                    || images.reports().all(|file| file.patched == 0))
-            {
-                return Err(skipped.join("; "));
-            }
-            skipped
-                .iter()
-                .for_each(|line| say(format_args!("warning: not probed, because {line}")));
-            preload::patcher(command).map(|()| images)
-        });
-    match (&prepared, missing) {
-        (Err(reason), _) if is_asked => {
-            return Err(Failure::Error(format!("cannot patch: {reason}")));
-        }
-        (Err(reason), Some(missing)) => {
-            return Err(Failure::Error(format!(
-                "{missing}\n  patching needs no privilege, but {reason}"
-            )));
-        }
-        (Err(reason), None) => {
-            say(format_args!("ichno: using the kernel's probes, since {reason}"))
-        }
-        (Ok(_), _) if !is_asked => {
-            say("ichno: patching the program's functions in its own process")
-        }
-        (Ok(_), _) => {}
-    }
-    Ok(prepared.ok())
-}
-
-fn describe(Caveats { unmatched, dropped, cost_ns, too_short }: &Caveats) {
+fn describe(Caveats { unmatched, dropped, cut_strings, cost_ns, too_short }: &Caveats) {
     let lines = [
         (
             *dropped,
@@ -295,11 +253,26 @@ fn describe(Caveats { unmatched, dropped, cost_ns, too_short }: &Caveats) {
         ),
         (unmatched.across_loss, "call", "gave no sample, for overlapping lost hits"),
     ];
-    lines.iter().filter(|line| line.0 > 0).for_each(|(count, noun, text)| {
-        say(format_args!("warning: {} {text}", counted(*count, noun)))
-    });
-    let too_short: Vec<_> = too_short.iter().map(|name| &**name).collect();
-    cost_ns.iter().for_each(|&cost| {
-        say(format_args!("ichno: {}", patches::cost(cost, &too_short).replace('\n', "\n  ")))
-    });
+    for (count, noun, text) in lines {
+        if count > 0 {
+            say(format_args!("warning: {} {text}", counted(count, noun)));
+        }
+    }
+    if *cut_strings > 0 {
+        say(format_args!(
+            "ichno: the saved trace has {} cut at the limit of 511 bytes",
+            counted(*cut_strings, "string")
+        ));
+    }
+    if let Some(cost) = cost_ns {
+        say(format_args!(
+            "ichno: timing a call cost the program {cost} ns, part of which is in each duration"
+        ));
+    }
+    if !too_short.is_empty() {
+        say(format_args!(
+            "  too short to time, since most calls took less than twice that: {}",
+            listed(too_short)
+        ));
+    }
 }

@@ -31,9 +31,9 @@ impl From<ichno_reader::Error> for Failure {
     }
 }
 
-impl From<ichno_record::Error> for Failure {
-    fn from(error: ichno_record::Error) -> Self {
-        let ichno_record::Error::Launch { source, .. } = &error else {
+impl From<ichno_session::Error> for Failure {
+    fn from(error: ichno_session::Error) -> Self {
+        let ichno_session::Error::Launch { source, .. } = &error else {
             return Self::Error(error.to_string());
         };
         say(format_args!("error: {error}"));

@@ -1,16 +1,15 @@
 //! `ichno sdk`.
 
 use std::fs;
-use std::io;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
+use ichno_session::libraries::{C_LIBRARY, install};
 
 use crate::report::{Failure, Outcome, say};
 
 const HEADER: &str = include_str!("../../ichno-tracer/include/ichno.h");
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libichno.so.1"));
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     );
     let write = |name, bytes: &[u8]| install(&prefix.join(name), |path| fs::write(path, bytes));
     write("include/ichno.h", HEADER.as_bytes())
-        .and_then(|()| write("lib/libichno.so.1", LIBRARY))
+        .and_then(|()| write("lib/libichno.so.1", C_LIBRARY))
         .and_then(|()| {
             install(&prefix.join("lib/libichno.so"), |path| symlink("libichno.so.1", path))
         })
@@ -45,13 +44,4 @@ pub fn run(arguments: &Arguments) -> Outcome {
          cc app.c $(PKG_CONFIG_PATH={escaped}/lib/pkgconfig pkg-config --cflags --libs ichno)"
     ));
     Ok(())
-}
-
-/// Replaces `path` by renaming, since writing into a library crashes the programs that use it.
-pub fn install(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let draft = path.with_added_extension(std::process::id().to_string());
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    make(&draft)
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
 }

@@ -1,5 +1,5 @@
 /* followed SCENE: processes and threads for the kernel's probes to follow. The prober's output must
- * go to the file `hits`, where it says "seen PID" once it has had a negative result from a process. */
+ * go to the file `hits`, where it says "seen PID" once it has had both ends of a call of work(-1). */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,6 +105,20 @@ static void end_main_thread(int is_late)
 	pthread_exit(NULL);
 }
 
+static void *idle(void *unused)
+{
+	pause();
+	return unused;
+}
+
+static void end_with_threads(void)
+{
+	pthread_t thread;
+	for (int count = 0; count < CHILDREN; count++)
+		pthread_create(&thread, NULL, idle, NULL);
+	make_calls();
+}
+
 /* The child does not wait for anyone to attach to it. */
 static void hasty_child(void)
 {
@@ -143,6 +157,8 @@ int main(int argc, char **argv)
 		end_main_thread(0);
 	else if (!strcmp(scene, "main-has-ended"))
 		end_main_thread(1);
+	else if (!strcmp(scene, "all-end"))
+		end_with_threads();
 	else if (!strcmp(scene, "hasty-child"))
 		hasty_child();
 	else if (!strcmp(scene, "tracer"))

@@ -34,6 +34,6 @@ int open_neighbor(void)
 {
 	void *library = open_library("libneighbor.so");
 	int (*function)(void) = library ? dlsym(library, "answer") : 0;
-	return function ? function() : -1;
+	return function ? function() + 1 : -1;
 }
 #endif

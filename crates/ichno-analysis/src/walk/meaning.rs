@@ -141,6 +141,11 @@ impl Meaning {
         self.is_kernel
     }
 
+    /// The context that has the thread's name at the event.
+    pub fn thread_name(&self) -> Option<Place> {
+        self.who.name
+    }
+
     pub fn names_thread(&self) -> bool {
         self.who.tid.is_some() || self.is_kernel
     }

@@ -208,7 +208,7 @@ impl Walk {
                 marks.events.clear();
                 marks.bytes.clear();
                 marks.notes = std::mem::take(&mut batch.notes);
-                let mut seen = [0; 64];
+                let mut seen = [(0, 0); 64];
                 decoders.each(
                     &batch,
                     |class| depths[class],
@@ -265,14 +265,15 @@ fn mark(
     event: &Decoded<'_>,
     meaning: &Meaning,
     selected: Option<bool>,
-    seen: &mut [u64; 64],
+    seen: &mut [(u64, usize); 64],
     names: &mut Vec<(u32, u32, Option<u32>, Option<String>)>,
 ) -> Mark {
-    // A thread's name is taken once in a batch.
+    // A thread's name is taken once from each packet, since a rename begins a new one.
     let mut meet = |who: Who| {
         let tid = number(event, who.tid)? as u32;
         let key =
             u64::from(tid) << 2 | u64::from(who.pid.is_some()) << 1 | u64::from(who.name.is_some());
+        let key = (key, std::ptr::from_ref(event.chunk).addr());
         if tid != 0 && std::mem::replace(&mut seen[tid as usize % seen.len()], key) != key {
             let name = who.name.and_then(|place| match event.get(place).view() {
                 View::Text(text) => Some(String::from_utf8_lossy(&text).into_owned()),

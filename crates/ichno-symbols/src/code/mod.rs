@@ -1,20 +1,27 @@
 //! What x86-64 machine code tells of a function. On other machines, it tells nothing.
 
-mod callers;
 mod exits;
+mod imports;
+mod obstacle;
 mod places;
 mod prologue;
+mod returns;
 mod survey;
 
 use std::ops::Range;
 
-pub use callers::Callers;
-pub use exits::{Exits, exits};
+pub use exits::{Callee, Exits, TailCall, is_called};
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind, Register};
 use ichno_capture::machine;
-pub use places::{cheap_place, loops_to_start, past_stack_check, probeable_place};
+pub(crate) use imports::Imports;
+pub use obstacle::Obstacle;
+pub use places::{
+    cheap_place, hazard, is_emulated_at, loops_to_start, past_stack_check, probeable_place,
+    unwinder_hook,
+};
 pub(crate) use prologue::first_stored;
-pub use survey::{Survey, ends_flow};
+pub use returns::ReturnAnalysis;
+pub use survey::{Arrival, Survey, Way, ends_flow};
 
 use crate::Binary;
 

@@ -1,11 +1,11 @@
-//! Places that stand for a function's entry.
+//! Where in a function a probe can go.
 
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
-use ichno_capture::machine;
+use ichno_capture::{LocationExpression, machine};
 
-use super::{instructions, number, rest, target};
+use super::{Obstacle, instructions, number, rest, target};
 use crate::Binary;
 
 /// Instructions that a probe may be moved past.
@@ -16,6 +16,10 @@ fn is_emulated(instruction: &Instruction) -> bool {
     target(instruction).is_some() && !instruction.is_jcx_short() && !instruction.is_loop()
         || instruction.code() == Code::Push_r64
         || (instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1)
+}
+
+pub fn is_emulated_at(binary: &Binary, address: u64) -> bool {
+    instructions(binary, address..address + 15).next().is_some_and(|first| is_emulated(&first))
 }
 
 /// The first instruction that is cheap to probe, if every call reaches it once, with its stack, its
@@ -93,6 +97,33 @@ fn jumps(binary: &Binary, address: u64) -> impl Iterator<Item = u64> {
     others.dedup();
     let back = others.into_iter().flat_map(move |extent| instructions(binary, extent));
     direct.into_iter().chain(back.filter_map(jump))
+}
+
+/// Why no probe of any kind may go at `address`, if so.
+pub fn hazard(binary: &Binary, address: u64) -> Option<Obstacle> {
+    let symbol = &binary.function_at(address)?.symbol;
+    if symbol.starts_with("Builtins_") && binary.frames().extent(address).is_none() {
+        Some(Obstacle::Copied)
+    } else if symbol.trim_start_matches('_').starts_with("SafeFetch") {
+        Some(Obstacle::FaultIsHandled)
+    } else {
+        None
+    }
+}
+
+/// Where `_Unwind_SetIP` is, and the stack pointer of the handler that it is about to enter.
+pub fn unwinder_hook(binary: &Binary) -> Option<(u64, LocationExpression)> {
+    let find = |name| binary.functions.iter().find(|function| function.symbol == name);
+    let hook = find("_Unwind_SetIP")?.address;
+    // The context is opaque, but the function that gives this member of it is one load.
+    let mut getter = rest(binary, find("_Unwind_GetCFA")?.address);
+    let load = getter.find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)?;
+    let is_getter = load.code() == Code::Mov_r64_rm64
+        && load.memory_base() == Register::RDI
+        && getter.next()?.flow_control() == FlowControl::Return;
+    let member = LocationExpression::Register(number(Register::RDI)?)
+        .plus(load.memory_displacement64() as i64);
+    is_getter.then(|| (hook, member.load(8)))
 }
 
 /// Whether its first instruction is also the head of a loop.

@@ -25,7 +25,11 @@ pub(crate) fn first_stored(
     let mut stores = Vec::new();
     let mut factory = InstructionInfoFactory::new();
     for instruction in rest(binary, address).take(REACH) {
-        if instruction.flow_control() != FlowControl::Next || target(&instruction).is_some() {
+        let is_call = instruction.is_call_near() || instruction.is_call_near_indirect();
+        if is_call && binary.imports().is_profiling_call(binary, &instruction) {
+            continue;
+        } else if instruction.flow_control() != FlowControl::Next || target(&instruction).is_some()
+        {
             break;
         }
         // Past this, the registers that locate the frame are restored.

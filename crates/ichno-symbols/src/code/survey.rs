@@ -1,20 +1,38 @@
 //! Every place in a file's code at which control can arrive other than by falling through.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
-use object::{Object, ObjectSection, SectionKind, elf};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
-use super::{instructions, target};
+use super::{Exits, instructions, target};
 use crate::Binary;
 
-/// It errs toward finding too many targets, which costs a patch and harms nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// A symbol or the unwind information says that code begins here.
+    Start,
+    /// Its address is in data or in a register, so anything can lead here.
+    Pointer,
+    /// From the jump at this address.
+    Jump(u64),
+    /// From the call that returns to this address.
+    Call(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub address: u64,
+    pub way: Way,
+}
+
+/// It errs toward finding too many arrivals, which costs a patch and harms nothing.
 #[derive(Default)]
 pub struct Survey {
     code: Vec<Range<u64>>,
-    /// Sorted.
-    targets: Vec<u64>,
+    /// By address.
+    arrivals: Vec<Arrival>,
     /// Functions that compute jumps from their own labels, whose targets cannot be listed.
     opaque: Vec<Range<u64>>,
     /// Bytes between functions that nothing runs: each run's start and end.
@@ -22,6 +40,9 @@ pub struct Survey {
     /// The loader writes to the code, and would write over a patch.
     pub is_relocated: bool,
 }
+
+/// Data that the code names. Any of it may be the table of a `switch`.
+type Tables = BTreeSet<u64>;
 
 /// Whether the next instruction is not reached from this one, or only by a return.
 pub fn ends_flow(instruction: &Instruction) -> bool {
@@ -31,142 +52,212 @@ pub fn ends_flow(instruction: &Instruction) -> bool {
 
 impl Survey {
     pub fn new(binary: &Binary) -> Self {
-        let file = binary.file();
-        let range = |section: &object::Section<'_, '_>| {
-            section.address()..section.address().saturating_add(section.size())
-        };
-        let code = file.sections().filter(|section| section.kind() == SectionKind::Text);
-        let mut survey =
-            Self { code: code.map(|section| range(&section)).collect(), ..Self::default() };
-        let mut extents: Vec<_> =
-            binary.functions.iter().map(|f| f.address..f.address.saturating_add(f.size)).collect();
+        let (mut survey, extents) = Self::begin(binary);
+        let mut tables = Tables::new();
+        for section in survey.code.clone() {
+            survey.sweep_section(binary, section, &extents, &mut tables);
+        }
+        survey.read_tables(binary, &tables);
+        survey.find_pointers(binary);
+        survey.add_pointers(binary.frames().landing_pads(binary));
+        survey.finish()
+    }
+
+    /// Of one small function and the padding after it. This serves only where nothing is known to
+    /// enter that function but by a call.
+    pub fn of_function(binary: &Binary, extent: Range<u64>) -> Self {
+        let (mut survey, extents) = Self::begin(binary);
+        let next = extents.iter().map(|other| other.start).find(|&start| start >= extent.end);
+        let end = next.unwrap_or(extent.end).min(extent.end + 16);
+        survey.sweep_section(binary, extent.start..end, &[extent], &mut Tables::new());
+        survey.finish()
+    }
+
+    /// With the extents of all functions, by address.
+    fn begin(binary: &Binary) -> (Self, Vec<Range<u64>>) {
+        let mut survey = Self::default();
+        for section in
+            binary.file().sections().filter(|section| section.kind() == SectionKind::Text)
+        {
+            survey.code.push(section.address()..section.address().saturating_add(section.size()));
+        }
+        let functions = binary.functions.iter();
+        let mut extents: Vec<_> = functions
+            .map(|function| function.address..function.address.saturating_add(function.size))
+            .collect();
         extents.extend(binary.frames().extents());
         extents.sort_unstable_by_key(|extent| (extent.start, extent.end));
-        survey.targets.extend(extents.iter().map(|extent| extent.start));
+        extents.dedup();
+        survey.arrivals.extend(
+            extents.iter().map(|extent| Arrival { address: extent.start, way: Way::Start }),
+        );
+        (survey, extents)
+    }
 
-        // Data that the code names, and whether a function that names it has a computed jump.
-        let mut tables = BTreeMap::new();
-        for section in survey.code.clone() {
-            let inside = extents
-                .iter()
-                .filter(|extent| section.contains(&extent.start) && !extent.is_empty());
-            let (mut done, mut falls_through) = (section.start, true);
-            for extent in inside.cloned().chain(Some(section.end..section.end)) {
-                if done < extent.start {
-                    let is_filler =
-                        |i: Instruction| matches!(i.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
-                    if !falls_through && instructions(binary, done..extent.start).all(is_filler) {
-                        survey.padding.insert(done, extent.start);
-                    } else {
-                        survey.sweep(binary, done..extent.start, &mut tables);
-                    }
-                }
-                if done < extent.end {
-                    falls_through =
-                        survey.sweep(binary, done.max(extent.start)..extent.end, &mut tables);
-                    done = extent.end;
-                }
-            }
-        }
-        let ends = tables.keys().skip(1).copied().chain([u64::MAX]);
-        for ((&table, _), end) in tables.iter().zip(ends).filter(|((_, is_used), _)| **is_used) {
-            let entries =
-                binary.bytes_at(table).as_chunks().0.iter().take(((end - table) / 4) as usize);
-            let places =
-                entries.map(|entry| table.wrapping_add_signed(i32::from_ne_bytes(*entry).into()));
-            survey.targets.extend(
-                places.take_while(|place| survey.code.iter().any(|code| code.contains(place))),
-            );
-        }
-        survey.find_pointers(binary);
-        survey.targets.sort_unstable();
-        survey.targets.dedup();
-        let padding = std::mem::take(&mut survey.padding).into_iter();
-        survey.padding = padding.filter(|&(start, end)| !survey.has_target(start..end)).collect();
-        survey
+    fn finish(mut self) -> Self {
+        self.arrivals.sort_unstable_by_key(|arrival| arrival.address);
+        let padding = std::mem::take(&mut self.padding).into_iter();
+        self.padding =
+            padding.filter(|&(start, end)| self.arrivals(start..end).is_empty()).collect();
+        self
     }
 
     fn is_code(&self, address: u64) -> bool {
         self.code.iter().any(|code| code.contains(&address))
     }
 
-    /// Returns whether its last instruction falls through.
-    fn sweep(
+    fn add_pointers(&mut self, addresses: Vec<u64>) {
+        self.arrivals
+            .extend(addresses.into_iter().map(|address| Arrival { address, way: Way::Pointer }));
+    }
+
+    fn sweep_section(
         &mut self,
         binary: &Binary,
-        extent: Range<u64>,
-        tables: &mut BTreeMap<u64, bool>,
-    ) -> bool {
-        let (mut data, mut computes_jump, mut names_label, mut falls_through) =
-            (Vec::new(), false, false, true);
+        section: Range<u64>,
+        extents: &[Range<u64>],
+        tables: &mut Tables,
+    ) {
+        let inside =
+            extents.iter().filter(|extent| section.contains(&extent.start) && !extent.is_empty());
+        let mut done = section.start;
+        let mut falls_through = true;
+        for extent in inside.cloned().chain(Some(section.end..section.end)) {
+            if done < extent.start {
+                let mut between = instructions(binary, done..extent.start);
+                if !falls_through
+                    && between
+                        .all(|filler| matches!(filler.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
+                {
+                    self.padding.insert(done, extent.start);
+                } else {
+                    self.sweep(binary, done..extent.start, tables);
+                }
+            }
+            if done < extent.end {
+                falls_through = self.sweep(binary, done.max(extent.start)..extent.end, tables);
+                done = extent.end;
+            }
+        }
+    }
+
+    /// Returns whether its last instruction falls through.
+    fn sweep(&mut self, binary: &Binary, extent: Range<u64>, tables: &mut Tables) -> bool {
+        let mut computes_jump = false;
+        let mut names_label = false;
+        let mut falls_through = true;
         for instruction in instructions(binary, extent.clone()) {
-            let named = match instruction.op1_kind() {
-                _ if instruction.mnemonic() == Mnemonic::Lea
-                    && instruction.is_ip_rel_memory_operand() =>
-                {
-                    Some(instruction.ip_rel_memory_address())
-                }
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-                    if !binary.is_relocatable =>
-                {
-                    Some(instruction.immediate(1))
-                }
-                _ => None,
-            };
-            match named {
-                Some(label) if self.is_code(label) => {
+            match (named_address(binary, &instruction), target(&instruction)) {
+                (Some(label), _) if self.is_code(label) => {
                     names_label |= extent.contains(&label) && label != extent.start;
-                    self.targets.push(label);
+                    self.arrivals.push(Arrival { address: label, way: Way::Pointer });
                 }
-                Some(table) if instruction.mnemonic() == Mnemonic::Lea => data.push(table),
-                _ => self.targets.extend(target(&instruction)),
+                (Some(table), _) if instruction.mnemonic() == Mnemonic::Lea => {
+                    tables.insert(table);
+                }
+                (_, Some(address)) if instruction.is_call_near() => {
+                    self.arrivals.push(Arrival { address, way: Way::Call(instruction.next_ip()) });
+                }
+                (_, Some(address)) => {
+                    self.arrivals.push(Arrival { address, way: Way::Jump(instruction.ip()) })
+                }
+                _ => {}
             }
             computes_jump |= instruction.is_jmp_near_indirect();
             falls_through = !ends_flow(&instruction);
         }
-        data.into_iter().for_each(|table| *tables.entry(table).or_default() |= computes_jump);
-        self.opaque.extend((computes_jump && names_label).then_some(extent));
+        if computes_jump && names_label {
+            self.opaque.push(extent);
+        }
         falls_through
+    }
+
+    /// A `switch` in position-independent code has a table of distances from that table's start.
+    fn read_tables(&mut self, binary: &Binary, tables: &Tables) {
+        let ends = tables.iter().skip(1).copied().chain([u64::MAX]);
+        for (&table, end) in tables.iter().zip(ends) {
+            let entries =
+                binary.bytes_at(table).as_chunks().0.iter().take(((end - table) / 4) as usize);
+            let places =
+                entries.map(|entry| table.wrapping_add_signed(i32::from_ne_bytes(*entry).into()));
+            self.add_pointers(places.take_while(|&place| self.is_code(place)).collect());
+        }
     }
 
     /// In position-independent code, every pointer is an addend, in a relocation or in its place.
     fn find_pointers(&mut self, binary: &Binary) {
         let file = binary.file();
+        let exported = file.dynamic_symbols().map(|symbol| symbol.address());
+        self.add_pointers(exported.filter(|&address| self.is_code(address)).collect());
         let has_packed_relocations = file.section_by_name(".relr.dyn").is_some();
-        for section in file
-            .sections()
-            .filter(|section| section.address() != 0 && section.kind() != SectionKind::Text)
-        {
+        for section in file.sections() {
+            if section.address() == 0 || section.kind() == SectionKind::Text {
+                continue;
+            }
             let is_writable = matches!(section.flags(), object::SectionFlags::Elf { sh_flags }
                 if sh_flags & u64::from(elf::SHF_WRITE) != 0);
             let bytes = section.data().unwrap_or_default();
             let bytes =
                 bytes.get(section.address().wrapping_neg() as usize % 8..).unwrap_or_default();
             let words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
-            let is_relocations = section.name() == Ok(".rela.dyn");
-            if is_relocations {
+            if section.name() == Ok(".rela.dyn") {
                 self.is_relocated |= words.clone().step_by(3).any(|place| self.is_code(place));
+                self.add_pointers(
+                    words.skip(2).step_by(3).filter(|&word| self.is_code(word)).collect(),
+                );
+            } else if !binary.is_relocatable || (is_writable && has_packed_relocations) {
+                self.add_pointers(words.filter(|&word| self.is_code(word)).collect());
             }
-            let found: Vec<_> = match () {
-                () if is_relocations => {
-                    words.skip(2).step_by(3).filter(|&word| self.is_code(word)).collect()
-                }
-                () if !binary.is_relocatable || (is_writable && has_packed_relocations) => {
-                    words.filter(|&word| self.is_code(word)).collect()
-                }
-                () => continue,
-            };
-            self.targets.extend(found);
         }
     }
 
-    pub fn has_target(&self, range: Range<u64>) -> bool {
-        self.targets
-            .get(self.targets.partition_point(|&place| place < range.start))
-            .is_some_and(|place| range.contains(place))
+    pub fn arrivals(&self, range: Range<u64>) -> &[Arrival] {
+        let first = self.arrivals.partition_point(|arrival| arrival.address < range.start);
+        let rest = &self.arrivals[first..];
+        &rest[..rest.partition_point(|arrival| arrival.address < range.end)]
     }
 
     pub fn is_opaque(&self, address: u64) -> bool {
         self.opaque.iter().any(|extent| extent.contains(&address))
     }
+
+    /// Whether other functions run some of this one's code, so that its exits end their calls too.
+    pub fn is_shared(&self, exits: &Exits) -> bool {
+        let holds = |address: u64| exits.extents.iter().any(|extent| extent.contains(&address));
+        let arrivals = exits.extents.iter().flat_map(|extent| self.arrivals(extent.clone()));
+        arrivals.filter(|arrival| arrival.address != exits.extents[0].start).any(|arrival| {
+            match arrival.way {
+                Way::Jump(from) => !holds(from),
+                Way::Call(_) => true,
+                Way::Start => exits.extents.iter().all(|extent| extent.start != arrival.address),
+                Way::Pointer => false,
+            }
+        })
+    }
+
+    /// The addresses to which calls of the function return, if all are known and nothing else leads there.
+    pub fn return_sites(&self, function: u64) -> Option<Vec<u64>> {
+        let mut sites = Vec::new();
+        for arrival in self.arrivals(function..function + 1) {
+            match arrival.way {
+                Way::Start => {}
+                Way::Call(site) if self.arrivals(site..site + 1).is_empty() => sites.push(site),
+                _ => return None,
+            }
+        }
+        Some(sites).filter(|sites| !sites.is_empty())
+    }
+}
+
+/// The address that the instruction puts in a register or in memory, if it may be one.
+fn named_address(binary: &Binary, instruction: &Instruction) -> Option<u64> {
+    if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
+        return Some(instruction.ip_rel_memory_address());
+    }
+    let operand = instruction.op_count().checked_sub(1)?;
+    let is_wide = matches!(
+        instruction.op_kind(operand),
+        OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
+    );
+    (is_wide && !binary.is_relocatable).then(|| instruction.immediate(operand))
 }

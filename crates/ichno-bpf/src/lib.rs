@@ -1,0 +1,33 @@
+//! The kernel's probes: uprobes, with eBPF programs that are emitted here.
+//!
+//! **The caller** makes a [`Kernel`], has it load each file's probe sites, and attaches those to one
+//! process or to the file. It reads [`Hits`], and [`TaskEvents`] to learn of the target's processes.
+//!
+//! **The library** chooses for each function a way to see its returns that cannot harm the program
+//! ([`place`]), and emits programs that capture values and count each thread's losses ([`emit`]). It
+//! needs no compiler, BTF or tracefs, and never stops a process.
+//!
+//! This crate is internal to ichno and has no stable API.
+
+mod assembler;
+mod costs;
+mod emit;
+mod error;
+mod hits;
+mod kernel;
+mod maps;
+mod place;
+mod ring;
+mod shape;
+mod sys;
+mod tasks;
+mod uprobes;
+
+pub use costs::TrapCosts;
+pub use error::{Error, missing_privilege};
+pub use hits::{Hit, Hits};
+pub use kernel::{Kernel, Settings};
+pub use maps::Drops;
+pub use place::{Caveats, Trap};
+pub use tasks::{TaskEvent, TaskEvents};
+pub use uprobes::{Attachment, Scope, Uprobes};

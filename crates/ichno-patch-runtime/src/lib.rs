@@ -1,0 +1,34 @@
+//! The library that patches functions inside a traced program, and takes their hits.
+//!
+//! **The recorder** decides every patch; `ichno_capture::patch` is the contract. **This library**
+//! asks for each file's patches as it is loaded ([`loader`], [`client`]), checks and applies them
+//! ([`apply`]), and writes a record at each hit ([`hit`]).
+//!
+//! **The program cannot tell**, because no state follows its control flow, and because the library
+//! calls only the C library itself ([`bind`]), on a stack of its own ([`unseen`]).
+//!
+//! **It is fast** because a hit that captures no value takes a few dozen instructions ([`quick`]), and
+//! any other usual hit calls nothing.
+//!
+//! This crate is internal to ichno and has no stable API.
+#![cfg(all(feature = "embedded", target_arch = "x86_64"))]
+#![allow(unsafe_code)]
+
+mod apply;
+mod bind;
+mod capture;
+mod client;
+mod costs;
+mod exec;
+mod files;
+mod hit;
+mod loader;
+mod memory;
+mod open_calls;
+mod quick;
+mod record;
+mod saves;
+mod settings;
+mod start;
+mod stubs;
+mod unseen;

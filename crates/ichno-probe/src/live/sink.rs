@@ -1,0 +1,150 @@
+//! The sink that runs a script's handlers on a session's events.
+
+use foldhash::HashMap;
+use ichno_script::{Diagnostic, Engine, Moment, Value};
+use ichno_session::class::Description;
+use ichno_session::{Catalog, Content, Error, Event, Hit, Loss, Needs, Sink, Start, Track};
+use wildmatch::WildMatch;
+
+use super::durations::Durations;
+use super::host::Surroundings;
+use crate::replay::event_names;
+use crate::tracepoints::Tracepoint;
+
+pub struct ScriptSink<'a> {
+    pub needs: Needs,
+    pub engine: Engine<'a>,
+    pub host: Surroundings<'a>,
+    /// By site, the engine's place. Those of tracepoints follow, by class.
+    pub places: Vec<Option<usize>>,
+    /// Each glob of tracepoints, with its handler.
+    pub events: Vec<(String, usize)>,
+    pub tracepoints: HashMap<u16, Tracepoint>,
+    pub values: Vec<Value>,
+    pub durations: Durations,
+    pub too_short: Vec<String>,
+    pub dropped: u64,
+    /// A handler does not suit a tracepoint that the program has turned out to have.
+    pub refusal: Option<Diagnostic>,
+    /// When the session ended.
+    pub end: u64,
+}
+
+impl ScriptSink<'_> {
+    #[inline]
+    fn run(&mut self, place: usize, track: &Track, event: &Event<'_>, frame: u64) {
+        let moment = Moment {
+            time: event.time as i64,
+            pid: track.thread.pid,
+            tid: track.thread.tid,
+            cpu: Some(event.cpu),
+            name: &track.thread.name,
+            frame,
+            values: &self.values,
+        };
+        self.engine.hit(place, &moment, &mut self.host);
+    }
+
+    #[inline]
+    fn hit(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>, hit: &Hit<'_>) {
+        let Some(place) = self.places[hit.site as usize].filter(|_| !hit.is_tail_call) else {
+            return;
+        };
+        self.durations.note(catalog, hit.site, hit.call_key(), event.time);
+        self.values.clear();
+        self.values.extend(catalog.site(hit.site).capture.unpack(hit.values).map(Value::from));
+        self.run(place, track, event, hit.call_key());
+    }
+
+    fn tracepoint(
+        &mut self,
+        catalog: &Catalog,
+        track: &Track,
+        event: &Event<'_>,
+        class: u16,
+        payload: &[u8],
+    ) {
+        let place = self.places.len() + usize::from(class);
+        if !self.tracepoints.contains_key(&class) {
+            let tracepoint = self.arm(place, catalog.description(class));
+            self.tracepoints.insert(class, tracepoint);
+        }
+        self.values.clear();
+        if self.tracepoints[&class].unpack(payload, &mut self.values).is_none() {
+            self.loss(track, Loss { events: 1, chunks: 0 }, event.time);
+        } else if self.refusal.is_none() {
+            self.run(place, track, event, 0);
+        }
+    }
+
+    /// Only a running program tells which tracepoints it has.
+    fn arm(&mut self, place: usize, description: &Description) -> Tracepoint {
+        let mut tracepoint = Tracepoint::new(description);
+        for (_, handler) in
+            self.events.iter().filter(|(glob, _)| WildMatch::new(glob).matches(&description.name))
+        {
+            let armed = self.engine.arm(
+                *handler,
+                place,
+                event_names(&description.name),
+                &mut tracepoint,
+                None,
+            );
+            self.refusal = self.refusal.take().or(armed.err());
+        }
+        tracepoint
+    }
+}
+
+impl Sink for ScriptSink<'_> {
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    fn start(&mut self, start: Start) {
+        self.host.mappings = start.mappings;
+        self.engine.begin(start.time as i64, start.epoch_ns, start.pid, &mut self.host);
+        self.engine.flush(&mut self.host);
+    }
+
+    #[inline]
+    fn event(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>) {
+        match &event.content {
+            Content::Hit(hit) => self.hit(catalog, track, event, hit),
+            Content::Tracepoint { class, payload } => {
+                self.tracepoint(catalog, track, event, *class, payload)
+            }
+        }
+    }
+
+    fn loss(&mut self, track: &Track, loss: Loss, time: u64) {
+        if !self.is_done() {
+            self.dropped = self.dropped.saturating_add(loss.events);
+            self.host.losses.insert(Some(track.thread.tid).filter(|&tid| tid != 0), time as i64);
+        }
+    }
+
+    /// The session remarks on it, and a call that has both its ends is still timed rightly.
+    fn unprobed(&mut self, _: u32, _: u64, _: u64) {}
+
+    fn close(&mut self, _: &Track, _: u64) {}
+
+    fn advance(&mut self, _: &Catalog, time: u64, _: bool) -> Result<(), Error> {
+        self.engine.advance(time as i64, &mut self.host);
+        self.engine.flush(&mut self.host);
+        Ok(())
+    }
+
+    #[inline]
+    fn is_done(&self) -> bool {
+        self.engine.is_over() || self.refusal.is_some()
+    }
+
+    fn finish(&mut self, catalog: &Catalog, time: u64, _: bool) -> Result<(), Error> {
+        self.too_short = self.durations.too_short(catalog);
+        self.end = time;
+        Ok(())
+    }
+
+    fn abandon(&mut self) {}
+}

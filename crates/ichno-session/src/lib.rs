@@ -1,0 +1,43 @@
+//! One recording: a target, its sources of events, a clock, and a sink.
+//!
+//! **The caller** gives [`Options`] and a [`Sink`] to [`run`], and gets a [`Summary`] at the end. A
+//! [`trace::Writer`] is a sink, and so is a probe script.
+//!
+//! **The library** starts or joins the target, and drains each source in one loop: the threads'
+//! [`rings`], which tracepoints and patches write, and the kernel's [`probes`]. It trusts nothing
+//! in a program's memory. For every thread, the events kept and the losses add up to those attempted.
+//!
+//! **The program never waits for it**, unless the user has chosen that, and its standard error is
+//! its own: whatever cannot be recorded is a [`Remark`].
+//!
+//! This crate is internal to ichno and has no stable API.
+
+mod catalog;
+mod clock;
+mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+pub mod libraries;
+mod options;
+mod probes;
+mod remark;
+mod rings;
+mod session;
+mod setup;
+mod sink;
+mod socket;
+mod source;
+mod summary;
+mod target;
+pub mod trace;
+
+pub use catalog::{Catalog, FilePlan};
+pub use error::Error;
+pub use ichno_ring::class;
+pub use options::{Backend, CallLimits, Functions, Mode, Options, Probes, Target, Tracepoints};
+pub use remark::{Remark, listed};
+pub use session::run;
+pub use sink::{Both, Content, Event, Hit, Loss, Needs, Observer, Sink, Start, Track};
+pub use summary::{FileReport, Lost, Summary};
+pub use target::maps::{self, Mappings};
+pub use target::signals::remember_sigpipe;

@@ -1,0 +1,362 @@
+//! Takes a session's probes from its options to its summary.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use ichno_capture::Role;
+use ichno_symbols::code::Obstacle;
+
+use super::kernel::{KernelProbes, KernelSource, Members};
+use super::matcher::Matcher;
+use super::plans::{Loaded, Outcome, Plans, Wish, is_loader};
+use super::server::{self, Service};
+use super::{Context, choice, report};
+use crate::catalog::{NumberedFile, PatchCosts};
+use crate::clock::Clock;
+use crate::remark::{Unpatchable, Unreached};
+use crate::target::maps::{self, Mapping};
+use crate::target::processes::KnownProcesses;
+use crate::target::reach;
+use crate::{
+    Backend, CallLimits, Error, Mappings, Mode, Observer, Probes, Remark, Summary, Target,
+};
+
+/// The hits that a script's buffer holds by default.
+const BURST: u64 = 1_100_000;
+
+pub(crate) struct Prober {
+    context: Context,
+    /// `None` if programs get no runtime.
+    plans: Option<Plans>,
+    /// The files that the kernel probes from the start.
+    kernel_files: Vec<Arc<NumberedFile>>,
+    kernel: KernelProbes,
+    limits: CallLimits,
+    min_stamps: u64,
+    /// What the values of the largest hit usually take.
+    value_bytes: u64,
+    mappings: Mappings,
+    unreached: Mutex<Vec<(Unreached, PathBuf)>>,
+}
+
+impl Prober {
+    pub fn new(
+        probes: Probes,
+        target: &Target,
+        context: Context,
+        clock: &mut Clock,
+        observer: &mut dyn Observer,
+    ) -> Result<Arc<Self>, Error> {
+        let mut limits = CallLimits::default();
+        let mut files = Vec::new();
+        let mut kernel_files = Vec::new();
+        let mut allows_multi = true;
+        let wish = match probes {
+            Probes::None => None,
+            Probes::Matching(functions) => {
+                limits = functions.limits;
+                Some(Wish::Matching(Matcher::new(&functions, context.remarks.clone())))
+            }
+            Probes::Planned { files: plans, backend } => {
+                files.extend(plans.into_iter().map(|plan| context.registry.add(plan)));
+                allows_multi = backend != Backend::Kernel { allows_multi: false };
+                if let Some(patches) = choice::choose(&files, backend, target, observer)? {
+                    let outcomes = files.iter().cloned().zip(patches);
+                    Some(Wish::Listed(
+                        outcomes.map(|(file, patches)| Outcome::listed(file, patches)).collect(),
+                    ))
+                } else {
+                    kernel_files.clone_from(&files);
+                    // Only a process's own runtime can tell where its files are before it ends.
+                    (context.needs.mappings && matches!(target, Target::Command(_)))
+                        .then(|| Wish::Listed(Vec::new()))
+                }
+            }
+        };
+        let sites = || files.iter().flat_map(|file| &file.plan.sites);
+        let value_bytes = sites()
+            .map(|site| site.capture.fixed_bytes() + 32 * site.capture.texts())
+            .max()
+            .unwrap_or(0) as u64;
+        let is_matching = matches!(wish, Some(Wish::Matching(_)));
+        let hit_bytes = ichno_bpf::Hits::overhead_bytes(context.needs.names || context.needs.cpu)
+            as u64
+            + value_bytes;
+        let settings = ichno_bpf::Settings {
+            buffer_bytes: context.buffer_bytes.unwrap_or(if is_matching {
+                64 << 20
+            } else {
+                BURST * hit_bytes
+            }),
+            has_details: context.needs.names || context.needs.cpu,
+            has_target: !matches!(target, Target::All),
+            tracks_calls: is_matching || sites().any(|site| matches!(site.role, Role::Return(_))),
+            allows_multi,
+        };
+        let min_stamps = limits.min_time.map_or(0, |time| clock.stamps_in(time));
+        let mappings = Mappings::default();
+        Ok(Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = this.clone();
+            let on_exec =
+                move |pid| this.upgrade().is_some_and(|this| this.program_has_started(pid));
+            Self {
+                plans: wish
+                    .map(|wish| Plans::new(wish, limits != CallLimits::default(), context.clone())),
+                kernel_files,
+                kernel: KernelProbes::new(
+                    settings,
+                    context.clone(),
+                    mappings.clone(),
+                    Arc::new(on_exec),
+                ),
+                context,
+                limits,
+                min_stamps,
+                value_bytes,
+                mappings,
+                unreached: Mutex::default(),
+            }
+        }))
+    }
+
+    pub fn has_call_limits(&self) -> bool {
+        self.limits != CallLimits::default()
+    }
+
+    pub fn uses_runtime(&self) -> bool {
+        self.plans.is_some()
+    }
+
+    /// Of a thread's ring that holds a burst of hits.
+    pub fn burst_bytes(&self) -> u64 {
+        (BURST * (64 + self.value_bytes)).min(1 << 30)
+    }
+
+    pub fn kernel_source(&self) -> KernelSource {
+        self.kernel.source(self.limits)
+    }
+
+    pub fn processes(&self) -> KnownProcesses {
+        self.kernel.processes()
+    }
+
+    pub fn mappings(&self) -> Mappings {
+        self.mappings.clone()
+    }
+
+    /// A command is still held back.
+    pub fn attach(
+        &self,
+        target: &Target,
+        pid: Option<u32>,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Error> {
+        self.kernel.aim(match (target, pid) {
+            (Target::Process(pid), _) => Members::Tree(*pid),
+            (_, Some(_)) => Members::Children,
+            (_, None) => Members::All,
+        });
+        let mut outcomes = Vec::new();
+        for file in &self.kernel_files {
+            let caveats = self.kernel.probe(file, &file.plan.file)?.unwrap_or_default();
+            let looping: Vec<_> = caveats
+                .looping
+                .iter()
+                .map(|&site| file.plan.sites[site].name().to_owned())
+                .collect();
+            if !looping.is_empty() {
+                observer.remark(&Remark::Looping(looping));
+            }
+            outcomes.push((&file.plan, caveats));
+        }
+        let skipped =
+            report::skipped(outcomes.iter().map(|(plan, caveats)| (*plan, &caveats.skipped[..])));
+        let mut sites =
+            outcomes.iter().flat_map(|(plan, caveats)| plan.sites.iter().zip(&caveats.traps));
+        if !skipped.is_empty()
+            && !sites.any(|(site, trap)| site.role != Role::Unwind && trap.is_some())
+        {
+            return Err(Error::NothingProbed(Unpatchable::Sites(skipped)));
+        }
+        for (obstacle, names) in skipped {
+            observer.remark(&Remark::Skipped { obstacle, names });
+        }
+        if let (Target::Command(words), Some(pid)) = (target, pid)
+            && let Some((path, file)) = reach::open_command(words)
+        {
+            let name = PathBuf::from(&words[0]);
+            let program = Loaded {
+                file: file.into(),
+                program: path.clone(),
+                path,
+                name,
+                root: "/".into(),
+                is_out_of_reach: false,
+            };
+            self.program_starts(pid, program, true);
+        }
+        Ok(())
+    }
+
+    pub fn serve(&self, client: UnixStream) -> io::Result<()> {
+        server::serve(self, client)
+    }
+
+    /// For a program that a process without the runtime has started. Returns whether it has only now got probes.
+    fn program_has_started(&self, pid: u32) -> bool {
+        let link = PathBuf::from(format!("/proc/{pid}/exe"));
+        let (Ok(path), Ok(file)) = (link.read_link(), std::fs::File::open(&link)) else {
+            return false;
+        };
+        let before = self.kernel.file_count();
+        if matches!(
+            reach::loader_refusal(&file, pid),
+            Some(Unreached::Musl | Unreached::Obstacle(_))
+        ) {
+            let root = maps::root(pid);
+            let program = Loaded {
+                file: file.into(),
+                program: path.clone(),
+                name: path.clone(),
+                path,
+                root,
+                is_out_of_reach: false,
+            };
+            self.program_starts(pid, program, true);
+        }
+        self.kernel.file_count() > before
+    }
+
+    fn probe_by_kernel(
+        &self,
+        plans: &Plans,
+        outcome: &Outcome,
+        loaded: &Loaded,
+        why_unpatched: Unreached,
+    ) {
+        let Some(file) = outcome.file.as_ref().filter(|_| outcome.is_for_kernel) else { return };
+        let remarks = &self.context.remarks;
+        match self.kernel.probe(file, &loaded.file) {
+            Ok(None) => {}
+            Ok(Some(caveats)) => {
+                plans.add_report(report::of_file(
+                    &file.plan,
+                    &caveats.skipped,
+                    &outcome.indirect,
+                    true,
+                ));
+                if !caveats.looping.is_empty() {
+                    remarks.add(Remark::Looping(
+                        caveats
+                            .looping
+                            .iter()
+                            .map(|&site| file.plan.sites[site].name().to_owned())
+                            .collect(),
+                    ));
+                }
+                if self.context.mode == Mode::Overwrite {
+                    remarks.add(Remark::KernelCannotOverwrite);
+                }
+            }
+            Err(error) => {
+                let reason =
+                    Unreached::Neither { patches: why_unpatched.into(), kernel: error.to_string() };
+                remarks.add(Remark::Unreached { program: loaded.path.clone(), reason });
+            }
+        }
+    }
+
+    /// Takes the kernel's probes off.
+    pub fn stop(&self) {
+        self.kernel.stop();
+    }
+
+    pub fn report(&self, summary: &mut Summary) {
+        let mut unreached =
+            std::mem::take(&mut *self.unreached.lock().unwrap_or_else(PoisonError::into_inner));
+        unreached.sort();
+        for group in unreached.chunk_by(|a, b| a.0 == b.0) {
+            let files = group.iter().map(|(_, path)| path.display().to_string()).collect();
+            self.context.remarks.add(Remark::FilesUnreached { files, reason: group[0].0.clone() });
+        }
+        summary.files = self.plans.as_ref().map(Plans::finish).unwrap_or_default();
+    }
+
+    /// Whether the runtime is there for patches, and not only for the mappings.
+    fn patching_plans(&self) -> Option<&Plans> {
+        self.plans.as_ref().filter(|_| self.kernel_files.is_empty())
+    }
+}
+
+impl Service for Prober {
+    fn file_is_loaded(&self, loaded: &Loaded) -> Arc<Outcome> {
+        let Some(plans) = &self.plans else { return Arc::default() };
+        let outcome = plans.outcome(loaded);
+        self.probe_by_kernel(plans, &outcome, loaded, Unreached::Obstacle(Obstacle::Go));
+        outcome
+    }
+
+    fn file_is_unreached(&self, path: &Path, reason: Unreached) {
+        const MOST: usize = 1 << 12;
+        let mut unreached = self.unreached.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = (reason, path.to_owned());
+        if self.patching_plans().is_some() && unreached.len() < MOST && !unreached.contains(&entry)
+        {
+            unreached.push(entry);
+        }
+    }
+
+    fn program_starts(&self, pid: u32, mut program: Loaded, has_environment: bool) {
+        let Some(plans) = self.patching_plans().filter(|_| !is_loader(&program.path)) else {
+            return;
+        };
+        let refusal = reach::loader_refusal(&program.file, pid)
+            .or((!has_environment).then_some(Unreached::EnvironmentLost));
+        match refusal {
+            // The program need not wait for its own plan later, when it has a limit on waiting.
+            None if plans.is_matching() && ichno_symbols::Layout::read(&program.file).is_some() => {
+                drop(plans.outcome(&program))
+            }
+            None => {}
+            Some(reason @ (Unreached::Musl | Unreached::Obstacle(_))) if plans.is_matching() => {
+                program.is_out_of_reach = true;
+                let outcome = plans.outcome(&program);
+                let is_go = outcome.file.as_ref().is_some_and(|file| file.is_go);
+                if reason == Unreached::Musl {
+                    self.context.remarks.add(Remark::MuslLibraries(program.path.clone()));
+                }
+                self.probe_by_kernel(
+                    plans,
+                    &outcome,
+                    &program,
+                    if is_go { Unreached::Obstacle(Obstacle::Go) } else { reason },
+                );
+            }
+            // A script has named no site in it, or the kernel would have been chosen.
+            Some(Unreached::Obstacle(_)) => {}
+            Some(reason) => {
+                self.context.remarks.add(Remark::Unreached { program: program.path, reason })
+            }
+        }
+    }
+
+    fn note_mappings(&self, pid: u32, mappings: &[Mapping]) {
+        if self.context.needs.mappings {
+            self.mappings.remember(pid, mappings.to_vec());
+        }
+    }
+
+    fn note_costs(&self, costs: Option<PatchCosts>) -> bool {
+        let known = &self.context.registry.patch_costs;
+        if let Some(costs) = costs {
+            known.get_or_init(|| costs);
+        }
+        known.get().is_some()
+    }
+
+    fn limits(&self) -> (u64, u64) {
+        (self.limits.depth.map_or(u64::MAX, u64::from), self.min_stamps)
+    }
+}

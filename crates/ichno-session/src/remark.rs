@@ -1,0 +1,240 @@
+//! What a session has to tell the user besides events: above all, what it could not record and why.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ichno_symbols::code::Obstacle;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Remark {
+    #[error("patching the program's functions in its own process")]
+    Patching,
+    #[error("using the kernel's probes, since {0}")]
+    UsingKernel(Unpatchable),
+    #[error("not probed, because {obstacle}: {}", listed(names))]
+    Skipped { obstacle: Obstacle, names: Vec<String> },
+    #[error("a loop begins at the first instruction of these, so each of its turns counts as a call: {}", listed(.0))]
+    Looping(Vec<String>),
+    #[error("the command has ended; recording the processes that it left, until Ctrl-C")]
+    Lingering,
+    #[error("{} is not recorded: {reason}", shown(program))]
+    Unreached { program: PathBuf, reason: Unreached },
+    #[error("not patched in some process, because {reason}: {}", listed(files))]
+    FilesUnreached { files: Vec<String>, reason: Unreached },
+    #[error("LTTng tracepoints are not recorded: {0}")]
+    NoStandIn(String),
+    #[error(
+        "LTTng tracepoints are not recorded: {} wants {library}, which is not installed, and ichno \
+         serves only liblttng-ust.so.1 (LTTng-UST 2.13 and later)",
+        shown(program)
+    )]
+    OldLttng { program: PathBuf, library: String },
+    /// A traced program has put it in its own words.
+    #[error("{}", .0.escape_debug())]
+    FromProgram(String),
+    #[error(
+        "a process's limit on address space (ulimit -v) is {} MiB, so its threads got smaller buffers or \
+         none; ichno's memory counts against that limit",
+        .0 >> 20
+    )]
+    AddressLimit(u64),
+    #[error(
+        "a seccomp filter forbids mapping a buffer for a new thread, so that thread's events are lost"
+    )]
+    SandboxedBuffer,
+    #[error(
+        "a seccomp filter forbids every safe way of reading the program's memory, so such values are unreadable"
+    )]
+    SandboxedRead,
+    #[error(
+        "a process could not get the recorder's memory, because ichno was stopped or too slow, and is not recorded"
+    )]
+    MemoryStalled,
+    #[error("a process is not patched: its shadow stack guards its return addresses")]
+    ShadowStack,
+    #[error(
+        "libraries that were loaded later are not patched: this dynamic loader cannot be watched"
+    )]
+    LoaderUnwatched,
+    #[error("a process has loaded more than {0} files, and the rest are not patched")]
+    TooManyFiles(u64),
+    #[error(
+        "a process has used up its {0} return stubs, so tail calls from new places end at the jump"
+    )]
+    TooManyStubs(u64),
+    #[error("not patched in some process, whose code there is not the file's, as under a breakpoint: {}", listed(.0))]
+    CodeDiffers(Vec<String>),
+    #[error("these show no return when generated code calls them, since its runtime reads the return address: {}", listed(.0))]
+    GeneratedCaller(Vec<String>),
+    #[error(
+        "{count} calls left by a tail call whose return cannot be followed safely, and end at that jump; \
+         to time the rest, probe the function that they jump to: {}",
+        listed(names)
+    )]
+    TailCalls { count: u64, names: Vec<String> },
+    #[error(
+        "{count} times, for at most {longest_ns} ns, a new process or thread ran before its probes were attached, \
+         since processes outside the target map the same file; hits in those windows are missing"
+    )]
+    Unprobed { count: u64, longest_ns: u64 },
+    #[error(
+        "{0} new threads or processes were past the limit of those that the kernel's probes can follow"
+    )]
+    MissedTasks(u64),
+    #[error("process {pid} is not probed: {reason}")]
+    ProcessUnprobed { pid: u32, reason: String },
+    #[error("{} was rewritten or replaced during the session, and its new content is not probed", shown(.0))]
+    FileChanged(PathBuf),
+    #[error("no process loaded {}", shown(.0))]
+    NeverLoaded(PathBuf),
+    #[error("{option} `{}` matches {absent}", pattern.escape_debug())]
+    Unmatched { option: &'static str, pattern: String, absent: Absent },
+    /// Each value is `FUNCTION:NAME`.
+    #[error("not captured, because {reason}: {}", listed(values))]
+    ValuesSkipped { values: Vec<String>, reason: String },
+    #[error("the libraries of {} are not recorded: {}", shown(.0), Unreached::Musl)]
+    MuslLibraries(PathBuf),
+    #[error("the kernel's probes cannot overwrite, so their hits were all written")]
+    KernelCannotOverwrite,
+    #[error(
+        "{0} messages from the programs found no room, so more may be missing than is said here"
+    )]
+    NoticesLost(u32),
+}
+
+/// Why a program or a file is out of reach.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Unreached {
+    #[error("it is set-uid, set-gid or has capabilities")]
+    Privileged,
+    #[error("it was started without ichno's environment variables")]
+    EnvironmentLost,
+    #[error("it uses the musl C library, which cannot load ichno's libraries")]
+    Musl,
+    #[error("it is no 64-bit program for this machine")]
+    OtherMachine,
+    #[error("{0}")]
+    Obstacle(Obstacle),
+    #[error("{patches}, and {kernel}")]
+    Neither { patches: Box<Unreached>, kernel: String },
+    #[error("a debugger controls the process, and would put breakpoints inside the patches")]
+    Debugger,
+    #[error("ichno cannot read the file that the process has mapped")]
+    Unreadable,
+    #[error("a seccomp filter forbids the system calls that patching needs")]
+    Sandbox,
+    #[error(
+        "the process cannot reach ichno's socket from its namespaces, or has no descriptor left"
+    )]
+    SocketUnreachable,
+    #[error(
+        "ichno was stopped or too slow, and the process did not wait; with --mode block it would"
+    )]
+    Stalled,
+    #[error("no memory near the file is free")]
+    NoRoom,
+    #[error("this system does not let a process change its code")]
+    Sealed,
+    #[error("{0}")]
+    NoLibraries(String),
+}
+
+/// Why patches cannot serve a script.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Unpatchable {
+    #[error("only a program that ichno starts, with -c, can be patched")]
+    NotStarted,
+    #[error("{0}")]
+    Unreached(Unreached),
+    #[error("{}", .0.iter().map(|(obstacle, names)| format!("{obstacle}: {}", listed(names))).collect::<Vec<_>>().join("; "))]
+    Sites(Vec<(Obstacle, Vec<String>)>),
+}
+
+/// What a pattern has found none of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Absent {
+    #[error("no function in any file that was loaded{}", stripped_hint(.0))]
+    Function(Vec<PathBuf>),
+    #[error("no mark in any file that was loaded")]
+    Mark,
+    #[error("no file that was loaded")]
+    File,
+    #[error("no function that would be recorded")]
+    RecordedFunction,
+    #[error("nothing in any function that was recorded{}", .0.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())]
+    Value(Option<String>),
+    #[error("no tracepoint that a program reached")]
+    Tracepoint,
+}
+
+fn stripped_hint(programs: &[PathBuf]) -> String {
+    let names: Vec<_> = programs.iter().map(|path| path.display().to_string()).collect();
+    if names.is_empty() {
+        String::new()
+    } else {
+        format!("; these programs are stripped: {}", listed(&names))
+    }
+}
+
+fn shown(path: &Path) -> String {
+    path.to_string_lossy().escape_debug().to_string()
+}
+
+/// The first few, for a message.
+pub fn listed(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<_> =
+        names.iter().take(SHOWN).map(|name| name.as_ref().escape_debug().to_string()).collect();
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// Names by their obstacle.
+pub(crate) fn by_obstacle<'a>(
+    skipped: impl Iterator<Item = (&'a str, Obstacle)>,
+) -> Vec<(Obstacle, Vec<String>)> {
+    let mut groups = BTreeMap::<_, Vec<String>>::new();
+    for (name, obstacle) in skipped {
+        groups.entry(obstacle).or_default().push(name.to_owned());
+    }
+    for names in groups.values_mut() {
+        names.dedup();
+    }
+    groups.into_iter().collect()
+}
+
+/// Collects remarks from any thread, each of them once.
+#[derive(Clone, Default)]
+pub(crate) struct Remarks(Arc<Mutex<BTreeMap<Remark, usize>>>);
+
+impl Remarks {
+    /// A program can make up any number.
+    const MOST: usize = 256;
+
+    pub fn add(&self, remark: Remark) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let position = all.len();
+        let is_repetitive = matches!(
+            remark,
+            Remark::FromProgram(_)
+                | Remark::FilesUnreached { .. }
+                | Remark::Unreached { .. }
+                | Remark::ProcessUnprobed { .. }
+                | Remark::AddressLimit(_)
+        );
+        if position < Self::MOST || !is_repetitive {
+            all.entry(remark).or_insert(position);
+        }
+    }
+
+    /// In the order in which they came.
+    pub fn all(&self) -> Vec<Remark> {
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ordered: Vec<_> = all.iter().collect();
+        ordered.sort_by_key(|(_, position)| **position);
+        ordered.into_iter().map(|(remark, _)| remark.clone()).collect()
+    }
+}

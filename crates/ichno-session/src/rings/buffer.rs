@@ -1,0 +1,306 @@
+//! One thread's buffer: turns its records into checked events and losses.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ichno_capture::patch::HIT_BYTES;
+use ichno_capture::{Role, TAIL_CALL, Thread};
+use ichno_ring::Control;
+use ichno_ring::class::Description;
+use ichno_ring::layout::{HIT, RECORD_HEADER, TOTALS};
+
+use super::account::{Account, Totals};
+use super::memory::Memory;
+use super::payload::PayloadForm;
+use super::reader::SlotReader;
+use super::threads::Watch;
+use crate::clock::namespace_offset_ns;
+use crate::source::{Delivery, Round};
+use crate::{Catalog, Content, Error, Event, Hit, Sink, Track};
+
+struct Record<'a> {
+    class: u16,
+    cpu: u16,
+    stamp: u64,
+    payload: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// After a wrong size nothing can be found. The next totals tell what is skipped.
+    #[inline(always)]
+    fn first(records: &'a [u8]) -> Option<Self> {
+        let header = records.first_chunk::<RECORD_HEADER>()?;
+        let size = u32::from_ne_bytes(header.as_chunks().0[0]) as usize;
+        let [class, cpu] = [2, 3].map(|index| u16::from_ne_bytes(header.as_chunks().0[index]));
+        let stamp = u64::from_ne_bytes(header.as_chunks().0[1]);
+        Some(Self { class, cpu, stamp, payload: records.get(RECORD_HEADER..size)? })
+    }
+}
+
+/// What all buffers need for reading.
+pub(super) struct Shared {
+    pub memory: Memory,
+    pub round: Round,
+    /// By the ring's class: not looked at yet, or invalid, or known.
+    forms: Vec<Option<Option<PayloadForm>>>,
+}
+
+impl Shared {
+    pub fn new(memory: Memory) -> Self {
+        Self { memory, round: Round { stamp: 0, time: 0 }, forms: Vec::new() }
+    }
+
+    #[inline(always)]
+    fn accepts(&mut self, class: u16, payload: &[u8], catalog: &mut Catalog) -> bool {
+        match self.forms.get(usize::from(class)) {
+            Some(Some(form)) => form.as_ref().is_some_and(|form| form.accepts(payload)),
+            _ => self.learn(class, catalog).is_some_and(|form| form.accepts(payload)),
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, class: u16, catalog: &mut Catalog) -> Option<&PayloadForm> {
+        let description = description(&self.memory.control, class);
+        let form = description.as_ref().and_then(PayloadForm::new);
+        catalog.tracepoints.extend(description.map(|description| (class, description)));
+        self.forms.resize_with(self.forms.len().max(usize::from(class) + 1), || None);
+        self.forms[usize::from(class)].insert(form).as_ref()
+    }
+}
+
+pub(super) fn description(control: &Control, class: u16) -> Option<Description> {
+    Description::parse(
+        &control.description(class)?.iter().map(|byte| byte.load(Relaxed)).collect::<Vec<_>>(),
+    )
+}
+
+pub(super) struct ThreadBuffer {
+    /// `None` once the slot is freed.
+    pub reader: Option<SlotReader>,
+    /// The last totals and their stamp, once the slot is freed.
+    ending: Option<(Totals, u64)>,
+    /// Records come only from `chunks`, and not from the ring.
+    is_flight_recorder: bool,
+    pub chunks: VecDeque<Vec<u8>>,
+    records: Vec<u8>,
+    next_record: usize,
+    pub account: Account,
+    pub thread: Thread,
+    /// The stamp at which the thread claimed the slot.
+    pub start: u64,
+    /// How far its stamps are ahead of the session's, in another time namespace.
+    pub shift: u64,
+    track: Option<Track>,
+    pub watch: Watch,
+    pub is_finished: bool,
+}
+
+impl ThreadBuffer {
+    pub fn new(reader: SlotReader, control: &Control) -> Self {
+        let slot = reader.slot;
+        let mut name = slot.name.each_ref().map(|byte| byte.load(Relaxed));
+        name[15] = 0;
+        let has_offset = control.settings.uses_tsc == 0 && slot.chunk_count.load(Relaxed) != 0;
+        let shift = if has_offset {
+            slot.clock_offset.load(Relaxed).wrapping_sub(namespace_offset_ns()) as u64
+        } else {
+            0
+        };
+        Self {
+            reader: Some(reader),
+            ending: None,
+            is_flight_recorder: control.settings.mode == ichno_ring::layout::OVERWRITE,
+            chunks: VecDeque::new(),
+            records: Vec::new(),
+            next_record: 0,
+            account: Account::default(),
+            thread: Thread { pid: slot.pid.load(Relaxed), tid: slot.tid.load(Relaxed), name },
+            start: slot.start.load(Relaxed).wrapping_sub(shift),
+            shift,
+            track: None,
+            watch: Watch::new(name),
+            is_finished: false,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.reader.as_ref().is_none_or(|reader| reader.has_ended)
+    }
+
+    /// Copies what a flight recorder's ring holds now.
+    pub fn snapshot(&mut self, memory: &mut Memory) -> Result<(), Error> {
+        if let Some(reader) = &mut self.reader {
+            let (chunks, overwritten) = reader.snapshot(memory)?;
+            self.account.overwritten_chunks += u64::from(overwritten);
+            self.chunks.extend(chunks);
+        }
+        Ok(())
+    }
+
+    /// Stops reading the slot, at this stamp.
+    pub fn detach(&mut self, stamp: u64) {
+        if let Some(reader) = self.reader.take() {
+            self.ending = Some((reader.leave(), stamp));
+        }
+    }
+
+    /// Returns whether there are more records.
+    fn refill(&mut self, memory: &mut Memory) -> Result<bool, Error> {
+        self.records.clear();
+        self.next_record = 0;
+        if let Some(chunk) = self.chunks.pop_front() {
+            self.records = chunk;
+            return Ok(true);
+        }
+        match &mut self.reader {
+            Some(reader) if !self.is_flight_recorder => reader.take(memory, &mut self.records),
+            _ => Ok(false),
+        }
+    }
+
+    /// Delivers the events up to the time `until`, and returns the time of its next in this round.
+    pub fn deliver<S: Sink>(
+        &mut self,
+        until: Option<u64>,
+        shared: &mut Shared,
+        delivery: &mut Delivery<'_, S>,
+    ) -> Result<Option<u64>, Error> {
+        loop {
+            let records = std::mem::take(&mut self.records);
+            let stop = self.deliver_records(&records, until, shared, delivery);
+            self.records = records;
+            if let Some(next) = stop {
+                return Ok(next);
+            } else if !self.refill(&mut shared.memory)? {
+                break;
+            }
+        }
+        if self.has_ended() {
+            self.finish(shared.round.stamp, delivery);
+        }
+        Ok(None)
+    }
+
+    /// `None` if it has used up the records. Otherwise it has stopped before one, whose time it gives
+    /// if that is in this round.
+    #[inline(always)]
+    fn deliver_records<S: Sink>(
+        &mut self,
+        records: &[u8],
+        until: Option<u64>,
+        shared: &mut Shared,
+        delivery: &mut Delivery<'_, S>,
+    ) -> Option<Option<u64>> {
+        while let Some(Record { class, cpu, stamp, payload }) =
+            Record::first(&records[self.next_record..])
+        {
+            let stamp = stamp.wrapping_sub(self.shift);
+            let is_later = stamp > shared.round.stamp;
+            if class == TOTALS {
+                self.account.read_totals(payload, &mut delivery.lost);
+            } else if is_later && !delivery.clock.is_absurd(stamp) {
+                return Some(None);
+            } else if is_later {
+                self.account.count();
+                self.account.count_malformed(&mut delivery.lost);
+            } else {
+                let time = delivery.clock.ns(stamp);
+                if Some(time) > until {
+                    return Some(Some(time));
+                }
+                self.account.count();
+                if class != HIT && shared.accepts(class, payload, &mut delivery.catalog) {
+                    let event = Event {
+                        time,
+                        cpu: cpu.into(),
+                        content: Content::Tracepoint { class, payload },
+                    };
+                    let track = self.track_at(stamp, time, delivery);
+                    delivery.sink.event(&delivery.catalog, track, &event);
+                } else if let Some(hit) =
+                    (class == HIT).then(|| parse_hit(payload, &mut delivery.catalog)).flatten()
+                {
+                    let track = self.track_at(stamp, time, delivery);
+                    delivery.hit(track, time, cpu.into(), hit);
+                } else {
+                    self.account.count_malformed(&mut delivery.lost);
+                }
+            }
+            self.next_record += RECORD_HEADER + payload.len();
+        }
+        None
+    }
+
+    /// The track for an event, after any rename and loss that come before it.
+    #[inline(always)]
+    fn track_at<S: Sink>(
+        &mut self,
+        stamp: u64,
+        time: u64,
+        delivery: &mut Delivery<'_, S>,
+    ) -> &Track {
+        if self.track.is_none()
+            || self.account.missing.events > 0
+            || self.watch.is_renamed_by(stamp)
+        {
+            self.catch_up(stamp, time, delivery);
+        }
+        self.track.get_or_insert_default()
+    }
+
+    #[cold]
+    fn catch_up<S: Sink>(&mut self, stamp: u64, time: u64, delivery: &mut Delivery<'_, S>) {
+        if let Some(name) = self.watch.take_name(stamp) {
+            self.thread.name = name;
+        }
+        let track = self.track.get_or_insert_with(|| {
+            let start = delivery.clock.ns(self.start).min(time);
+            delivery.open(self.thread, start)
+        });
+        track.thread = self.thread;
+        if self.account.missing.events > 0 {
+            delivery.sink.loss(track, std::mem::take(&mut self.account.missing), time);
+        }
+    }
+
+    /// Accounts for whatever the thread attempted after its last record.
+    pub fn finish<S: Sink>(&mut self, now: u64, delivery: &mut Delivery<'_, S>) {
+        self.detach(now);
+        let (totals, end) = self.ending.take().unwrap_or_default();
+        self.account.settle(totals, &mut delivery.lost);
+        let time = delivery.clock.ns(end);
+        if self.account.missing.events > 0 {
+            self.catch_up(end, time, delivery);
+        }
+        if let Some(track) = self.track.take() {
+            delivery.sink.close(&track, time);
+        }
+        self.is_finished = true;
+    }
+}
+
+/// `None` unless the payload is one that a patch of the catalog's writes.
+#[inline(always)]
+fn parse_hit<'a>(payload: &'a [u8], catalog: &mut Catalog) -> Option<Hit<'a>> {
+    let (head, mut values) = payload.split_first_chunk::<HIT_BYTES>()?;
+    let (number, frame) = head.split_first_chunk::<4>()?;
+    let number = u32::from_ne_bytes(*number);
+    let site = Some(number & !TAIL_CALL).filter(|&site| (site as usize) < catalog.site_count())?;
+    let is_tail_call = number & TAIL_CALL != 0;
+    if is_tail_call && catalog.site(site).role != Role::Entry {
+        return None;
+    }
+    if let Some((captured, stamps)) = values.split_last_chunk() {
+        values = captured;
+        if let stamps @ 1.. = u32::from_ne_bytes(*stamps) {
+            catalog.note_capture(site, stamps);
+        }
+    }
+    Some(Hit {
+        site,
+        is_tail_call,
+        frame: u64::from_ne_bytes(frame.try_into().ok()?),
+        goroutine: 0,
+        values,
+    })
+}

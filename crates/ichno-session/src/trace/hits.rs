@@ -1,0 +1,387 @@
+//! The classes and the payloads of probes' hits.
+
+use foldhash::HashMap;
+use ichno_bpf::Trap;
+use ichno_capture::{Captured, FieldFormat, Kind, ProbeIdentity, Role, Site, TEXT_BYTES};
+use ichno_ctf::model::EnvironmentValue;
+use ichno_ring::class::{self, Description, FieldDescription, FieldType};
+
+use super::classes;
+use super::output::Output;
+use crate::{Catalog, Hit};
+
+const LOG_LEVEL: u8 = 13;
+/// Where a file's functions have longer names than this in all, only those that are hit get a label.
+const MOST_LABEL_BYTES: usize = 1 << 20;
+/// Readers know these fields by their names.
+const RESERVED_NAMES: [&str; 5] = ["function", "frame", "goroutine", "unreadable", "cut"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Form {
+    Call,
+    Return,
+    TailCall,
+    Statement,
+    Mark,
+    Unwind,
+}
+
+/// How one site's hits are written.
+#[derive(Clone, Copy)]
+pub(super) struct SiteClass {
+    pub id: u16,
+    pub form: Form,
+    function: u32,
+    /// Its payload is the function and the frame.
+    is_plain: bool,
+}
+
+/// The functions of one file that capture nothing share a class, if their hits cost the same.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct GroupKey {
+    first_site: u32,
+    form: Form,
+    trap: Option<Trap>,
+}
+
+struct Group {
+    id: u16,
+    /// In order. A site's position is its function's number.
+    sites: Vec<u32>,
+    /// The class with the labels so far, unless it has had them all from the start.
+    growing: Option<Description>,
+    has_grown: bool,
+}
+
+#[derive(Default)]
+pub(super) struct HitClasses {
+    /// By site, for its own hits and for its tail calls: not seen yet, or past the limit, or known.
+    known: Vec<[Option<Option<SiteClass>>; 2]>,
+    groups: HashMap<GroupKey, Group>,
+    /// Each class's id, one of its sites, and whether the trace states its cost.
+    costs: Vec<(u16, u32, bool)>,
+    /// A filter must know every label from the start.
+    pub needs_all_labels: bool,
+    /// A filter may leave out the call that a jump leads to.
+    pub may_lack_calls: bool,
+    pub cut_strings: u64,
+}
+
+impl HitClasses {
+    /// `None` past the limit of classes.
+    #[inline(always)]
+    pub fn class(
+        &mut self,
+        catalog: &Catalog,
+        hit: &Hit<'_>,
+        output: &mut Output,
+    ) -> Option<SiteClass> {
+        match self.known.get(hit.site as usize).map(|both| both[usize::from(hit.is_tail_call)]) {
+            Some(Some(class)) => class,
+            _ => self.learn(catalog, hit, output),
+        }
+    }
+
+    #[cold]
+    fn learn(
+        &mut self,
+        catalog: &Catalog,
+        hit: &Hit<'_>,
+        output: &mut Output,
+    ) -> Option<SiteClass> {
+        let site = catalog.site(hit.site);
+        let is_go = catalog.file_of(hit.site).is_go;
+        let form = if hit.is_tail_call { Form::TailCall } else { form(site) };
+        let found = match group_key(catalog, hit.site, form) {
+            Some(key) => self.join_group(catalog, key, hit.site, output),
+            None => {
+                let description = description(site, form, is_go, vec![label(site, 0)]);
+                self.add(&description, site.identity.clone(), form, hit.site, output)
+                    .map(|id| (id, 0))
+            }
+        };
+        let is_plain =
+            matches!(form, Form::Call | Form::Return) && !is_go && site.capture.outputs.is_empty();
+        let class = found.map(|(id, function)| SiteClass { id, form, function, is_plain });
+        self.known.resize(catalog.site_count(), [None; 2]);
+        self.known[hit.site as usize][usize::from(hit.is_tail_call)] = Some(class);
+        class
+    }
+
+    fn add(
+        &mut self,
+        description: &Description,
+        identity: ProbeIdentity,
+        form: Form,
+        site: u32,
+        output: &mut Output,
+    ) -> Option<u16> {
+        let id = classes::add(&mut output.trace, description)?;
+        if !matches!(form, Form::TailCall | Form::Unwind) {
+            let entries = identity.to_environment(id.into()).into_iter();
+            output
+                .trace
+                .environment
+                .extend(entries.map(|(key, value)| (key, EnvironmentValue::Text(value))));
+        }
+        output.is_metadata_stale = true;
+        self.costs.push((id, site, false));
+        Some(id)
+    }
+
+    /// Returns the class's id, and the function's number in it.
+    fn join_group(
+        &mut self,
+        catalog: &Catalog,
+        key: GroupKey,
+        number: u32,
+        output: &mut Output,
+    ) -> Option<(u16, u32)> {
+        let site = catalog.site(number);
+        if !self.groups.contains_key(&key) {
+            let file = catalog.file_of(number);
+            let is_member = |&other: &u32| {
+                form(catalog.site(other)) == form(site)
+                    && group_key(catalog, other, key.form) == Some(key)
+            };
+            let sites: Vec<_> =
+                (file.first_site..).take(file.plan.sites.len()).filter(is_member).collect();
+            let label_bytes: usize =
+                sites.iter().map(|&member| catalog.site(member).name().len()).sum();
+            let grows = label_bytes > MOST_LABEL_BYTES && !self.needs_all_labels;
+            let labels = sites
+                .iter()
+                .zip(0..)
+                .filter(|_| !grows)
+                .map(|(&member, function)| label(catalog.site(member), function));
+            let description = description(site, key.form, file.is_go, labels.collect());
+            let id = self.add(
+                &description,
+                ProbeIdentity { function: None, ..site.identity.clone() },
+                key.form,
+                number,
+                output,
+            )?;
+            self.groups.insert(
+                key,
+                Group { id, sites, growing: grows.then_some(description), has_grown: false },
+            );
+        }
+        let group = self.groups.get_mut(&key)?;
+        let function = group.sites.binary_search(&number).ok()? as u32;
+        if let Some(description) = &mut group.growing {
+            description.fields[0].labels.push(label(site, function.into()));
+            group.has_grown = true;
+        }
+        Some((group.id, function))
+    }
+
+    /// Brings labels and costs up to date. Costs that are stated change only if it `is_final`.
+    pub fn update(&mut self, catalog: &Catalog, output: &mut Output, is_final: bool) {
+        for group in self.groups.values_mut().filter(|group| group.has_grown) {
+            let class = group.growing.as_ref().and_then(|description| {
+                classes::event_class(group.id, description, output.trace.version)
+            });
+            if let Some(class) = class {
+                output.trace.events[usize::from(group.id)] = class;
+            }
+            group.has_grown = false;
+            output.is_metadata_stale = true;
+        }
+        let mut state = |key: String, ns: u64| {
+            let value = EnvironmentValue::Integer(ns.into());
+            output.is_metadata_stale |=
+                output.trace.environment.insert(key, value.clone()) != Some(value);
+        };
+        let mut has_changed = false;
+        for (id, site, is_stated) in
+            self.costs.iter_mut().filter(|(.., is_stated)| is_final || !is_stated)
+        {
+            if let Some(ns) = catalog.hit_cost_ns(*site) {
+                state(format!("ichno_cost_ns_{id}"), ns);
+                *is_stated = true;
+                has_changed = true;
+            }
+        }
+        if has_changed
+            && let Some(ns) =
+                self.costs.iter().filter_map(|&(_, site, _)| catalog.call_cost_ns(site)).max()
+        {
+            state("ichno_call_cost_ns".into(), ns);
+        }
+    }
+
+    /// Returns whether the hit makes an event.
+    #[inline(always)]
+    pub fn encode(
+        &mut self,
+        catalog: &Catalog,
+        class: SiteClass,
+        hit: &Hit<'_>,
+        payload: &mut Vec<u8>,
+    ) -> bool {
+        payload.clear();
+        if !matches!(class.form, Form::Mark | Form::Unwind) {
+            payload.extend_from_slice(&class.function.to_ne_bytes());
+            payload.extend_from_slice(&hit.frame.to_ne_bytes());
+        }
+        class.is_plain || self.encode_rest(catalog, class.form, hit, payload)
+    }
+
+    fn encode_rest(
+        &mut self,
+        catalog: &Catalog,
+        form: Form,
+        hit: &Hit<'_>,
+        payload: &mut Vec<u8>,
+    ) -> bool {
+        let site = catalog.site(hit.site);
+        if catalog.file_of(hit.site).is_go && !matches!(form, Form::Mark | Form::Unwind) {
+            payload.extend(hit.goroutine.to_ne_bytes());
+        }
+        match form {
+            Form::TailCall => {
+                payload.push((catalog.is_chained(hit.site) && !self.may_lack_calls).into())
+            }
+            Form::Unwind => {
+                let Some(Captured::Integer(landing)) = site.capture.unpack(hit.values).next()
+                else {
+                    return false;
+                };
+                payload.extend(hit.frame.to_ne_bytes());
+                payload.extend(landing.to_ne_bytes());
+            }
+            _ => self.cut_strings += u64::from(encode_values(site, hit.values, payload)),
+        }
+        true
+    }
+}
+
+/// Returns how many strings were cut.
+fn encode_values(site: &Site, values: &[u8], payload: &mut Vec<u8>) -> u32 {
+    let masks_at = payload.len();
+    let has_masks = [site.capture.can_fault, site.capture.texts() > 0];
+    payload.resize(masks_at + 8 * has_masks.iter().filter(|has| **has).count(), 0);
+    let mut unreadable = 0_u64;
+    let mut cut = 0_u64;
+    let mut values = site.capture.unpack(values).peekable();
+    for (index, (output, field)) in site.capture.outputs.iter().zip(&site.fields).enumerate() {
+        let value = values.next().unwrap_or(Captured::Fault);
+        let length = match values.peek() {
+            Some(Captured::Integer(length)) if field.format == FieldFormat::Counted => {
+                Some(*length as usize)
+            }
+            _ => None,
+        };
+        match value {
+            Captured::Integer(number) => payload.extend(number.to_ne_bytes()),
+            Captured::Float(number) => payload.extend(number.to_ne_bytes()),
+            Captured::Text(text) => {
+                let length = length.unwrap_or(text.len());
+                let kept = length.min(text.len()).min(TEXT_BYTES - 1);
+                cut |= u64::from(kept < length) << index;
+                payload.extend(&text[..kept]);
+                payload.push(0);
+            }
+            Captured::Fault => {
+                // An empty string need not point anywhere.
+                unreadable |= u64::from(length != Some(0)) << index;
+                payload.extend(&[0; 8][..if output.kind == Kind::Text { 1 } else { 8 }]);
+            }
+        }
+    }
+    let masks = [unreadable, cut].into_iter().zip(has_masks).filter(|(_, has)| *has);
+    for ((mask, _), place) in masks.zip(payload[masks_at..].as_chunks_mut().0) {
+        *place = mask.to_ne_bytes();
+    }
+    cut.count_ones()
+}
+
+fn form(site: &Site) -> Form {
+    match site.role {
+        Role::Entry => Form::Call,
+        Role::Return(_) => Form::Return,
+        Role::Statement => Form::Statement,
+        Role::Mark(_) => Form::Mark,
+        Role::Unwind => Form::Unwind,
+    }
+}
+
+/// `None` if the site has a class of its own.
+fn group_key(catalog: &Catalog, number: u32, form: Form) -> Option<GroupKey> {
+    let site = catalog.site(number);
+    let is_bare = site.capture.outputs.is_empty()
+        && site.identity.source.is_none()
+        && site.identity.variables.is_none();
+    let is_shared =
+        form == Form::TailCall || (is_bare && matches!(form, Form::Call | Form::Return));
+    is_shared.then(|| GroupKey {
+        first_site: catalog.file_of(number).first_site,
+        form,
+        trap: catalog.trap(number),
+    })
+}
+
+fn label(site: &Site, function: u64) -> (String, u64, u64) {
+    (site.name().to_owned(), function, function)
+}
+
+fn field(name: &str, kind: class::Kind, bytes: usize, base: u8) -> FieldDescription {
+    FieldDescription {
+        name: name.into(),
+        field: FieldType { base, ..FieldType::new(kind, bytes) },
+        labels: Vec::new(),
+    }
+}
+
+fn description(
+    site: &Site,
+    form: Form,
+    is_go: bool,
+    labels: Vec<(String, u64, u64)>,
+) -> Description {
+    use class::Kind::{Float, Signed, String, Unsigned};
+    let word = |name| field(name, Unsigned, 8, 16);
+    let mut fields = Vec::new();
+    if !matches!(form, Form::Mark | Form::Unwind) {
+        fields.extend([
+            FieldDescription { labels, ..field("function", Unsigned, 4, 10) },
+            word("frame"),
+        ]);
+        fields.extend(is_go.then(|| word("goroutine")));
+    }
+    match form {
+        Form::TailCall => fields.push(field("target_recorded", Unsigned, 1, 10)),
+        Form::Unwind => fields.extend([word("frame"), word("landing")]),
+        _ => {
+            fields.extend(site.capture.can_fault.then(|| word("unreadable")));
+            fields.extend((site.capture.texts() > 0).then(|| word("cut")));
+            for (output, saved) in site.capture.outputs.iter().zip(&site.fields) {
+                let is_reserved = RESERVED_NAMES.contains(&&*saved.name);
+                let name = &if is_reserved {
+                    format!("{}_{}", saved.name, fields.len())
+                } else {
+                    saved.name.clone()
+                };
+                fields.push(match (output.kind, saved.format) {
+                    (Kind::Text, _) => field(name, String, 8, 10),
+                    (Kind::Single | Kind::Double, _) => field(name, Float, 8, 10),
+                    (Kind::Integer, FieldFormat::Unsigned) => field(name, Unsigned, 8, 10),
+                    (Kind::Integer, FieldFormat::Hexadecimal) => field(name, Unsigned, 8, 16),
+                    (Kind::Integer, _) => field(name, Signed, 8, 10),
+                });
+            }
+        }
+    }
+    let name = match form {
+        Form::Call => "ichno:call".into(),
+        Form::Return => "ichno:return".into(),
+        Form::TailCall => "ichno:tail_call".into(),
+        Form::Statement => "ichno:hit".into(),
+        Form::Unwind => "ichno:unwind".into(),
+        Form::Mark => {
+            format!("{}:{}", site.identity.provider.as_deref().unwrap_or_default(), site.name())
+        }
+    };
+    Description { name, log_level: LOG_LEVEL, emf_uri: None, fields }
+}

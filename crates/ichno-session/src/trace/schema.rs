@@ -1,0 +1,210 @@
+//! The headers and contexts of the traces that ichno writes: as classes, and as bytes.
+//! `docs/formats.md` describes them.
+
+use ichno_capture::Thread;
+use ichno_ctf::PACKET_MAGIC;
+use ichno_ctf::model::*;
+
+use crate::clock::epoch_offset_ns;
+
+/// Raised whenever a reader would need to know; it is in the trace's environment.
+const FORMAT_VERSION: i128 = 2;
+pub(super) const HEAD_BYTES: usize = 104;
+/// Values of an event header's first byte that are no id: a 16-bit id follows, then a 32-bit or a
+/// 64-bit timestamp.
+const WIDE_ID: u8 = 254;
+const FULL_TIME: u8 = 255;
+
+pub(super) const NATIVE: ByteOrder =
+    if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };
+
+/// What can be added to every event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    Vpid,
+    Vtid,
+    Procname,
+    CpuId,
+}
+
+/// A packet's header and context.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Head {
+    pub uuid: Uuid,
+    pub stream: u64,
+    pub begin: u64,
+    pub end: u64,
+    pub content_bytes: u64,
+    pub bytes: u64,
+    pub sequence: u64,
+    pub discarded: u64,
+    /// The thread whose events it holds. All zeros stands for threads that are not told apart.
+    pub owner: Thread,
+}
+
+impl Head {
+    pub fn to_bytes(self) -> [u8; HEAD_BYTES] {
+        let Self { stream, begin, end, content_bytes, bytes, sequence, discarded, owner, .. } =
+            self;
+        let words = [stream, begin, end, 8 * content_bytes, 8 * bytes, sequence, discarded]
+            .map(u64::to_ne_bytes);
+        let mut head = [0; HEAD_BYTES];
+        head[..4].copy_from_slice(&PACKET_MAGIC.to_ne_bytes());
+        head[4..20].copy_from_slice(self.uuid.as_bytes());
+        head[24..80].copy_from_slice(words.as_flattened());
+        head[80..88].copy_from_slice([owner.pid, owner.tid].map(u32::to_ne_bytes).as_flattened());
+        head[88..].copy_from_slice(&owner.name);
+        head
+    }
+}
+
+/// Appends an event header. The short timestamp is used only where it cannot be ambiguous.
+#[inline(always)]
+pub(super) fn event_header(out: &mut Vec<u8>, id: u16, time: u64, previous: u64) {
+    let is_near = time - previous <= u32::MAX.into();
+    let [a, b, c, d] = (time as u32).to_ne_bytes();
+    if is_near && id < WIDE_ID.into() {
+        out.push(id as u8);
+        return out.extend_from_slice(&[a, b, c, d]);
+    }
+    out.push(if is_near { WIDE_ID } else { FULL_TIME });
+    out.extend(id.to_ne_bytes());
+    if is_near { out.extend([a, b, c, d]) } else { out.extend(time.to_ne_bytes()) }
+}
+
+/// The common context of `owner`'s events, and where the CPU goes in it.
+pub(super) fn context_bytes(contexts: &[Context], owner: &Thread) -> (Vec<u8>, Option<usize>) {
+    let mut bytes = Vec::new();
+    let mut cpu_at = None;
+    for context in contexts {
+        match context {
+            Context::Vpid => bytes.extend(owner.pid.to_ne_bytes()),
+            Context::Vtid => bytes.extend(owner.tid.to_ne_bytes()),
+            Context::Procname => bytes.extend(owner.name),
+            Context::CpuId => {
+                cpu_at = Some(bytes.len());
+                bytes.extend([0; 4]);
+            }
+        }
+    }
+    (bytes, cpu_at)
+}
+
+fn integer(name: &str, bits: u32, signed: bool, role: Option<Role>) -> Member {
+    let class = IntegerClass::new(Some(FixedLength::new(bits, NATIVE, 8)), signed);
+    Member::new(
+        name,
+        FieldClass::Integer(IntegerClass { roles: role.into_iter().collect(), ..class }),
+    )
+}
+
+fn role(scope: Scope, role: Role, bits: u32) -> Member {
+    integer(role.tsdl_name(scope).expect("the scope has this role"), bits, false, Some(role))
+}
+
+fn context(context: Context) -> Member {
+    let text = FieldClass::String { length: Some(Length::Static(16)), encoding: Encoding::Utf8 };
+    match context {
+        Context::Vpid => integer("vpid", 32, true, None),
+        Context::Vtid => integer("vtid", 32, true, None),
+        Context::Procname => Member::new("procname", text),
+        Context::CpuId => integer("cpu_id", 32, false, None),
+    }
+}
+
+fn event_header_class() -> FieldClass {
+    let id = |bits| role(Scope::EventHeader, Role::EventRecordClassId, bits);
+    let time = |bits| role(Scope::EventHeader, Role::Timestamp, bits);
+    let forms = [
+        ("compact", (0, WIDE_ID - 1), vec![time(32)]),
+        ("wide", (WIDE_ID, WIDE_ID), vec![id(16), time(32)]),
+        ("extended", (FULL_TIME, FULL_TIME), vec![id(16), time(64)]),
+    ];
+    let options = forms.map(|(name, (low, high), members)| VariantOption {
+        member: Member::new(name, FieldClass::structure(members)),
+        ranges: vec![(low.into(), high.into())],
+    });
+    let labels =
+        options.iter().map(|o| Mapping { label: o.member.name.clone(), ranges: o.ranges.clone() });
+    let mut first = id(8);
+    if let FieldClass::Integer(class) = &mut first.class {
+        class.mappings = Some(Mappings::new(labels.collect()));
+    }
+    let variant = FieldClass::Variant {
+        options: options.into(),
+        selector: FieldLocation::sibling("id".into()),
+    };
+    FieldClass::structure(vec![first, Member::new("v", variant)])
+}
+
+/// A new trace, with no event classes yet.
+pub(super) fn trace_class(version: Version, contexts: &[Context]) -> TraceClass {
+    let header = |name, bits| role(Scope::PacketHeader, name, bits);
+    let uuid_field =
+        Member::new("uuid", FieldClass::Blob { length: Length::Static(16), is_uuid: true });
+    let packet_header = vec![
+        header(Role::Magic, 32),
+        uuid_field,
+        header(Role::DataStreamClassId, 32),
+        header(Role::DataStreamId, 64),
+    ];
+    let roles = [
+        Role::Timestamp,
+        Role::EndTimestamp,
+        Role::ContentLength,
+        Role::TotalLength,
+        Role::SequenceNumber,
+        Role::DiscardedEvents,
+    ];
+    let mut packet_context = Vec::from(roles.map(|name| role(Scope::PacketContext, name, 64)));
+    packet_context.extend([Context::Vpid, Context::Vtid, Context::Procname].map(context));
+    let common_context: Vec<_> = contexts.iter().copied().map(context).collect();
+
+    // As in LTTng, the clock is named after the boot, so that its kernel traces are known to share it.
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+    let offset = epoch_offset_ns();
+    let clock = ClockClass {
+        identity: Identity {
+            namespace: None,
+            name: Some("monotonic".into()),
+            uid: boot.map(|id| id.trim().into()),
+        },
+        description: Some("Monotonic Clock".into()),
+        offset_seconds: offset.div_euclid(1_000_000_000),
+        offset_cycles: offset.rem_euclid(1_000_000_000),
+        unix_epoch: true,
+        ..ClockClass::new("monotonic")
+    };
+    let text = |text: &str| EnvironmentValue::Text(text.into());
+    let number = |number: &str| EnvironmentValue::Integer(number.parse().unwrap_or(0));
+    let environment = [
+        ("domain", text("ust")),
+        ("hostname", text(&rustix::system::uname().nodename().to_string_lossy())),
+        ("tracer_name", text("ichno")),
+        ("tracer_major", number(env!("CARGO_PKG_VERSION_MAJOR"))),
+        ("tracer_minor", number(env!("CARGO_PKG_VERSION_MINOR"))),
+        ("ichno_format", EnvironmentValue::Integer(FORMAT_VERSION)),
+    ];
+    let uuid = Uuid::new_v4();
+    TraceClass {
+        version,
+        uuid: Some(uuid),
+        identity: Identity {
+            namespace: Some("ichno".into()),
+            name: Some("trace".into()),
+            uid: Some(uuid.to_string()),
+        },
+        environment: environment.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        packet_header: Some(FieldClass::structure(packet_header)),
+        clocks: vec![clock],
+        streams: vec![DataStreamClass {
+            id: 0,
+            clock: Some(0),
+            packet_context: Some(FieldClass::structure(packet_context)),
+            event_header: Some(event_header_class()),
+            common_context: (!common_context.is_empty())
+                .then(|| FieldClass::structure(common_context)),
+        }],
+        events: Vec::new(),
+    }
+}
