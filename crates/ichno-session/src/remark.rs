@@ -68,14 +68,16 @@ pub enum Remark {
     #[error("these show no return when generated code calls them, since its runtime reads the return address: {}", listed(.0))]
     GeneratedCaller(Vec<String>),
     #[error(
-        "{count} calls left by a tail call whose return cannot be followed safely, and end at that jump; \
-         to time the rest, probe the function that they jump to: {}",
+        "{} left by a tail call whose return cannot be followed safely, and ended at that jump; \
+         to time the rest, probe the function that is jumped to: {}",
+        counted(*count, "call"),
         listed(names)
     )]
     TailCalls { count: u64, names: Vec<String> },
     #[error(
-        "{count} times, for at most {longest_ns} ns, a new process or thread ran before its probes were attached, \
-         since processes outside the target map the same file; hits in those windows are missing"
+        "{}, for at most {longest_ns} ns, a new process or thread ran before its probes were attached, \
+         since processes outside the target map the same file; hits in those windows are missing",
+        counted(*count, "time")
     )]
     Unprobed { count: u64, longest_ns: u64 },
     #[error(
@@ -175,6 +177,10 @@ fn stripped_hint(programs: &[PathBuf]) -> String {
     } else {
         format!("; these programs are stripped: {}", listed(&names))
     }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn shown(path: &Path) -> String {

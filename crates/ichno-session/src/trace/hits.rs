@@ -32,8 +32,19 @@ pub(super) struct SiteClass {
     pub id: u16,
     pub form: Form,
     function: u32,
-    /// Its payload is the function and the frame.
-    is_plain: bool,
+    /// Its payload has only its [start](Self::start).
+    pub is_plain: bool,
+}
+
+impl SiteClass {
+    /// The function and the frame.
+    #[inline(always)]
+    pub fn start(self, hit: &Hit<'_>) -> [u8; 12] {
+        let mut bytes = [0; 12];
+        bytes[..4].copy_from_slice(&self.function.to_ne_bytes());
+        bytes[4..].copy_from_slice(&hit.frame.to_ne_bytes());
+        bytes
+    }
 }
 
 /// The functions of one file that capture nothing share a class, if their hits cost the same.
@@ -212,7 +223,6 @@ impl HitClasses {
     }
 
     /// Returns whether the hit makes an event.
-    #[inline(always)]
     pub fn encode(
         &mut self,
         catalog: &Catalog,
@@ -220,21 +230,11 @@ impl HitClasses {
         hit: &Hit<'_>,
         payload: &mut Vec<u8>,
     ) -> bool {
+        let form = class.form;
         payload.clear();
-        if !matches!(class.form, Form::Mark | Form::Unwind) {
-            payload.extend_from_slice(&class.function.to_ne_bytes());
-            payload.extend_from_slice(&hit.frame.to_ne_bytes());
+        if !matches!(form, Form::Mark | Form::Unwind) {
+            payload.extend(class.start(hit));
         }
-        class.is_plain || self.encode_rest(catalog, class.form, hit, payload)
-    }
-
-    fn encode_rest(
-        &mut self,
-        catalog: &Catalog,
-        form: Form,
-        hit: &Hit<'_>,
-        payload: &mut Vec<u8>,
-    ) -> bool {
         let site = catalog.site(hit.site);
         if catalog.file_of(hit.site).is_go && !matches!(form, Form::Mark | Form::Unwind) {
             payload.extend(hit.goroutine.to_ne_bytes());

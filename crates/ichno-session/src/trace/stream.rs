@@ -67,7 +67,7 @@ impl Stream {
             }
             self.events.extend_from_slice(&self.context);
         }
-        self.events.extend_from_slice(payload);
+        append(&mut self.events, payload);
         self.time = time;
         self.count += 1;
     }
@@ -126,6 +126,29 @@ impl Stream {
     }
 }
 
+/// A copy of constant size is two instructions, where one of variable size is a call.
+#[inline(always)]
+fn append(out: &mut Vec<u8>, bytes: &[u8]) {
+    match bytes.len() {
+        0 => {}
+        // A hit that captures nothing has this size.
+        12 => out.extend_from_slice(bytes),
+        4..=8 => append_ends::<4>(out, bytes),
+        9..=16 => append_ends::<8>(out, bytes),
+        17..=32 => append_ends::<16>(out, bytes),
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
+/// The first and the last `N` of the bytes are all of them.
+#[inline(always)]
+fn append_ends<const N: usize>(out: &mut Vec<u8>, bytes: &[u8]) {
+    let last = out.len() + bytes.len() - N;
+    out.extend_from_slice(&bytes[..N]);
+    out.truncate(last);
+    out.extend_from_slice(&bytes[bytes.len() - N..]);
+}
+
 #[cfg(test)]
 mod tests {
     use ichno_ctf::decode::{Decoder, Plan, Window};
@@ -133,6 +156,16 @@ mod tests {
 
     use super::*;
     use crate::trace::schema::Head;
+
+    #[test]
+    fn a_payload_of_any_length_is_appended_whole() {
+        let bytes = Vec::from_iter(1..=40);
+        for length in 0..bytes.len() {
+            let mut out = vec![1];
+            append(&mut out, &bytes[1..=length]);
+            assert_eq!(out, bytes[..=length]);
+        }
+    }
 
     #[test]
     fn pauses_around_every_wrap_decode_exactly() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ichno_ctf::model::{EnvironmentValue, Version};
 
 use super::classes;
-use super::hits::{Form, HitClasses};
+use super::hits::{Form, HitClasses, SiteClass};
 use super::output::{Output, Packets};
 use super::schema::{self, Context};
 use super::select::{Filter, Pair, Part, Selector};
@@ -143,6 +143,26 @@ impl Writer {
         let Some(class) = self.hits.class(catalog, hit, &mut self.streams.output) else {
             return self.lose_one(track);
         };
+        if class.is_plain && self.selector.is_none() {
+            let payload = &class.start(hit);
+            self.streams.push(
+                track,
+                Encoded { class: class.id, time: event.time, cpu: event.cpu, payload },
+            );
+        } else {
+            self.other_hit(catalog, track, event, hit, class);
+        }
+    }
+
+    #[inline(never)]
+    fn other_hit(
+        &mut self,
+        catalog: &Catalog,
+        track: &Track,
+        event: &Event<'_>,
+        hit: &Hit<'_>,
+        class: SiteClass,
+    ) {
         if !self.hits.encode(catalog, class, hit, &mut self.payload) {
             return;
         }
