@@ -28,3 +28,20 @@ def test_version_1_keeps_its_meaning():
         probe process.function("sum").return { print(@entry($n), $return, @entry(user_string($name))) }"""
     run = command("probe", "-e", script, "--trace", FIXTURES / "1/probed")
     assert run.stdout == "700first11first23first"
+
+
+def test_version_2_keeps_its_meaning():
+    report = answer("latency", "--calls", FIXTURES / "2/recorded-1.8")
+    check, look_up = report["groups"]
+    assert (check["count"], check["by_exception"], check["total_ns"]) == (3, 1, 86_959)
+    assert (look_up["count"], look_up["by_tail_call"], report["call_cost_ns"]) == (1, 1, 98)
+    script = """probe process.provider("demo").mark("start") { print($arg1, " ") }
+        probe process.function("look_up") { print(strlen(user_string($name)), " ") }
+        probe process.function("check").return { print(@entry($n), $return, " ") }"""
+    run = command("probe", "-e", script, "--trace", FIXTURES / "2/recorded-1.8")
+    assert (run.stdout, "was cut" in run.stderr) == ("-7 511 010 212 ", True)
+    [group] = answer("latency", "--calls", FIXTURES / "2/go")["groups"]
+    assert (group["key"], group["count"]) == ({"function": "main.greet"}, 3)
+    assert answer("check", FIXTURES / "2/recorded-2")["findings"] == []
+    [finding] = answer("check", FIXTURES / "2/probed")["findings"]
+    assert finding["kind"] == "unprobed"
