@@ -14,6 +14,7 @@ mod costs;
 mod emit;
 mod error;
 mod hits;
+mod jumps;
 mod kernel;
 mod maps;
 mod place;

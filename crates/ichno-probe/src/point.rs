@@ -57,7 +57,8 @@ impl Wanted {
             }
             _ => return Err(unknown()),
         }
-        let (library, provider) = (take("library"), take("provider"));
+        let library = take("library");
+        let provider = take("provider");
         let kinds =
             [("function", Kind::Function), ("statement", Kind::Statement), ("mark", Kind::Mark)];
         let (text, kind) = kinds

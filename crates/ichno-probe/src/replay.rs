@@ -97,7 +97,8 @@ impl<'a> Binder<'a> {
     ) -> Result<(), Miss> {
         let point = program.point(handler);
         let absent = |message: String| Miss::Absent(point.span.says(message));
-        let (wanted, mut found) = (Wanted::new(point)?, 0);
+        let wanted = Wanted::new(point)?;
+        let mut found = 0;
         for (class, (_, description)) in self.classes.clone().into_iter().enumerate() {
             let names = match &wanted {
                 Wanted::Event(glob) => WildMatch::new(glob)
@@ -145,18 +146,21 @@ impl<'a> Binder<'a> {
         kind: Kind,
         selector: &Selector,
     ) -> Result<usize, Miss> {
-        let (labels, mut entries) = (&self.walk.world.labels, HashMap::<_, Vec<_>>::default());
+        let labels = &self.walk.world.labels;
+        let mut entries = HashMap::<_, Vec<_>>::default();
         let mut ends = self.ends(kind != Kind::Return);
         ends.retain(|&(_, label)| {
             matches!(kind, Kind::Function | Kind::Call | Kind::Return)
                 && selector.pattern.matches(&labels[label as usize])
         });
-        self.ends(true)
-            .into_iter()
-            .filter(|_| kind == Kind::Return)
-            .for_each(|(class, label)| entries.entry(label).or_default().push(class));
+        if kind == Kind::Return {
+            for (class, label) in self.ends(true) {
+                entries.entry(label).or_default().push(class);
+            }
+        }
         for &(class, label) in &ends {
-            let (function, place) = (labels[label as usize].clone(), self.place(class, label));
+            let function = labels[label as usize].clone();
+            let place = self.place(class, label);
             let point = self.call_point(class, &function, kind);
             let entries = entries.get(&label).map_or(&[][..], Vec::as_slice);
             // A saved return may come without its entry, which nothing then needed.
@@ -331,8 +335,8 @@ pub fn replay(
     console: &mut dyn Console,
     notes: Notes<'_>,
 ) -> Result<Caveats, String> {
-    let (mut walk, mut engine) =
-        (Walk::new(reader).map_err(|error| error.to_string())?, Engine::new(program));
+    let mut walk = Walk::new(reader).map_err(|error| error.to_string())?;
+    let mut engine = Engine::new(program);
     if walk
         .meanings
         .iter()
@@ -361,7 +365,8 @@ pub fn replay(
     let first = reader
         .items()
         .find_map(|item| if let Item::Event(event) = item { event.time_ns() } else { None });
-    let (time, sees_all) = (first.unwrap_or(0), engine.has_timers());
+    let time = first.unwrap_or(0);
+    let sees_all = engine.has_timers();
     let losses = Losses::new(reader, |class| is_wanted[class]);
     let mut host = Surroundings { program, console, losses, pid: None, is_in_goroutine: false };
     engine.begin(time, 0, 0, &mut host);
@@ -384,9 +389,10 @@ pub fn replay(
         paths[class].iter().map(Path::scope).chain(details).max().unwrap_or(Scope::PacketContext)
     };
     // A timer runs to the trace's last event, whatever that is.
-    let walked = match player.engine.is_over() {
-        true => Ok(()),
-        false => walk.run(|class| sees_all || is_wanted[class], depth, extract, &mut player, notes),
+    let walked = if player.engine.is_over() {
+        Ok(())
+    } else {
+        walk.run(|class| sees_all || is_wanted[class], depth, extract, &mut player, notes)
     };
     let Player { engine, mut host, time, .. } = player;
     walked.or_else(|error| if engine.is_over() { Ok(()) } else { Err(error.to_string()) })?;

@@ -48,7 +48,8 @@ impl Tracepoint {
 
     /// `None` if the payload does not fit the class.
     pub fn unpack(&self, mut payload: &[u8], values: &mut Vec<Value>) -> Option<()> {
-        let (mut all, mut count) = (Vec::with_capacity(self.fields.len()), 0);
+        let mut all = Vec::with_capacity(self.fields.len());
+        let mut count = 0;
         for FieldDescription { field, .. } in
             self.fields.iter().filter(|_| !self.captured.is_empty())
         {
@@ -106,7 +107,8 @@ fn bits(field: &FieldType, bytes: &[u8]) -> u64 {
 }
 
 fn scalar(field: &FieldType, bytes: &[u8]) -> Value {
-    let (bits, unused) = (bits(field, bytes), 64_u32.saturating_sub(8 * bytes.len() as u32) % 64);
+    let bits = bits(field, bytes);
+    let unused = 64_u32.saturating_sub(8 * bytes.len() as u32) % 64;
     match field.kind {
         Kind::Float if bytes.len() == 4 => Value::Float(f32::from_bits(bits as u32).into()),
         Kind::Float => Value::Float(f64::from_bits(bits)),

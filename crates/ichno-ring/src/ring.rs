@@ -145,7 +145,8 @@ mod tests {
             let (ring, mut at) = ring();
             let data = Arc::new(std::array::from_fn::<_, 4, _>(|_| UnsafeCell::new(0)));
             let writer = {
-                let (ring, data) = (ring.clone(), data.clone());
+                let ring = ring.clone();
+                let data = data.clone();
                 // SAFETY: loom fails the test if this races.
                 let store =
                     move |at: usize, value| data[at].with_mut(|cell| unsafe { *cell = value });
@@ -181,7 +182,8 @@ mod tests {
             let (ring, start) = ring();
             let data = Arc::new(std::array::from_fn::<_, 4, _>(|_| RingU32::new(0)));
             let writer = {
-                let (ring, data) = (ring.clone(), data.clone());
+                let ring = ring.clone();
+                let data = data.clone();
                 thread::spawn(move || {
                     write(&ring, start, true, |at, value| data[at].store(value, Relaxed))
                 })

@@ -177,13 +177,16 @@ mod tests {
     fn a_steered_clock_is_followed_for_hours_in_little_memory() {
         // 2.5 GHz, read every 5 ms for three hours; the rate swings by 100 ppm every 64 seconds.
         let truth = |stamp: u64| {
-            let (ns, period) = (stamp * 2 / 5, 64_000_000_000);
+            let ns = stamp * 2 / 5;
+            let period = 64_000_000_000;
             ns + (ns % (2 * period)).abs_diff(period) / 20_000
         };
         let mut clock =
             Clock { uses_tsc: true, readings: Vec::new(), thinned: 0, line: Line::default() };
         let stamps = (1..2_160_000).map(|n| n * 12_500_000 + n % 7);
-        stamps.for_each(|stamp| clock.push(Reading { stamp, ns: truth(stamp) + stamp % 31 }));
+        for stamp in stamps {
+            clock.push(Reading { stamp, ns: truth(stamp) + stamp % 31 });
+        }
         assert!(clock.readings.len() < 10_000, "{}", clock.readings.len());
         let mut previous = 0;
         for stamp in (12_500_001..26_000_000_000_000).step_by(9_999_991) {

@@ -96,7 +96,9 @@ number!(bool, FieldType::new(Kind::Boolean, 1), |flag| [u8::from(flag)]);
 #[inline(always)]
 fn put_all<T: Number>(numbers: &[T], out: &mut Payload<'_>) {
     let room = out.0.split_off_mut(..size_of_val(numbers)).unwrap_or_default();
-    room.chunks_exact_mut(size_of::<T>()).zip(numbers).for_each(|(room, number)| number.put(room));
+    for (room, number) in room.chunks_exact_mut(size_of::<T>()).zip(numbers) {
+        number.put(room);
+    }
 }
 
 impl<T: Number, const N: usize> Field for [T; N] {

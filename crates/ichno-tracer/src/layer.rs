@@ -66,11 +66,17 @@ impl Values {
         };
         let class = Class::find(&|out| {
             out.event(&[metadata.target(), ":", name, suffix].map(str::as_bytes), level as u8);
-            self.0.iter().for_each(|value| (value.describe)(value.name.as_bytes(), out));
+            for value in &self.0 {
+                (value.describe)(value.name.as_bytes(), out);
+            }
         });
         if let Some(class) = class {
             let size = self.0.iter().map(|value| value.bytes.len()).sum();
-            emit(class, size, |out| self.0.iter().for_each(|value| out.put(&value.bytes)));
+            emit(class, size, |out| {
+                for value in &self.0 {
+                    out.put(&value.bytes);
+                }
+            });
         }
     }
 }

@@ -4,6 +4,7 @@
 //! thread's stream ([`streams`]). Packets are appended so that the trace is sound at every instant ([`file`]).
 
 mod classes;
+mod fields;
 mod file;
 mod folder;
 mod hits;

@@ -192,7 +192,8 @@ mod tests {
 
         let head = Head { begin: stream.packets[0].begin, ..Head::default() };
         let bytes = [&head.to_bytes()[..], &stream.events].concat();
-        let (window, mut decoder) = (Window::new(&bytes, 0, u64::MAX), Decoder::default());
+        let window = Window::new(&bytes, 0, u64::MAX);
+        let mut decoder = Decoder::default();
         let head = plan.packet_head(&mut decoder, &window).unwrap();
         let mut position = head.length;
         decoder.clock = head.value(Role::Timestamp).unwrap();

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ichno_ctf::model::{EnvironmentValue, Version};
 
 use super::classes;
-use super::hits::{Form, HitClasses, SiteClass};
+use super::fields::Form;
+use super::hits::{HitClasses, SiteClass};
 use super::output::{Output, Packets};
 use super::schema::{self, Context};
 use super::select::{Filter, Pair, Part, Selector};
