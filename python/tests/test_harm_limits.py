@@ -119,3 +119,11 @@ def test_the_kernel_reads_memory_in_any_sandbox(sandbox, sandboxed, tmp_path):
     arguments = ["probe", "--backend=kernel", "-e", READING]
     watch = unharmed(arguments, tmp_path, SANDBOXES[sandbox].format("allow"), before=[])
     assert watch.stdout == "100 /index.html\n"
+
+
+@pytest.mark.parametrize("options", [[], ["--no-tsc"], ["--depth=1"], ["--arg=arg1"]], ids=str)
+@pytest.mark.parametrize("scene", ["strict", "no-tsc"])
+def test_a_program_without_a_clock_loses_only_its_events(scene, options, tmp_path):
+    compiled(tmp_path, "unusual.c", "-O1")
+    watch = unharmed([*RECORD, *options], tmp_path, f"./unusual {scene}")
+    assert "2 events kept, 20 lost" in watch.summary and "clock off" in watch.summary

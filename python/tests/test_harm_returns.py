@@ -60,3 +60,11 @@ def test_a_probe_leaves_alone_the_function_in_which_its_own_ends(way, tmp_path):
     failing = compiled(tmp_path, "failing.cpp", "-O2", "-g")
     watch = watch_functions(way, tmp_path, "./failing hot", failing, ["cold", "main"])
     assert watch.returns == {"main": 1}
+
+
+@each_way
+def test_a_signal_handler_can_throw_out_of_a_probed_function(way, tmp_path):
+    faulting = compiled(tmp_path, "faulting.cpp", "-O2", "-fnon-call-exceptions")
+    watch = watch_functions(way, tmp_path, "./faulting", faulting, ["load", "divide", "main"])
+    assert watch.outcome.stdout == "caught 8\ncaught 11\n"
+    assert watch.returns == {"main": 1}

@@ -122,6 +122,22 @@ def test_short_calls_take_no_room_in_the_programs_buffer(tmp_path):
     assert "0 events kept, 0 lost" in run.stderr
 
 
+@pytest.mark.parametrize("flags", ["-O1", pytest.param("-static", marks=needs_root)])
+def test_depth_recovers_from_a_jump_out_of_another_stack(flags, tmp_path):
+    program = compiled(tmp_path, "unusual.c", flags)
+    ichno("record", "-o", tmp_path / "trace", "-f", "work,escape", "--depth=1", program, "escape")
+    assert ends(printed(tmp_path / "trace")) == whole(work=11) | {("ichno:call", "escape"): 1}
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_another_convention_and_a_full_array(level, tmp_path):
+    program = compiled(tmp_path, "unusual.c", "-g", level)
+    options = ["--function=windows", "--arg=first,label->name"]
+    ichno("record", "-o", tmp_path / "trace", *options, program, "values")
+    fields = printed(tmp_path / "trace")[0]["fields"]
+    assert (fields["first"], fields["label__name"], fields["cut"]) == (10, "abcdefgh", 0)
+
+
 def test_a_misspelled_field_is_named(requests, tmp_path):
     _, said = record(tmp_path, requests, *ALL, "--arg=size", "--where", "sise > 1")
     assert "the nearest names are `size`" in said

@@ -117,7 +117,10 @@ pub fn place(
         binary,
         sites,
         is_go,
-        allows_return_probes: allows_return_probes && !is_go,
+        allows_return_probes: allows_return_probes
+            && !is_go
+            && !returns.is_empty()
+            && !binary.throws_at_faults(),
         timed: returns.keys().map(|&entry| sites[entry].address).collect(),
         analysis: None,
         survey: OnceCell::new(),

@@ -48,6 +48,8 @@ pub enum FieldFormat {
     Plain,
     Unsigned,
     Hexadecimal,
+    /// A text of at most so many bytes.
+    Bounded(u64),
     /// A text whose length is the next output.
     Counted,
 }

@@ -108,6 +108,10 @@ unsafe fn watch_prctl(option: c_int, a: usize, b: usize, call: impl FnOnce() -> 
                 enter_sandbox(u32::MAX, call)
             }
             libc::PR_SET_SECCOMP => enter_sandbox(forbidden_by(b as _), call),
+            // The recorder's socket is not used without a clock for its time limits.
+            libc::PR_SET_TSC if a == libc::PR_TSC_SIGSEGV as usize => {
+                enter_sandbox(SystemCall::Clock.bit() | SystemCall::Socket.bit(), call)
+            }
             libc::PR_SET_NAME if a != 0 => {
                 report_rename(libc::pthread_self(), a as _);
                 call()
@@ -148,18 +152,20 @@ extern "C" fn mlockall(flags: c_int) -> c_int {
     if flags & libc::MCL_FUTURE == 0 { 0 } else { next(flags & !libc::MCL_CURRENT) }
 }
 
+fn control() -> Option<Control> {
+    let header = GUARD.control.load(Acquire);
+    // SAFETY: a tracer has mapped the memory for ever.
+    (!header.is_null()).then(|| unsafe { Control::new(header.cast(), (*header).settings) })
+}
+
 /// It comes before the change, so that the recorder never finds the new name without the notice.
 ///
 /// # Safety
 /// The thread must be alive, and `name` must be a string or have [`NAME_BYTES`] bytes.
 unsafe fn report_rename(thread: libc::pthread_t, name: *const c_char) {
-    let header = GUARD.control.load(Acquire);
-    if header.is_null() {
-        return;
-    }
-    // SAFETY: a tracer has mapped the memory for ever, and the caller vouches for the rest.
+    let Some(control) = control() else { return };
+    // SAFETY: the caller vouches for both.
     unsafe {
-        let control = Control::new(header.cast(), (*header).settings);
         let name = std::slice::from_raw_parts(name.cast(), libc::strnlen(name, NAME_BYTES));
         control.post(Topic::Rename, sys::tid_of(thread), 0, name);
     }
@@ -179,9 +185,8 @@ unsafe fn forbidden_by(program: *const libc::sock_fprog) -> u32 {
     }
 }
 
-fn enter_sandbox(forbidden: u32, install: impl FnOnce() -> c_long) -> c_long {
-    let is_new = forbidden & !GUARD.forbidden.load(Relaxed) != 0;
-    for preparer in GUARD.preparers.iter().filter(|_| is_new) {
+fn prepare_tracers() {
+    for preparer in &GUARD.preparers {
         // SAFETY: a tracer has put such a function there, and takes it out before it is unloaded.
         let prepare: Option<extern "C" fn()> =
             unsafe { std::mem::transmute(preparer.load(Acquire)) };
@@ -189,8 +194,23 @@ fn enter_sandbox(forbidden: u32, install: impl FnOnce() -> c_long) -> c_long {
             prepare();
         }
     }
+}
+
+fn enter_sandbox(forbidden: u32, install: impl FnOnce() -> c_long) -> c_long {
+    let new = forbidden & !GUARD.forbidden.load(Relaxed);
+    let loses_clock = new & SystemCall::Clock.bit() != 0;
+    if new != 0 {
+        prepare_tracers();
+    }
+    if let Some(control) = control().filter(|_| loses_clock) {
+        let text = b"a process has turned its clock off, by strict seccomp or PR_SET_TSC, so its later events are lost";
+        control.post(Topic::Remark, 0, 0, text);
+    }
     // Other threads may get the filter at the same moment, so they must know it beforehand.
     let before = GUARD.forbidden.fetch_or(forbidden, Relaxed);
+    if loses_clock {
+        prepare_tracers();
+    }
     let result = install();
     if result < 0 {
         GUARD.forbidden.fetch_and(before | !forbidden, Relaxed);

@@ -72,6 +72,13 @@ pub fn judge(hit: Hit<'_>, is_tail_called: bool) {
     }
 }
 
+/// The lowest frame of any call that must have ended when this frame runs. On the thread's own stack,
+/// which lies just below its variables or above all of them, that includes calls on other stacks.
+fn lowest_left(frame: u64) -> u64 {
+    let is_on_own_stack = frame.saturating_add(STACK_REACH) > thread() as u64;
+    if is_on_own_stack { 0 } else { frame.saturating_sub(STACK_REACH) }
+}
+
 fn take_stack() -> Option<(*const Slot, *mut Stack)> {
     prepare();
     let slot = own_slot()?;
@@ -116,7 +123,7 @@ impl Stack {
 
     fn enter(&mut self, hit: Hit<'_>, is_tail_called: bool) {
         // Calls at or below this frame were left by `longjmp`, unless one has jumped here.
-        self.close(hit.frame.saturating_sub(STACK_REACH)..hit.frame + u64::from(!is_tail_called));
+        self.close(lowest_left(hit.frame)..hit.frame + u64::from(!is_tail_called));
         let start = self.payload_start(self.height);
         let is_too_deep = Self::is_too_deep(self.height);
         let size = if is_too_deep { 0 } else { hit.hook().size as usize };
@@ -143,7 +150,7 @@ impl Stack {
 
     fn leave(&mut self, hit: Hit<'_>) {
         let now = stamp();
-        self.close(hit.frame.saturating_sub(STACK_REACH)..hit.frame);
+        self.close(lowest_left(hit.frame)..hit.frame);
         let is_own = |call: &Call| {
             call.frame == hit.frame && std::ptr::eq(call.return_hook, hit.return_hook())
         };

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_ring::sys;
 
 pub static USES_TSC: AtomicBool = AtomicBool::new(false);
@@ -17,5 +18,5 @@ pub static MIN_STAMPS: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
 pub fn stamp() -> u64 {
-    sys::stamp(USES_TSC.load(Relaxed))
+    if allows(SystemCall::Clock) { sys::stamp(USES_TSC.load(Relaxed)) } else { 0 }
 }

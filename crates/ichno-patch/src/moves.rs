@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, Register};
 use ichno_symbols::Binary;
-use ichno_symbols::code::{Obstacle, Survey, Way, ends_flow, instructions, target};
+use ichno_symbols::code::{Obstacle, Survey, Way, can_fault, ends_flow, instructions, target};
 
 const LONG: u64 = 5;
 const SHORT: u64 = 2;
@@ -40,6 +40,8 @@ struct Item {
     is_entered: bool,
     /// It is filler that nothing runs.
     is_dead: bool,
+    /// An exception may begin here, and the unwinder knows nothing of trampolines.
+    must_stay: bool,
     /// The function's own jumps to it.
     sources: Vec<usize>,
 }
@@ -80,6 +82,7 @@ impl<'a> Function<'a> {
             instruction,
             is_entered: is_opaque,
             is_dead: false,
+            must_stay: false,
             sources: Vec::new(),
         };
         let items = instructions(binary, extent.clone()).map(item).collect();
@@ -97,6 +100,11 @@ impl<'a> Function<'a> {
             }
         }
         function.find_dead_code();
+        if binary.throws_at_faults() {
+            for item in function.items.iter_mut().filter(|item| can_fault(&item.instruction)) {
+                item.must_stay = true;
+            }
+        }
         function
     }
 
@@ -139,7 +147,8 @@ impl<'a> Function<'a> {
     }
 
     fn can_move(&self, index: usize) -> bool {
-        self.items[index].is_dead || is_movable(&self.items[index].instruction)
+        let item = &self.items[index];
+        item.is_dead || (!item.must_stay && is_movable(&item.instruction))
     }
 
     fn unmoved_sources(&self, index: usize) -> impl Iterator<Item = usize> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::layout::{CLAIMED, FREE, LIVE, NOTICE_TEXT_BYTES};
+use crate::sandbox::{SystemCall, allows};
 use crate::{Control, sys};
 
 /// The numbers are stable.
@@ -87,7 +88,8 @@ impl Control {
         notice.topic.store(topic as u32, Relaxed);
         notice.pid.store(sys::pid(), Relaxed);
         notice.tid.store(tid, Relaxed);
-        notice.stamp.store(sys::stamp(self.settings.uses_tsc != 0), Relaxed);
+        let stamp = allows(SystemCall::Clock).then(|| sys::stamp(self.settings.uses_tsc != 0));
+        notice.stamp.store(stamp.unwrap_or(0), Relaxed);
         notice.number.store(number, Relaxed);
         let text = &text[text.len().saturating_sub(NOTICE_TEXT_BYTES)..];
         for (cell, &byte) in notice.text.iter().zip(text.iter().chain(&[0])) {

@@ -46,6 +46,9 @@ pub enum SystemCall {
     Barrier = 15,
     /// `readlink`, which the loader calls for a preloaded library whose path has a variable.
     ReadLink = 16,
+    /// It is no call, but reading the TSC, as `clock_gettime` also does. Strict mode and
+    /// `PR_SET_TSC` answer that with SIGSEGV.
+    Clock = 17,
 }
 
 impl SystemCall {
@@ -62,7 +65,7 @@ pub struct Guard {
     /// The shared memory, once any tracer has mapped it.
     pub control: AtomicPtr<Header>,
     /// Each is null or an `extern "C" fn()`, which gives the calling thread its buffer. The guard
-    /// calls them just before a filter would make that impossible.
+    /// calls them just before a filter would make that impossible, and again once the clock is forbidden.
     pub preparers: [AtomicPtr<()>; 8],
 }
 

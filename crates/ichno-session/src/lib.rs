@@ -40,4 +40,5 @@ pub use session::run;
 pub use sink::{Both, Content, Event, Hit, Loss, Needs, Observer, Sink, Start, Track};
 pub use summary::{FileReport, Lost, Summary};
 pub use target::maps::{self, Mappings};
+pub use target::processes::process_of;
 pub use target::signals::remember_sigpipe;

@@ -12,7 +12,7 @@ use object::{
     SymbolKind, elf,
 };
 
-use crate::code::Imports;
+use crate::code::{Imports, throws_from_signal_handler};
 use crate::debug_files::{DebugFile, DebugSearch, embedded_symbols};
 use crate::dwarf::Dwarf;
 use crate::frames::Frames;
@@ -39,6 +39,7 @@ pub struct Binary {
     dwarf: OnceLock<Option<Dwarf>>,
     frames: OnceLock<Frames>,
     imports: OnceLock<Imports>,
+    throws_at_faults: OnceLock<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +96,7 @@ impl Binary {
             dwarf: OnceLock::new(),
             frames: OnceLock::new(),
             imports: OnceLock::new(),
+            throws_at_faults: OnceLock::new(),
         };
         binary.go = GoProgram::read(&binary);
         if let Some(go) = &binary.go {
@@ -275,6 +277,11 @@ impl Binary {
         let is_libc = has("gnu_get_libc_version").is_some_and(|symbol| symbol.is_definition());
         has("__cxa_throw").is_some()
             || (file.section_by_name(".gcc_except_table").is_some() && !is_libc)
+    }
+
+    /// Whether one of its signal handlers throws, so that an exception can begin at any fault.
+    pub fn throws_at_faults(&self) -> bool {
+        *self.throws_at_faults.get_or_init(|| throws_from_signal_handler(self))
     }
 
     /// Whether it is a program that no dynamic loader starts.

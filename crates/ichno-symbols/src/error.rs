@@ -61,6 +61,10 @@ pub enum ValueError {
     ThreadLocal,
     #[error("it has no value yet when the function begins\n probe a statement in the function")]
     NotYetStored,
+    #[error(
+        "the compiler has rewritten this function's interface (.isra), and may have dropped its result"
+    )]
+    ResultMayBeDropped,
     #[error("a returned structure cannot be read")]
     ReturnedStructure,
 

@@ -22,7 +22,7 @@ pub struct NamedValue {
 pub struct FunctionValues {
     /// A [`Format::CountedText`] value is followed by its length, which is named `NAME_length`.
     pub captured: Vec<NamedValue>,
-    /// What `*` stands for but no probe can capture, by name.
+    /// What the name stands for but no probe can capture, by name.
     pub skipped: Vec<(String, ValueError)>,
 }
 
@@ -47,6 +47,15 @@ pub fn function_values(
     address: u64,
     name: &str,
 ) -> Result<FunctionValues, ValueError> {
+    let mut values = find_values(binary, address, name)?;
+    if binary.function_at(address).is_some_and(|function| function.symbol.contains(".isra")) {
+        let results = values.captured.extract_if(.., |value| value.at_return);
+        values.skipped.extend(results.map(|value| (value.name, ValueError::ResultMayBeDropped)));
+    }
+    Ok(values)
+}
+
+fn find_values(binary: &Binary, address: u64, name: &str) -> Result<FunctionValues, ValueError> {
     let scope = Scope::of_function(binary, address);
     if name == "*" {
         return all_values(&scope?);
@@ -132,7 +141,7 @@ fn capture(
     }
     let named = |name: String, object: &Object, format| {
         let mut output = scope.value(object)?;
-        if matches!(format, Format::Text | Format::CountedText) {
+        if matches!(format, Format::Text | Format::BoundedText(_) | Format::CountedText) {
             output.kind = Kind::Text;
         }
         Ok::<_, ValueError>(NamedValue { name, at_return: !variable.is_parameter, output, format })

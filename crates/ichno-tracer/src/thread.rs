@@ -234,7 +234,10 @@ pub extern "C" fn prepare() {
     let thread = thread();
     thread.enter(process);
     let writer = &thread.writers[0];
-    if writer.slot.get().is_none() && !writer.busy.get() {
+    if !allows(SystemCall::Clock) {
+        // The quick way reads the clock without asking.
+        writer.limit.set(0);
+    } else if writer.slot.get().is_none() && !writer.busy.get() {
         writer.set_busy(true);
         writer.claim(process);
         writer.set_busy(false);
@@ -355,6 +358,9 @@ impl Writer {
         size: usize,
     ) -> Result<(), Option<&'static AtomicU64>> {
         let Control { settings, .. } = &process.control;
+        if !allows(SystemCall::Clock) {
+            return Err(self.slot.get().map(|slot| &slot.without_memory));
+        }
         let slot = self.slot.get().or_else(|| self.claim(process)).ok_or(None)?;
         if self.ring.get().is_null() || class == Class::UNKNOWN {
             return Err(Some(&slot.without_memory));

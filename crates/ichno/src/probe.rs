@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use ichno_probe::{Caveats, Files, Live, LiveError, Planned};
@@ -179,13 +179,15 @@ fn target(arguments: &Arguments) -> Result<(Target, Files), Failure> {
         return Ok((Target::Command(arguments.program.clone()), Files::of_command(program)));
     }
     let Some(text) = &arguments.command else {
-        return match arguments.pid {
-            Some(pid) if Path::new(&format!("/proc/{pid}")).exists() => {
-                Ok((Target::Process(pid), Files::of_process(pid)))
-            }
-            Some(pid) => Err(Failure::Error(format!("there is no process {pid}"))),
-            None => Ok((Target::All, Files::default())),
-        };
+        let Some(id) = arguments.pid else { return Ok((Target::All, Files::default())) };
+        let pid = ichno_session::process_of(id)
+            .ok_or_else(|| Failure::Error(format!("there is no process {id}")))?;
+        if pid != id {
+            return Err(Failure::Error(format!(
+                "{id} is a thread of process {pid}\n  write -x {pid}, and test tid() in the script"
+            )));
+        }
+        return Ok((Target::Process(pid), Files::of_process(pid)));
     };
     let words = shlex::split(text).filter(|words| !words.is_empty());
     let words = words

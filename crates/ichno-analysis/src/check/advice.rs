@@ -66,7 +66,7 @@ impl Advice {
             match (tracer, is_overwritten) {
                 (Tracer::Ichno, false) => "the buffer was full: raise `--buffer-size`, or use `--mode block`".to_owned(),
                 (Tracer::Ichno, true) => {
-                    "old events were overwritten: raise `--buffer-size`, or leave out `--mode overwrite`".to_owned()
+                    "old events were overwritten or deleted: raise `--buffer-size` or `--max-size`, or leave out `--mode overwrite`".to_owned()
                 }
                 (Tracer::Other, _) => "give the tracer a larger buffer, or empty it sooner".to_owned(),
                 (_, true) => format!(

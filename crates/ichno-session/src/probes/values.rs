@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use ichno_capture::{FieldFormat, Kind, LocationExpression, Output, SavedField, Site};
+use ichno_capture::{FieldFormat, LocationExpression, Output, SavedField, Site};
 use ichno_symbols::{Binary, Format, Mark, NamedValue, Pattern, ValueError, function_values};
 
 use crate::Remark;
@@ -126,14 +126,9 @@ fn add(
     field: SavedField,
     saves: &mut Vec<LocationExpression>,
 ) -> Result<(), String> {
-    let is_number = output.kind == Kind::Integer;
     let index = site.capture.add(output, saves, |index| site.fields[index].name == field.name)?;
     if index == site.fields.len() {
-        let is_plain = !is_number && field.format != FieldFormat::Counted;
-        site.fields.push(SavedField {
-            format: if is_plain { FieldFormat::Plain } else { field.format },
-            ..field
-        });
+        site.fields.push(field);
     }
     Ok(())
 }
@@ -143,6 +138,7 @@ fn field_format(format: Format) -> FieldFormat {
         Format::Signed | Format::Float | Format::Text => FieldFormat::Plain,
         Format::Unsigned | Format::Boolean => FieldFormat::Unsigned,
         Format::Hexadecimal => FieldFormat::Hexadecimal,
+        Format::BoundedText(bytes) => FieldFormat::Bounded(bytes),
         Format::CountedText => FieldFormat::Counted,
     }
 }

@@ -64,7 +64,9 @@ impl Notices {
 
     fn note_unpatched(&mut self, reason: Unreached, message: Message) {
         const MOST: usize = 1 << 12;
-        let path = PathBuf::from(OsString::from_vec(message.text));
+        // The loader has no name for the program.
+        let name = if message.text.is_empty() { b"the program".to_vec() } else { message.text };
+        let path = PathBuf::from(OsString::from_vec(name));
         let is_ichnos = path.iter().any(|part| part == FOLDER || part == "before-libasan.so");
         if !is_ichnos && self.unpatched.len() < MOST {
             self.unpatched.insert((reason, path));

@@ -25,6 +25,11 @@ fn is_alive(stat: &Stat) -> bool {
     !"ZX".contains(stat.state) && stat.flags & StatFlags::PF_EXITING.bits() == 0 && !is_doomed
 }
 
+/// The process that has this id, or a thread with it.
+pub fn process_of(id: u32) -> Option<u32> {
+    Some(Process::new(id as i32).ok()?.status().ok()?.tgid as u32)
+}
+
 /// The first thread, unless that has ended before the others.
 pub(crate) fn living_thread(pid: u32) -> Option<u32> {
     let process = Process::new(pid as i32).ok()?;

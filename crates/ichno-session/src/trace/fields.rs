@@ -37,7 +37,10 @@ pub(super) fn encode_values(site: &Site, values: &[u8], payload: &mut Vec<u8>) -
             Captured::Integer(number) => payload.extend(number.to_ne_bytes()),
             Captured::Float(number) => payload.extend(number.to_ne_bytes()),
             Captured::Text(text) => {
-                let length = length.unwrap_or(text.len());
+                let length = match field.format {
+                    FieldFormat::Bounded(bytes) => text.len().min(bytes as usize),
+                    _ => length.unwrap_or(text.len()),
+                };
                 let kept = length.min(text.len()).min(TEXT_BYTES - 1);
                 cut |= u64::from(kept < length) << index;
                 payload.extend(&text[..kept]);

@@ -1,6 +1,7 @@
 //! What x86-64 machine code tells of a function. On other machines, it tells nothing.
 
 mod exits;
+mod faults;
 mod imports;
 mod obstacle;
 mod places;
@@ -11,6 +12,8 @@ mod survey;
 use std::ops::Range;
 
 pub use exits::{Callee, Exits, TailCall, is_called};
+pub use faults::can_fault;
+pub(crate) use faults::throws_from_signal_handler;
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind, Register};
 use ichno_capture::machine;
 pub(crate) use imports::Imports;

@@ -7,6 +7,8 @@ use super::{number, rest, target};
 use crate::Binary;
 
 const REACH: usize = 96;
+/// These are rcx, rdx, r8 and r9.
+const WINDOWS_ARGUMENTS: [u16; 4] = [2, 1, 8, 9];
 
 /// Each register's value, in terms of the function's entry; `None` where it is unknown.
 struct Registers([Option<LocationExpression>; 16]);
@@ -64,7 +66,15 @@ pub(crate) fn first_stored(
     } else {
         registers.0.get(usize::from(place.0))?.clone()?.plus(place.1).offset()?
     };
-    if base == machine::STACK && offset >= machine::RETURN_BYTES {
+    // With `ms_abi`, a function stores its first four arguments in room that its caller has left.
+    let is_stored_at_home = WINDOWS_ARGUMENTS.into_iter().zip(1..).any(|(register, word)| {
+        let argument = Some(LocationExpression::Register(register));
+        offset == 8 * word
+            && stores
+                .iter()
+                .any(|store| store.0 == base && store.1.start == offset && store.2 == argument)
+    });
+    if base == machine::STACK && offset >= machine::RETURN_BYTES && !is_stored_at_home {
         // The caller put it there.
         return Some(LocationExpression::Register(base).plus(offset).load(bytes));
     }

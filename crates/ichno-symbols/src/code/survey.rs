@@ -250,7 +250,7 @@ impl Survey {
 }
 
 /// The address that the instruction puts in a register or in memory, if it may be one.
-fn named_address(binary: &Binary, instruction: &Instruction) -> Option<u64> {
+pub(super) fn named_address(binary: &Binary, instruction: &Instruction) -> Option<u64> {
     if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
         return Some(instruction.ip_rel_memory_address());
     }

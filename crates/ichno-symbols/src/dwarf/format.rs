@@ -15,6 +15,8 @@ pub enum Format {
     Float,
     /// A C string, which ends at a null byte.
     Text,
+    /// An array of so many characters, which has no null byte if it is full.
+    BoundedText(u64),
     /// A Go `string` or a Rust `&str`. It has no terminator, and must be cut to its length.
     CountedText,
 }
@@ -27,6 +29,13 @@ impl Scope<'_> {
             Shape::Integer { is_signed: true, .. } => Format::Signed,
             Shape::Integer { is_signed: false, .. } => Format::Unsigned,
             Shape::Float(_) => Format::Float,
+            // An array of one element is the old way to write one of any length.
+            Shape::Array(to)
+                if self.dwarf.is_character(&to)
+                    && let Some(length @ 2..) = self.dwarf.length(&object.of) =>
+            {
+                Format::BoundedText(length)
+            }
             Shape::Pointer(to) | Shape::Array(to) if self.dwarf.is_character(&to) => {
                 // A C++ `char &` refers to one character.
                 let tag = self.dwarf.plain_entry(&object.of).map(|die| self.dwarf.tag(die));

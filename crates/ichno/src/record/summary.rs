@@ -71,7 +71,7 @@ fn causes(summary: &Summary, written: &Written) -> [(u64, String); 7] {
         ),
         (
             lost.without_memory.saturating_add(written.without_class),
-            "past the limit of threads or event classes, or without memory for a buffer".into(),
+            "past the limit of threads or event classes, or without memory for a buffer, or a clock".into(),
         ),
         (
             lost.malformed,

@@ -10,6 +10,7 @@ use crate::CallLimits;
 
 struct OpenCall {
     frame: u64,
+    site: u32,
     /// The number under which its entry waits, or has waited. It is `None` if the call is too deep.
     entry: Option<u64>,
 }
@@ -54,13 +55,20 @@ impl CallFilter {
 
     fn enter(&mut self, hit: &Hit) -> bool {
         let stack = self.stacks.entry(Self::key(hit)).or_default();
-        // Calls that lie deeper than this one have left without a return. Go's frames count from the top.
+        // Calls that lie deeper than this one, or just where it does, have left without a return. Go's frames count from the top.
         let is_deeper = |call: &OpenCall| {
             if hit.goroutine == 0 { call.frame < hit.frame } else { call.frame > hit.frame }
         };
-        while stack.pop_if(|call| is_deeper(call)).is_some() {}
+        while stack
+            .pop_if(|call| is_deeper(call) || (call.frame, call.site) == (hit.frame, hit.site))
+            .is_some()
+        {}
         let is_kept = stack.len() < self.depth;
-        stack.push(OpenCall { frame: hit.frame, entry: is_kept.then_some(self.count) });
+        stack.push(OpenCall {
+            frame: hit.frame,
+            site: hit.site,
+            entry: is_kept.then_some(self.count),
+        });
         is_kept
     }
 

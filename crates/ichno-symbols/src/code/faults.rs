@@ -1,0 +1,71 @@
+//! Finds the programs that turn a fault into an exception, as with `-fnon-call-exceptions`.
+//!
+//! The unwinder then starts at the instruction that has faulted. That must be where the file's tables
+//! say, and its function's return address must be the real one.
+
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+
+use super::exits::{Callee, exits};
+use super::imports::Import;
+use super::survey::named_address;
+use super::{instructions, target};
+use crate::Binary;
+
+const INSTALLERS: [&str; 3] = ["sigaction", "signal", "__sysv_signal"];
+const THROWERS: [&str; 2] = ["__cxa_throw", "__cxa_rethrow"];
+/// How many calls may lie between a handler and its `throw`.
+const DEEPEST_THROW: usize = 2;
+
+/// Whether a function that installs a signal handler names one that throws.
+pub(crate) fn throws_from_signal_handler(binary: &Binary) -> bool {
+    let imports = binary.imports();
+    let slots = |names: &[&str]| -> Vec<u64> {
+        let is_named = |import: &Import| matches!(import, Import::Runtime(name) | Import::Foreign(name) if names.contains(&&**name));
+        imports.0.iter().filter(|(_, import)| is_named(import)).map(|(slot, _)| *slot).collect()
+    };
+    let installers = slots(&INSTALLERS);
+    let throwers = slots(&THROWERS);
+    if installers.is_empty() || throwers.is_empty() {
+        return false;
+    }
+    let installs = |instruction: &Instruction| {
+        let slot = match target(instruction) {
+            Some(address) if instruction.is_call_near() || instruction.is_jmp_near() => {
+                imports.linked_slot(binary, address)
+            }
+            _ => {
+                instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address())
+            }
+        };
+        slot.is_some_and(|slot| installers.contains(&slot))
+    };
+    let mut installing = binary
+        .frames()
+        .extents()
+        .filter(|extent| instructions(binary, extent.clone()).any(|i| installs(&i)));
+    installing.any(|extent| {
+        let mut named = instructions(binary, extent)
+            .filter_map(|instruction| named_address(binary, &instruction));
+        named.any(|handler| throws(binary, handler, &throwers, DEEPEST_THROW))
+    })
+}
+
+fn throws(binary: &Binary, function: u64, throwers: &[u64], depth: usize) -> bool {
+    let Ok(exits) = exits(binary, binary.imports(), function) else { return false };
+    let mut callees = exits.calls.iter().chain(exits.tail_calls.iter().map(|jump| &jump.callee));
+    callees.any(|callee| match callee {
+        Callee::Import(slot) => throwers.contains(slot),
+        Callee::Code(address) => depth > 0 && throws(binary, *address, throwers, depth - 1),
+        Callee::Pointer(_) => false,
+    })
+}
+
+/// Whether it divides, or uses memory that is neither the stack nor the file's.
+pub fn can_fault(instruction: &Instruction) -> bool {
+    let uses_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop)
+        && !matches!(instruction.memory_base(), Register::RSP | Register::RIP);
+    uses_memory
+        || instruction.is_string_instruction()
+        || matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv)
+}
