@@ -123,3 +123,10 @@ def test_a_running_program_is_probed_in_the_file_that_it_maps(point, change, tmp
             server.ask("work 100")
             prober.process.send_signal(signal.SIGTERM)
             assert prober.finish() == "4950\n", prober.stderr()
+
+
+def test_an_unwinder_without_symbols_is_named(tmp_path):
+    flags = ["-O2", "-s", "-rdynamic", "-static-libgcc", "-static-libstdc++"]
+    compiled(tmp_path, "failing.cpp", *flags)
+    watch = under(["record", "-o", "trace", "--function=main"], tmp_path, "./failing hot")
+    assert "no unwinder with symbols" in watch.summary

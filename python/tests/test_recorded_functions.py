@@ -185,6 +185,12 @@ def test_a_build_with_profiling_calls(compiler, flags, tmp_path):
     assert column(events, "ichno:call", "x") == list(range(100))
 
 
+def test_a_build_whose_returns_are_jumps_to_a_thunk(tmp_path):
+    flags = ["-O2", "-fcf-protection=none", "-mfunction-return=thunk"]
+    events, _ = record(tmp_path, compiled(tmp_path, "work.c", *flags), "--function=work")
+    assert ends(events) == whole(work=100)
+
+
 @needs_root
 def test_the_command_runs_as_another_user(requests, tmp_path):
     nobody = pwd.getpwnam("nobody").pw_uid

@@ -88,6 +88,10 @@ pub enum Remark {
     ProcessUnprobed { pid: u32, reason: String },
     #[error("{} was rewritten or replaced during the session, and its new content is not probed", shown(.0))]
     FileChanged(PathBuf),
+    #[error(
+        "calls that leave by an exception have no end, since no unwinder with symbols was found"
+    )]
+    NoUnwinder,
     #[error("no process loaded {}", shown(.0))]
     NeverLoaded(PathBuf),
     #[error("{option} `{}` matches {absent}", pattern.escape_debug())]

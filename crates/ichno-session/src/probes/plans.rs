@@ -67,6 +67,9 @@ pub(super) struct Plans {
     is_filtered: bool,
     versions: Versions<Outcome>,
     reports: Mutex<Vec<FileReport>>,
+    /// Exceptions may cross some recorded function, and some file has the code that carries them.
+    may_unwind: AtomicBool,
+    has_unwinder: AtomicBool,
     context: Context,
 }
 
@@ -79,7 +82,15 @@ impl Outcome {
 
 impl Plans {
     pub fn new(wish: Wish, is_filtered: bool, context: Context) -> Self {
-        Self { wish, is_filtered, versions: Versions::new(), reports: Mutex::default(), context }
+        Self {
+            wish,
+            is_filtered,
+            versions: Versions::new(),
+            reports: Mutex::default(),
+            may_unwind: false.into(),
+            has_unwinder: false.into(),
+            context,
+        }
     }
 
     pub fn is_matching(&self) -> bool {
@@ -139,7 +150,9 @@ impl Plans {
         let is_for_kernel =
             loaded.is_out_of_reach || ichno_patch::refusal(&plan.binary) == Some(Obstacle::Go);
         if wants_unwinder && (is_asked_for || !is_for_kernel) {
-            plan.add_unwinder(&loaded.program.to_string_lossy());
+            let has_unwinder = plan.add_unwinder(&loaded.program.to_string_lossy());
+            self.has_unwinder.fetch_or(has_unwinder, Relaxed);
+            self.may_unwind.fetch_or(is_asked_for && plan.binary.unwinds(), Relaxed);
         }
         let mut outcome =
             Outcome { layout: Layout::read(&loaded.file)?, indirect, ..Outcome::default() };
@@ -177,6 +190,9 @@ impl Plans {
 
     /// Remarks on what has never matched or loaded, and returns what became of the rest.
     pub fn finish(&self) -> Vec<FileReport> {
+        if self.may_unwind.load(Relaxed) && !self.has_unwinder.load(Relaxed) {
+            self.context.remarks.add(Remark::NoUnwinder);
+        }
         match &self.wish {
             Wish::Matching(matcher) => matcher.report(),
             Wish::Listed(outcomes) => {

@@ -161,6 +161,15 @@ impl Search<'_> {
                 let callee = self.pointed_callee(instruction)?;
                 self.found.tail_calls.push(TailCall { jump: *instruction, callee });
             }
+            (FlowControl::UnconditionalBranch, Some(to))
+                if self.is_named(to, "__x86_return_thunk") =>
+            {
+                self.found.returns.push(instruction.ip());
+            }
+            // Such a jump stands for one through a register, which may be a `switch`.
+            (_, Some(to)) if may_have_left && self.is_named(to, "__x86_indirect_thunk") => {
+                return Err(Obstacle::NotCode);
+            }
             (_, Some(to)) if !self.holds(to) => match (self.callee(to), self.binary.extent(to)) {
                 (Callee::Code(_), Some(extent)) if self.is_own_part(to, &extent) => {
                     if self.found.extents.len() == MOST_EXTENTS {
@@ -176,6 +185,15 @@ impl Search<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether `address` is another function, whose name begins so.
+    fn is_named(&self, address: u64, beginning: &str) -> bool {
+        !self.holds(address)
+            && self
+                .binary
+                .function_at(address)
+                .is_some_and(|function| function.symbol.starts_with(beginning))
     }
 
     fn callee(&self, address: u64) -> Callee {
