@@ -14,6 +14,7 @@
 
 mod catalog;
 mod clock;
+mod context;
 mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -30,6 +31,7 @@ mod source;
 mod summary;
 mod target;
 pub mod trace;
+mod versions;
 
 pub use catalog::{Catalog, FilePlan};
 pub use error::Error;

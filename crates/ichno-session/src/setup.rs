@@ -6,8 +6,9 @@ use ichno_ring::Control;
 
 use crate::catalog::Registry;
 use crate::clock::Clock;
+use crate::context::Context;
 use crate::libraries::{Library, Unpacked};
-use crate::probes::{self, Prober};
+use crate::probes::Prober;
 use crate::remark::{Remarks, Unreached};
 use crate::rings::{Memory, RingSettings, Rings};
 use crate::socket::Socket;
@@ -45,13 +46,8 @@ pub(crate) fn set_up<S: Sink>(
     let mut clock = Clock::new(allows_tsc);
     let registry = Arc::new(Registry::default());
     let remarks = Remarks::default();
-    let context = probes::Context {
-        registry: registry.clone(),
-        remarks: remarks.clone(),
-        needs,
-        mode,
-        buffer_bytes,
-    };
+    let context =
+        Context { registry: registry.clone(), remarks: remarks.clone(), needs, mode, buffer_bytes };
     let probes = Prober::new(probes, &target, context, &mut clock, observer)?;
     let mut catalog = Catalog::new(registry);
     catalog.has_call_limits = probes.has_call_limits();

@@ -13,10 +13,11 @@ use ichno_symbols::code::Obstacle;
 use ichno_symbols::{Binary, Layout};
 
 use super::matcher::Matcher;
-use super::versions::{self, Derived, Status, Versions};
-use super::{Context, report};
+use super::report;
 use crate::catalog::NumberedFile;
+use crate::context::Context;
 use crate::remark::Unreached;
+use crate::versions::{self, Derived, Status, Versions};
 use crate::{FilePlan, FileReport, Remark};
 
 /// The function that glibc's loader calls when files come or go.

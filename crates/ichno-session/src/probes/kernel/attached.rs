@@ -11,9 +11,9 @@ use ichno_ring::sys::monotonic_ns;
 use super::{SharedNews, lease};
 use crate::Remark;
 use crate::catalog::NumberedFile;
-use crate::probes::versions::{self, Status};
 use crate::remark::Remarks;
 use crate::target::{maps, processes};
+use crate::versions::{self, Status};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {

@@ -15,9 +15,9 @@ use super::attached::Attached;
 use super::follower::{Files, Follower, Members, OnExec};
 use super::{KernelSource, SharedNews};
 use crate::catalog::NumberedFile;
-use crate::probes::Context;
-use crate::probes::versions::Status;
+use crate::context::Context;
 use crate::target::processes::KnownProcesses;
+use crate::versions::Status;
 use crate::{CallLimits, Mappings, Remark};
 
 #[derive(Default)]

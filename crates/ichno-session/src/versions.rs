@@ -13,7 +13,7 @@ const COARSEST_TICK: i64 = 2;
 
 /// What a write to a file changes, unless it comes in the same tick of the clock as the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Status {
+pub(crate) struct Status {
     /// With its device.
     pub inode: (u64, u64),
     bytes: u64,
@@ -34,13 +34,13 @@ impl Status {
     }
 }
 
-pub(super) fn read(file: &File) -> io::Result<Vec<u8>> {
+pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; file.metadata()?.len() as usize];
     file.read_exact_at(&mut bytes, 0)?;
     Ok(bytes)
 }
 
-pub(super) fn has_content(file: &File, content: &[u8]) -> bool {
+pub(crate) fn has_content(file: &File, content: &[u8]) -> bool {
     const PART: usize = 1 << 16;
     let mut buffer = vec![0; PART];
     file.metadata().is_ok_and(|status| status.len() == content.len() as u64)
@@ -51,7 +51,7 @@ pub(super) fn has_content(file: &File, content: &[u8]) -> bool {
 }
 
 /// What was worked out for a file.
-pub(super) trait Derived {
+pub(crate) trait Derived {
     /// The content from which it was, if that is still held.
     fn content(&self) -> Option<&[u8]>;
 }
@@ -65,7 +65,7 @@ struct Version<T> {
 type History<T> = Arc<Mutex<Vec<Version<T>>>>;
 
 /// A value for each content that each path has had.
-pub(super) struct Versions<T>(Mutex<HashMap<PathBuf, History<T>>>);
+pub(crate) struct Versions<T>(Mutex<HashMap<PathBuf, History<T>>>);
 
 impl<T: Derived> Versions<T> {
     pub fn new() -> Self {
