@@ -7,7 +7,7 @@ use crate::{Catalog, Error, Mappings, Remark};
 /// One thread's events from one source, which come in time order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Track {
-    /// No other track of the session has it.
+    /// No other track of the session has it, and it is never 0.
     pub id: u64,
     /// Its name follows the thread's. All zeros stands for threads that are not told apart.
     pub thread: Thread,
@@ -97,6 +97,8 @@ pub trait Sink {
     fn needs(&self) -> Needs;
     fn start(&mut self, start: Start);
     fn event(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>);
+    /// The track has a new name, from its next event on.
+    fn rename(&mut self, track: &Track);
     /// Events are missing between the track's last one and `time`.
     fn loss(&mut self, track: &Track, loss: Loss, time: u64);
     /// The process, or an unknown one if `pid` is 0, had no probes for a while. This can come late.
@@ -157,6 +159,13 @@ impl<First: Sink, Second: Sink> Sink for Both<First, Second> {
             second.event(catalog, track, event);
         }
         self.0.event(catalog, track, event);
+    }
+
+    fn rename(&mut self, track: &Track) {
+        if let Some(second) = self.second() {
+            second.rename(track);
+        }
+        self.0.rename(track);
     }
 
     fn loss(&mut self, track: &Track, loss: Loss, time: u64) {

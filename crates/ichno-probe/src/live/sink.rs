@@ -117,6 +117,9 @@ impl Sink for ScriptSink<'_> {
         }
     }
 
+    /// Each event takes the name from its track.
+    fn rename(&mut self, _: &Track) {}
+
     fn loss(&mut self, track: &Track, loss: Loss, time: u64) {
         if !self.is_done() {
             self.dropped = self.dropped.saturating_add(loss.events);

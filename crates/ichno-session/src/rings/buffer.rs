@@ -90,7 +90,8 @@ pub(super) struct ThreadBuffer {
     pub start: u64,
     /// How far its stamps are ahead of the session's, in another time namespace.
     pub shift: u64,
-    track: Option<Track>,
+    /// Its id is 0 until the thread has had an event or a loss.
+    track: Track,
     pub watch: Watch,
     pub is_finished: bool,
 }
@@ -117,7 +118,7 @@ impl ThreadBuffer {
             thread: Thread { pid: slot.pid.load(Relaxed), tid: slot.tid.load(Relaxed), name },
             start: slot.start.load(Relaxed).wrapping_sub(shift),
             shift,
-            track: None,
+            track: Track::default(),
             watch: Watch::new(name),
             is_finished: false,
         }
@@ -191,61 +192,61 @@ impl ThreadBuffer {
         shared: &mut Shared,
         delivery: &mut Delivery<'_, S>,
     ) -> Option<Option<u64>> {
-        while let Some(Record { class, cpu, stamp, payload }) =
-            Record::first(&records[self.next_record..])
-        {
-            let stamp = stamp.wrapping_sub(self.shift);
-            let is_later = stamp > shared.round.stamp;
+        let mut rest = &records[self.next_record..];
+        let shift = self.shift;
+        let last_stamp = shared.round.stamp;
+        let too_late = until.map_or(0, |until| until.saturating_add(1));
+        let mut next_news = self.next_news();
+        while let Some(Record { class, cpu, stamp, payload }) = Record::first(rest) {
+            let stamp = stamp.wrapping_sub(shift);
             if class == TOTALS {
                 self.account.read_totals(payload, &mut delivery.lost);
-            } else if is_later && !delivery.clock.is_absurd(stamp) {
-                return Some(None);
-            } else if is_later {
+                next_news = self.next_news();
+            } else if stamp > last_stamp {
+                if !delivery.clock.is_absurd(stamp) {
+                    self.next_record = records.len() - rest.len();
+                    return Some(None);
+                }
                 self.account.count();
                 self.account.count_malformed(&mut delivery.lost);
+                next_news = 0;
             } else {
                 let time = delivery.clock.ns(stamp);
-                if Some(time) > until {
+                if time >= too_late {
+                    self.next_record = records.len() - rest.len();
                     return Some(Some(time));
                 }
                 self.account.count();
+                if stamp >= next_news {
+                    self.catch_up(stamp, time, delivery);
+                    next_news = self.next_news();
+                }
+                let cpu = cpu.into();
                 if class != HIT && shared.accepts(class, payload, &mut delivery.catalog) {
-                    let event = Event {
-                        time,
-                        cpu: cpu.into(),
-                        content: Content::Tracepoint { class, payload },
-                    };
-                    let track = self.track_at(stamp, time, delivery);
-                    delivery.sink.event(&delivery.catalog, track, &event);
-                } else if let Some(hit) =
-                    (class == HIT).then(|| parse_hit(payload, &mut delivery.catalog)).flatten()
+                    let event =
+                        Event { time, cpu, content: Content::Tracepoint { class, payload } };
+                    delivery.sink.event(&delivery.catalog, &self.track, &event);
+                } else if class == HIT
+                    && let Some(hit) = parse_hit(payload, &mut delivery.catalog)
                 {
-                    let track = self.track_at(stamp, time, delivery);
-                    delivery.hit(track, time, cpu.into(), hit);
+                    delivery.hit(&self.track, time, cpu, hit);
                 } else {
                     self.account.count_malformed(&mut delivery.lost);
+                    next_news = 0;
                 }
             }
-            self.next_record += RECORD_HEADER + payload.len();
+            rest = &rest[RECORD_HEADER + payload.len()..];
         }
         None
     }
 
-    /// The track for an event, after any rename and loss that come before it.
-    #[inline(always)]
-    fn track_at<S: Sink>(
-        &mut self,
-        stamp: u64,
-        time: u64,
-        delivery: &mut Delivery<'_, S>,
-    ) -> &Track {
-        if self.track.is_none()
-            || self.account.missing.events > 0
-            || self.watch.is_renamed_by(stamp)
-        {
-            self.catch_up(stamp, time, delivery);
+    /// From this stamp on, the sink must hear of a new track, a loss or a rename before the next event.
+    fn next_news(&self) -> u64 {
+        if self.track.id == 0 || self.account.missing.events > 0 {
+            0
+        } else {
+            self.watch.next_rename()
         }
-        self.track.get_or_insert_default()
     }
 
     #[cold]
@@ -253,13 +254,15 @@ impl ThreadBuffer {
         if let Some(name) = self.watch.take_name(stamp) {
             self.thread.name = name;
         }
-        let track = self.track.get_or_insert_with(|| {
+        if self.track.id == 0 {
             let start = delivery.clock.ns(self.start).min(time);
-            delivery.open(self.thread, start)
-        });
-        track.thread = self.thread;
+            self.track = delivery.open(self.thread, start);
+        } else if self.track.thread != self.thread {
+            self.track.thread = self.thread;
+            delivery.sink.rename(&self.track);
+        }
         if self.account.missing.events > 0 {
-            delivery.sink.loss(track, std::mem::take(&mut self.account.missing), time);
+            delivery.sink.loss(&self.track, std::mem::take(&mut self.account.missing), time);
         }
     }
 
@@ -272,8 +275,8 @@ impl ThreadBuffer {
         if self.account.missing.events > 0 {
             self.catch_up(end, time, delivery);
         }
-        if let Some(track) = self.track.take() {
-            delivery.sink.close(&track, time);
+        if self.track.id != 0 {
+            delivery.sink.close(&std::mem::take(&mut self.track), time);
         }
         self.is_finished = true;
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use ichno_ring::layout::{LIVE, RECORD_HEADER, TOTALS_BYTES};
+use ichno_ring::layout::{DISCARD, LIVE, RECORD_HEADER, TOTALS_BYTES};
 use ichno_ring::notice::Message;
 use ichno_ring::sys;
 use wildmatch::WildMatch;
@@ -178,7 +178,9 @@ impl<S: Sink> Source<S> for Rings {
     }
 
     fn end(&mut self, _: &mut Delivery<'_, S>) -> Pressure {
-        let is_filling = self.history.is_none() && self.chunks_read() != self.chunks_read;
+        // In `block` mode, a thread wakes the session for each chunk.
+        let is_filling = self.shared.memory.control.settings.mode == DISCARD
+            && self.chunks_read() != self.chunks_read;
         self.buffers.retain(|buffer| !buffer.is_finished);
         if self.readers().any(|reader| !reader.has_ended && reader.is_waiting()) {
             Pressure::Blocked

@@ -58,9 +58,9 @@ impl Watch {
         }
     }
 
-    #[inline(always)]
-    pub fn is_renamed_by(&self, stamp: u64) -> bool {
-        self.next_rename <= stamp
+    /// The greatest stamp there is, if no rename is waiting.
+    pub fn next_rename(&self) -> u64 {
+        self.next_rename
     }
 
     /// The name at `stamp`, if it has changed.
@@ -155,9 +155,9 @@ mod tests {
         for (stamp, name) in [(10, "second"), (20, "third"), (21, "a name that is too long")] {
             watch.rename(stamp, padded(name.as_bytes()));
         }
-        assert!(!watch.is_renamed_by(9));
+        assert_eq!(watch.next_rename(), 10);
         assert_eq!(watch.take_name(15), Some(padded(b"second")));
         assert_eq!(watch.take_name(30), Some(*b"a name that is \0"));
-        assert!(!watch.is_renamed_by(1 << 60));
+        assert_eq!(watch.next_rename(), u64::MAX);
     }
 }

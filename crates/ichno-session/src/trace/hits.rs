@@ -19,19 +19,23 @@ pub(super) struct SiteClass {
     pub id: u16,
     pub form: Form,
     function: u32,
-    /// Its payload has only its [start](Self::start).
-    pub is_plain: bool,
 }
 
-impl SiteClass {
-    /// The function and the frame.
-    #[inline(always)]
-    pub fn start(self, hit: &Hit<'_>) -> [u8; 12] {
-        let mut bytes = [0; 12];
-        bytes[..4].copy_from_slice(&self.function.to_ne_bytes());
-        bytes[4..].copy_from_slice(&hit.frame.to_ne_bytes());
-        bytes
-    }
+/// The class of a site whose payload is only its [`start`], or else zeros. It is one word to read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PlainClass {
+    pub function: u32,
+    pub id: u16,
+    is_known: bool,
+}
+
+/// The function and the frame.
+#[inline(always)]
+pub(super) fn start(function: u32, frame: u64) -> [u8; 12] {
+    let mut bytes = [0; 12];
+    bytes[..4].copy_from_slice(&function.to_ne_bytes());
+    bytes[4..].copy_from_slice(&frame.to_ne_bytes());
+    bytes
 }
 
 /// The functions of one file that capture nothing share a class, if their hits cost the same.
@@ -55,19 +59,23 @@ struct Group {
 pub(super) struct HitClasses {
     /// By site, for its own hits and for its tail calls: not seen yet, or past the limit, or known.
     known: Vec<[Option<Option<SiteClass>>; 2]>,
+    /// By site. It stays empty where a filter must see each hit.
+    plain: Vec<PlainClass>,
     groups: HashMap<GroupKey, Group>,
     /// Each class's id, one of its sites, and whether the trace states its cost.
     costs: Vec<(u16, u32, bool)>,
-    /// A filter must know every label from the start.
-    pub needs_all_labels: bool,
-    /// A filter may leave out the call that a jump leads to.
-    pub may_lack_calls: bool,
+    /// A filter must know every label from the start, and may leave out the call that a jump leads to.
+    pub is_filtered: bool,
     pub cut_strings: u64,
 }
 
 impl HitClasses {
-    /// `None` past the limit of classes.
     #[inline(always)]
+    pub fn plain(&self, site: u32) -> Option<&PlainClass> {
+        self.plain.get(site as usize).filter(|class| class.is_known)
+    }
+
+    /// `None` past the limit of classes.
     pub fn class(
         &mut self,
         catalog: &Catalog,
@@ -100,7 +108,11 @@ impl HitClasses {
         };
         let is_plain =
             matches!(form, Form::Call | Form::Return) && !is_go && site.capture.outputs.is_empty();
-        let class = found.map(|(id, function)| SiteClass { id, form, function, is_plain });
+        let class = found.map(|(id, function)| SiteClass { id, form, function });
+        if let Some((id, function)) = found.filter(|_| is_plain && !self.is_filtered) {
+            self.plain.resize(catalog.site_count(), PlainClass::default());
+            self.plain[hit.site as usize] = PlainClass { function, id, is_known: true };
+        }
         self.known.resize(catalog.site_count(), [None; 2]);
         self.known[hit.site as usize][usize::from(hit.is_tail_call)] = Some(class);
         class
@@ -146,7 +158,7 @@ impl HitClasses {
                 (file.first_site..).take(file.plan.sites.len()).filter(is_member).collect();
             let label_bytes: usize =
                 sites.iter().map(|&member| catalog.site(member).name().len()).sum();
-            let grows = label_bytes > MOST_LABEL_BYTES && !self.needs_all_labels;
+            let grows = label_bytes > MOST_LABEL_BYTES && !self.is_filtered;
             let labels = sites
                 .iter()
                 .zip(0..)
@@ -220,7 +232,7 @@ impl HitClasses {
         let form = class.form;
         payload.clear();
         if !matches!(form, Form::Mark | Form::Unwind) {
-            payload.extend(class.start(hit));
+            payload.extend(start(class.function, hit.frame));
         }
         let site = catalog.site(hit.site);
         if catalog.file_of(hit.site).is_go && !matches!(form, Form::Mark | Form::Unwind) {
@@ -228,7 +240,7 @@ impl HitClasses {
         }
         match form {
             Form::TailCall => {
-                payload.push((catalog.is_chained(hit.site) && !self.may_lack_calls).into())
+                payload.push((catalog.is_chained(hit.site) && !self.is_filtered).into())
             }
             Form::Unwind => {
                 let Some(Captured::Integer(landing)) = site.capture.unpack(hit.values).next()

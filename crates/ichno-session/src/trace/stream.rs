@@ -31,7 +31,7 @@ pub(super) struct Stream {
     count: u64,
     /// Of the last event, or of the thread's start.
     pub time: u64,
-    pub owner: Thread,
+    owner: Thread,
     context: Vec<u8>,
     cpu_at: Option<usize>,
     loss: Loss,

@@ -84,9 +84,6 @@ impl Streams {
     pub fn push(&mut self, track: &Track, event: Encoded<'_>) {
         let number = self.number(track);
         let stream = &mut self.all[number];
-        if stream.owner.name != track.thread.name {
-            stream.set_owner(track.thread, &self.contexts);
-        }
         stream.push(event.class, event.time, event.cpu, event.payload);
         if stream.pending() >= self.output.packet_bytes {
             self.flush(number);
@@ -106,6 +103,13 @@ impl Streams {
     /// Makes sure that the track has a stream, so that what is held back now can usually go there.
     pub fn open(&mut self, track: &Track) {
         self.number(track);
+    }
+
+    /// A track that has no stream yet gets one under the name that it then has.
+    pub fn rename(&mut self, track: &Track) {
+        if let Some(&number) = self.by_track.get(&track.id) {
+            self.all[number].set_owner(track.thread, &self.contexts);
+        }
     }
 
     pub fn lose(&mut self, track: &Track, loss: Loss) {

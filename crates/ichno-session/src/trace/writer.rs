@@ -7,7 +7,7 @@ use ichno_ctf::model::{EnvironmentValue, Version};
 
 use super::classes;
 use super::fields::Form;
-use super::hits::{HitClasses, SiteClass};
+use super::hits::{self, HitClasses, PlainClass};
 use super::output::{Output, Packets};
 use super::schema::{self, Context};
 use super::select::{Filter, Pair, Part, Selector};
@@ -81,8 +81,7 @@ impl Writer {
         let trace = schema::trace_class(version, &contexts);
         let output = Output::create(&folder, max_bytes, trace, on_packets.is_some())?;
         let mut hits = HitClasses::default();
-        hits.needs_all_labels = filter.is_some();
-        hits.may_lack_calls = filter.is_some();
+        hits.is_filtered = filter.is_some();
         Ok(Self {
             needs_cpu: contexts.contains(&Context::CpuId)
                 || filter.as_ref().is_some_and(|filter| filter.uses_cpu()),
@@ -140,18 +139,21 @@ impl Writer {
     }
 
     #[inline(always)]
-    fn hit(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>, hit: &Hit<'_>) {
-        let Some(class) = self.hits.class(catalog, hit, &mut self.streams.output) else {
-            return self.lose_one(track);
-        };
-        if class.is_plain && self.selector.is_none() {
-            let payload = &class.start(hit);
-            self.streams.push(
-                track,
-                Encoded { class: class.id, time: event.time, cpu: event.cpu, payload },
-            );
+    fn hit(
+        &mut self,
+        catalog: &Catalog,
+        track: &Track,
+        &Event { time, cpu, .. }: &Event<'_>,
+        hit: Hit<'_>,
+    ) {
+        if !hit.is_tail_call
+            && let Some(&PlainClass { function, id, .. }) = self.hits.plain(hit.site)
+        {
+            let payload = &hits::start(function, hit.frame);
+            self.streams.push(track, Encoded { class: id, time, cpu, payload });
         } else {
-            self.other_hit(catalog, track, event, hit, class);
+            // The copy is made only here, so that the usual hit stays in registers.
+            self.other_hit(catalog, track, (time, cpu), &Hit { ..hit });
         }
     }
 
@@ -160,15 +162,16 @@ impl Writer {
         &mut self,
         catalog: &Catalog,
         track: &Track,
-        event: &Event<'_>,
+        (time, cpu): (u64, u32),
         hit: &Hit<'_>,
-        class: SiteClass,
     ) {
+        let Some(class) = self.hits.class(catalog, hit, &mut self.streams.output) else {
+            return self.lose_one(track);
+        };
         if !self.hits.encode(catalog, class, hit, &mut self.payload) {
             return;
         }
-        let encoded =
-            Encoded { class: class.id, time: event.time, cpu: event.cpu, payload: &self.payload };
+        let encoded = Encoded { class: class.id, time, cpu, payload: &self.payload };
         let Some(selector) = &mut self.selector else { return self.streams.push(track, encoded) };
         let pair = Pair::Call { frame: hit.frame, goroutine: hit.goroutine };
         let part = match class.form {
@@ -226,8 +229,12 @@ impl Sink for Writer {
             Content::Tracepoint { class, payload } => {
                 self.tracepoint(catalog, track, event, *class, payload)
             }
-            Content::Hit(hit) => self.hit(catalog, track, event, hit),
+            Content::Hit(hit) => self.hit(catalog, track, event, *hit),
         }
+    }
+
+    fn rename(&mut self, track: &Track) {
+        self.streams.rename(track);
     }
 
     fn loss(&mut self, track: &Track, loss: Loss, _: u64) {

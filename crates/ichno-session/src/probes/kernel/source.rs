@@ -104,7 +104,10 @@ impl KernelSource {
             self.reported.insert(ids, reported + missing);
         }
         let open = self.track(hit.thread, start, delivery);
-        open.track.thread.name = hit.thread.name;
+        if open.track.thread.name != hit.thread.name {
+            open.track.thread.name = hit.thread.name;
+            delivery.sink.rename(&open.track);
+        }
         open.time = hit.time;
         if missing > 0 {
             delivery.sink.loss(&open.track, Loss { events: missing, chunks: 0 }, hit.time);
