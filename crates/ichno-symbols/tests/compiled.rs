@@ -66,7 +66,7 @@ fn paths_lead_from_parameters_and_from_the_result() {
     let [rax, rcx, rdi] = ["rax", "rcx", "rdi"].map(|name| machine::register(name).unwrap());
     let expected = [
         ("request->size", rdi.clone().plus(8).load(8), Format::Unsigned),
-        ("request->tag", rdi.plus(16), Format::Text),
+        ("request->tag", rdi.plus(16), Format::BoundedText(8)),
         ("point.y", rcx, Format::Signed),
         ("return->id", rax.load(8), Format::Signed),
     ];
