@@ -29,10 +29,12 @@ fn main() {
     link("liblttng-ust-tracepoint.so.1", &exports, &stand_in);
     link("liblttng-ust-common.so.1", &exports, &stand_in);
     let exports = "-Wl,--version-script=../ichno-guard/exports.map,--undefined=ichno_guard";
-    link("libichno-guard.so", exports, &[archive("ichno-guard", "embedded")]);
+    let inputs = ["../ichno-guard/src/exec.c".into(), archive("ichno-guard", "embedded")];
+    link("libichno-guard.so", exports, &inputs);
     // It patches before any other library's constructor can make a call, or start a thread. And it
-    // rewrites its own table of imports.
-    let options = "-Wl,--exclude-libs=ALL,-z,initfirst,-z,norelro";
+    // rewrites its own table of imports. With an address of its own, the pool takes no room in the file.
+    let options =
+        "-Wl,--exclude-libs=ALL,-z,initfirst,-z,norelro,--section-start=.ichno_pool=0x100000";
     let inputs =
         ["../ichno-patch-runtime/src/hooks.S".into(), archive("ichno-patch-runtime", "embedded")];
     link("libichno-patch.so", options, &inputs);

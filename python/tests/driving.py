@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,18 @@ def running(folder, *words):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def child_named(pid, name):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for path in lists for child in path.read_text().split()]
+    [found] = [
+        child for child in children if Path(f"/proc/{child}/comm").read_text() == f"{name}\n"
+    ]
+    return found
+
+
+def stop(pid):
+    """Returns when the signal has taken effect. The process must be a child of this one."""
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED)

@@ -56,6 +56,12 @@ def test_other_limits(way, limit, tmp_path):
 
 
 @each_patching_way
+def test_a_small_limit_on_data(way, tmp_path):
+    work = compiled(tmp_path, "work.c", "-O1")
+    assert watch_functions(way, tmp_path, "ulimit -d 1536 && ./work", work).returns == {"work": 100}
+
+
+@each_patching_way
 def test_a_first_hit_fits_in_two_kibibytes_of_stack(way, limited, tmp_path):
     sizes = range(16384, 4096, -256)
     most = next(size for size in sizes if alone(tmp_path, f"./limited stack {size}").status == 0)

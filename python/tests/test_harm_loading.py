@@ -189,6 +189,16 @@ def test_a_descendant_that_is_out_of_reach_is_named(kind, work, tmp_path):
     assert mentions(watch.summary, "stranger", cause), watch.summary
 
 
+SPAWN = """python3 -c 'import os; os.waitpid(os.posix_spawn("./stranger", ["x"], {}), 0)'"""
+
+
+@pytest.mark.parametrize("line", ["env -i ./stranger", "unset ICHNO_SESSION; ./stranger", SPAWN])
+def test_a_lost_environment_is_named_where_only_tracepoints_are_recorded(line, tmp_path):
+    compiled(tmp_path, "work.c", "-O1", output="stranger")
+    summary = unharmed(RECORD, tmp_path, line).summary
+    assert mentions(summary, "stranger is not recorded", "environment"), summary
+
+
 def test_a_musl_descendant_runs_where_only_tracepoints_are_recorded(tmp_path):
     compiled(tmp_path, "work.c", "-O1", compiler="musl-gcc")
     assert unharmed(RECORD, tmp_path, "./work").outcome.stdout == "sum 222750\n"

@@ -4,9 +4,11 @@ import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
-from driving import running
+from driving import child_named, running, stop
+from needs import need_program
 from probing import compiled, execute
 from traces import COMMAND, EXECUTABLE, answer
 from watching import (
@@ -14,6 +16,7 @@ from watching import (
     counting_script,
     each_patching_way,
     each_way,
+    mentions,
     plugin,
     privilege_of,
     recorded_returns,
@@ -92,6 +95,58 @@ def test_a_running_process_is_not_held_up_by_ichno(misfortune, driven, tmp_path)
             prober.process.send_signal(signal.Signals[misfortune])
             assert_goes_on(server)
         assert (server.finish(), server.stderr(), server.process.returncode) == ("", "", 0)
+
+
+@each_patching_way
+def test_a_load_does_not_wait_out_a_stopped_ichno(way, driven):
+    """The kernel counts each time that a thread sleeps, and one that waits looks every millisecond."""
+
+    def sleeps(pid):
+        status = Path(f"/proc/{pid}/status").read_text()
+        return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.MULTILINE)[1])
+
+    with watched(way, driven) as server:
+        server.ask("work 1")
+        program = child_named(server.process.pid, "driven")
+        stop(server.process.pid)
+        before = sleeps(program)
+        server.ask("dlopen")
+        assert sleeps(program) - before < 20
+
+
+@pytest.mark.root
+def test_a_probed_file_is_rewritten_while_ichno_is_stopped(driven, tmp_path):
+    """The kernel would keep the writer waiting for 45 s, and then leave probes in the new code."""
+    edited = plugin(
+        tmp_path, "-O0", "-falign-functions=1", "-fstack-protector-all", output="edited"
+    )
+    arguments = watching_arguments("kernel", tmp_path / "plugin.so")
+    with running(tmp_path, COMMAND, *arguments, "--", driven) as server:
+        server.ask("dlopen")
+        stop(server.process.pid)
+        assert execute(["cp", edited, tmp_path / "plugin.so"], timeout=20).returncode == 0
+        server.ask("dlopen")
+        server.process.send_signal(signal.SIGCONT)
+        assert counted_returns(server.finish()) == {"work": 1}
+    assert "plugin.so was rewritten" in server.stderr()
+
+
+@pytest.mark.root
+@each_patching_way
+def test_a_debugger_attaches_to_a_patched_process(way, driven, tmp_path):
+    with watched(way, driven) as server:
+        server.ask("work 1")
+        program = child_named(server.process.pid, "driven")
+        steps = ["break work", "echo ready\\n", "continue", "backtrace", "delete", "finish"]
+        words = [need_program("gdb"), "-q", "-nx", "-batch", "-p", program]
+        with running(tmp_path, *words, *(f"-ex={step}" for step in steps)) as debugger:
+            while debugger.read_line() != "ready\n":
+                pass
+            server.ask("work 10")
+            said = debugger.finish()
+        assert mentions(said, r"Breakpoint 1, .*work", r"#\d+ .* main", "Value returned"), said
+        server.ask("work 10")
+        assert returns_seen(way, tmp_path, server.finish()) == {"work": 21}
 
 
 @each_patching_way

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use ichno_capture::Site;
 use ichno_symbols::Binary;
@@ -41,6 +41,13 @@ pub struct Attachment {
     descriptors: Vec<OwnedFd>,
     /// It stops working when this thread ends.
     pub anchor: Option<u32>,
+}
+
+impl Attachment {
+    /// The probes end when these are closed.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.descriptors.iter().map(OwnedFd::as_fd)
+    }
 }
 
 impl Drop for Attachment {

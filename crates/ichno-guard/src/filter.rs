@@ -24,6 +24,7 @@ const CALLS: &[(SystemCall, c_long, &[i64])] = calls! {
     Open: SYS_close(DESCRIPTOR);
     Map: SYS_mmap(0, 4096, READ_WRITE, libc::MAP_SHARED | libc::MAP_NORESERVE, DESCRIPTOR);
     Map: SYS_mmap(0, 4096, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1);
+    MapStack: SYS_mmap(POINTER, 4096, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED | libc::MAP_GROWSDOWN, -1);
     Map: SYS_munmap(POINTER, 4096);
     Remap: SYS_mremap(POINTER, 0, 4096, libc::MREMAP_MAYMOVE);
     Remap: SYS_munlock(POINTER, 1);

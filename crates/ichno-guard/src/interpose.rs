@@ -13,7 +13,7 @@ use ichno_ring::notice::Topic;
 use ichno_ring::sandbox::{self, Guard, SystemCall};
 use ichno_ring::sys::{self, KeepErrno};
 
-use crate::{filter, lock};
+use crate::{departure, filter, lock};
 
 /// The longest name that the kernel keeps.
 const NAME_BYTES: usize = 15;
@@ -60,6 +60,7 @@ extern "C" fn on_load() {
         next.address();
     }
     sandbox::learn();
+    departure::prepare();
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_char};
 
 use ichno_capture::patch::{Request, request};
-use ichno_ring::sys::inode;
+use ichno_ring::sys::{inode, variable_in};
 
 use crate::client::Client;
 
@@ -33,19 +33,13 @@ pub unsafe fn announce(path: *const c_char, environment: *const *const c_char) {
 unsafe fn has_variables(environment: *const *const c_char) -> bool {
     const LIBRARY: &[u8] = b"/libichno-patch.so";
     // SAFETY: the caller vouches for the list.
-    let entries = (0..).map_while(|index| unsafe {
-        let entry = environment.as_ref().and_then(|_| environment.add(index).read().as_ref())?;
-        Some(CStr::from_ptr(entry).to_bytes())
-    });
-    let value = |name: &[u8]| {
-        entries.clone().find_map(|entry| entry.strip_prefix(name)?.strip_prefix(b"="))
-    };
+    let value = |name| unsafe { variable_in(environment, name) };
     let names = [
         ichno_capture::patch::VARIABLE,
         ichno_ring::layout::VARIABLE,
         ichno_ring::socket::VARIABLE,
     ];
-    names.into_iter().all(|name| value(name.to_bytes()).is_some())
-        && value(b"LD_PRELOAD")
+    names.into_iter().all(|name| value(name).is_some())
+        && value(c"LD_PRELOAD")
             .is_some_and(|paths| paths.windows(LIBRARY.len()).any(|part| part == LIBRARY))
 }

@@ -5,6 +5,7 @@
 
 /* As in `stubs.rs`. */
 #define POOL_BYTES (1 << 21)
+#define TABLE_BYTES (POOL_BYTES / 4)
 
 	.macro routine name
 	.globl \name
@@ -178,10 +179,11 @@
 	ret
 	.cfi_endproc
 
-/* The stubs that calls return to, and then their data. To an unwinder, a stub is a frame without
- * contents whose caller is in its data. Its frame address is moved by 4, because libgcc tells
- * frames apart by that alone. */
-	.section .bss.ichno_pool, "aw", @nobits
+/* The stubs that calls return to, then their data, and then their table. To an unwinder, a stub is a
+ * frame without contents whose caller is in its data. Its frame address is moved by 4, because libgcc
+ * tells frames apart by that alone. The loader maps all of it read-only, so that it does not count
+ * against the program's limit on data. */
+	.section .ichno_pool, "a", @nobits
 	.p2align 12
 	.globl ichno_pool
 	.hidden ichno_pool
@@ -195,6 +197,10 @@ ichno_pool:
 	.skip POOL_BYTES
 	.cfi_endproc
 	.skip POOL_BYTES
+	.globl ichno_stub_table
+	.hidden ichno_stub_table
+ichno_stub_table:
+	.skip TABLE_BYTES
 
 	.section .init_array, "aw"
 	.p2align 3

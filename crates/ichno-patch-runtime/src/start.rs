@@ -45,9 +45,11 @@ unsafe extern "C" fn ichno_patch_start(
     settings::USES_TSC.store(control.settings.uses_tsc != 0, Relaxed);
     settings::MAY_BLOCK.store(control.settings.mode == BLOCK, Relaxed);
     unseen::prepare();
-    stubs::prepare();
-    // SAFETY: there is no other thread.
-    unsafe { patch_new_files() };
+    // SAFETY: nothing is patched yet, and there is no other thread.
+    unsafe {
+        stubs::prepare();
+        patch_new_files();
+    }
 }
 
 fn has_shadow_stack() -> bool {

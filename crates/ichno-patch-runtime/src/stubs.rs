@@ -47,11 +47,12 @@ pub enum Refusal {
 
 unsafe extern "C" {
     static ichno_pool: u8;
+    /// Open addressing. Each is 0, or a stub's index; the first stub is not used.
+    #[link_name = "ichno_stub_table"]
+    pub safe static TABLE: [AtomicU32; BUCKETS];
     fn ichno_leave();
 }
 
-/// Open addressing. Each is 0, or a stub's index; the first stub is not used.
-pub static TABLE: [AtomicU32; BUCKETS] = [const { AtomicU32::new(0) }; BUCKETS];
 static USED: AtomicU32 = AtomicU32::new(0);
 /// By page of stubs: whether its code is written.
 static IS_WRITTEN: [AtomicBool; (POOL_BYTES / PAGE) as usize] =
@@ -150,9 +151,27 @@ fn has_code(index: u32) -> bool {
     is_written.load(Acquire)
 }
 
-/// Writes the first page of stubs, while the system calls for that are surely allowed.
-pub fn prepare() {
-    has_code(1);
+/// Makes the stubs' data and table writable, and writes the first page of stubs, while the system
+/// calls for that are surely allowed.
+///
+/// # Safety
+/// No stub may have been asked for yet.
+pub unsafe fn prepare() {
+    let start = data(place(0)).cast();
+    let length = POOL_BYTES as usize + size_of_val(&TABLE);
+    let mut flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+    if allows(SystemCall::MapStack) {
+        // The kernel does not count a stack as data. This one has no room to grow.
+        flags |= libc::MAP_GROWSDOWN;
+    }
+    // SAFETY: the range is the pool's, and holds only zeros so far.
+    let mapped =
+        unsafe { libc::mmap(start, length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    if mapped == start {
+        has_code(1);
+    } else {
+        post_once(&IS_EXHAUSTED, Topic::TooManyStubs, 0);
+    }
 }
 
 /// The code of a page of stubs depends only on their places, so it is written all at once. It is

@@ -49,6 +49,8 @@ pub enum SystemCall {
     /// It is no call, but reading the TSC, as `clock_gettime` also does. Strict mode and
     /// `PR_SET_TSC` answer that with SIGSEGV.
     Clock = 17,
+    /// `mmap`, of memory that the kernel takes for a stack.
+    MapStack = 18,
 }
 
 impl SystemCall {

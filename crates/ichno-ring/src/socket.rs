@@ -5,7 +5,7 @@
 //! can take the name once the recorder has ended, so each side shows a secret.
 //!
 //! ```text
-//! variable:  name │ program's secret │ recorder's secret │ folder, which may be empty
+//! variable:  name │ program's secret │ recorder's secret │ its pid │ folder, which may be empty
 //! program:   its secret │ u8 purpose │ ...
 //! recorder:  its secret, with the memory's descriptor if that is the purpose │ ...
 //! ```
@@ -22,13 +22,19 @@ pub const VARIABLE: &CStr = c"ICHNO_SOCKET";
 pub const TOKEN_BYTES: usize = 32;
 /// The longest folder that leaves a socket's address room for the name.
 pub const FOLDER_BYTES: usize = 106 - TOKEN_BYTES;
-/// A program gives up on a recorder that is silent for this long.
-pub const PATIENCE: Duration = Duration::from_millis(250);
+/// The recorder's pid has this many digits, with zeros before it.
+pub const PID_DIGITS: usize = 10;
+/// A program gives up on a recorder that runs, and is silent for this long.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// After each wait of this length, it looks whether the recorder is stopped.
+const WAIT: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Memory = 0,
     Patches = 1,
+    /// The name of a program follows, as a C string. It is about to run without ichno's variables.
+    Departure = 2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +53,7 @@ pub struct Address {
     name: [u8; TOKEN_BYTES],
     own_secret: [u8; TOKEN_BYTES],
     recorder_secret: [u8; TOKEN_BYTES],
+    recorder_pid: [u8; PID_DIGITS],
     folder: [u8; FOLDER_BYTES],
     folder_length: usize,
 }
@@ -56,12 +63,14 @@ impl Address {
         let (name, rest) = sys::variable(VARIABLE)?.split_first_chunk()?;
         let (own_secret, rest) = rest.split_first_chunk()?;
         let (recorder_secret, rest) = rest.split_first_chunk()?;
+        let (recorder_pid, rest) = rest.split_first_chunk()?;
         let mut folder = [0; FOLDER_BYTES];
         folder.get_mut(..rest.len())?.copy_from_slice(rest);
         Some(Self {
             name: *name,
             own_secret: *own_secret,
             recorder_secret: *recorder_secret,
+            recorder_pid: *recorder_pid,
             folder,
             folder_length: rest.len(),
         })
@@ -72,6 +81,7 @@ pub struct Connection {
     socket: Descriptor,
     /// The user has chosen to let the program wait for the recorder.
     may_block: bool,
+    recorder_pid: [u8; PID_DIGITS],
 }
 
 impl Connection {
@@ -87,7 +97,8 @@ impl Connection {
         let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
         // SAFETY: the result is a new descriptor or an error.
         let socket = unsafe { Descriptor::own(libc::socket(libc::AF_UNIX, kind, 0).into()) };
-        let connection = Self { socket: socket.ok_or(Failure::Unreachable)?, may_block };
+        let socket = socket.ok_or(Failure::Unreachable)?;
+        let connection = Self { socket, may_block, recorder_pid: address.recorder_pid };
         connection.limit_waits();
         let folder = &address.folder[..address.folder_length];
         match connection.connect(&[&[0], &address.name]) {
@@ -107,7 +118,7 @@ impl Connection {
     }
 
     fn limit_waits(&self) {
-        let timeout = libc::timeval { tv_sec: 0, tv_usec: PATIENCE.as_micros() as _ };
+        let timeout = libc::timeval { tv_sec: 0, tv_usec: WAIT.as_micros() as _ };
         for option in [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO] {
             let value = (&raw const timeout).cast();
             let size = size_of_val(&timeout) as libc::socklen_t;
@@ -120,7 +131,6 @@ impl Connection {
 
     /// Repeats a raw call that a signal has interrupted, or whose wait may go on.
     fn retry(&self, mut call: impl FnMut(c_int) -> libc::c_long) -> Result<usize, Failure> {
-        // Each signal starts the timeout anew, so a program with a fast timer needs this bound.
         let deadline = sys::monotonic_ns() + PATIENCE.as_nanos() as u64;
         loop {
             if let Ok(count) = call(self.socket.number()).try_into() {
@@ -128,11 +138,24 @@ impl Connection {
             }
             match sys::errno() {
                 libc::EINTR | libc::EAGAIN if self.may_block => {}
-                libc::EINTR if sys::monotonic_ns() < deadline => {}
+                libc::EINTR | libc::EAGAIN
+                    if sys::monotonic_ns() < deadline && !self.is_recorder_stopped() => {}
                 libc::EINTR | libc::EAGAIN => return Err(Failure::Stalled),
                 _ => return Err(Failure::Unreachable),
             }
         }
+    }
+
+    /// From another pid namespace this cannot be seen, and only the deadline ends a wait.
+    fn is_recorder_stopped(&self) -> bool {
+        let digits = self.recorder_pid.iter().skip_while(|&&digit| digit == b'0');
+        let mut path = [0; 32];
+        for (cell, &byte) in path.iter_mut().zip(b"/proc/".iter().chain(digits).chain(b"/stat")) {
+            *cell = byte;
+        }
+        let path = CStr::from_bytes_until_nul(&path).unwrap_or_default();
+        Descriptor::open(path, libc::O_RDONLY)
+            .is_some_and(|file| is_stopped(file.read(&mut [0; 64])))
     }
 
     fn connect(&self, path_parts: &[&[u8]]) -> Result<(), Failure> {
@@ -208,5 +231,19 @@ impl Connection {
             buffer = &mut buffer[count..];
         }
         Ok(descriptor)
+    }
+}
+
+/// In `/proc/PID/stat`, the state follows the name, which is in parentheses and can hold anything.
+fn is_stopped(stat: &[u8]) -> bool {
+    stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" T "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_state_is_not_read_from_the_name() {
+        assert!(super::is_stopped(b"7 (ichno) T 1 7 7"));
+        assert!(!super::is_stopped(b"7 (a) T b) S 1 7 7"));
     }
 }

@@ -134,6 +134,24 @@ pub fn variable(name: &std::ffi::CStr) -> Option<&'static [u8]> {
     unsafe { Some(std::ffi::CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?).to_bytes()) }
 }
 
+/// The value of a variable in an environment that is meant for another program.
+///
+/// # Safety
+/// `environment` must be null, or a list of strings that ends in null. It must outlive the result.
+pub unsafe fn variable_in<'a>(
+    environment: *const *const libc::c_char,
+    name: &std::ffi::CStr,
+) -> Option<&'a [u8]> {
+    if environment.is_null() {
+        return None;
+    }
+    // SAFETY: the caller vouches for the list.
+    let mut entries = (0..).map_while(|index| unsafe {
+        Some(std::ffi::CStr::from_ptr(environment.add(index).read().as_ref()?).to_bytes())
+    });
+    entries.find_map(|entry| entry.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
+}
+
 /// A robust mutex that one thread holds for life. The kernel marks it when that thread exits, is
 /// killed or calls `exec`, which needs no destructor and works across pid namespaces.
 ///

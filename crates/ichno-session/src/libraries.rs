@@ -29,7 +29,7 @@ static FILES: [(&str, &[u8]); 5] = [
     built!("libichno-patch.so"),
 ];
 
-pub(crate) const FOLDER: &str = "ichno-libraries";
+const FOLDER: &str = "ichno-libraries";
 /// AddressSanitizer refuses to start unless the first library's path has its name. Ours wrap
 /// nothing that it needs to see first. The guard knows ichno's libraries by this name too.
 const SANITIZER_LINK: &str = "before-libasan.so";
@@ -141,6 +141,12 @@ fn unpack(home: &Path) -> Result<Unpacked, Unfit> {
         }
     }
     Ok(Unpacked { folder })
+}
+
+/// Whether a process has one of ichno's libraries by this path. A program can have its own copy of the tracer.
+pub(crate) fn is_own(path: &Path) -> bool {
+    path.iter().any(|part| part == FOLDER || part == SANITIZER_LINK)
+        || path.ends_with("libichno.so.1")
 }
 
 /// `own` is the folder from which on everything must be this user's alone.

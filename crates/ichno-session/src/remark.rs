@@ -1,8 +1,8 @@
 //! What a session has to tell the user besides events: above all, what it could not record and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ichno_symbols::code::Obstacle;
 
@@ -218,19 +218,39 @@ pub(crate) fn by_obstacle<'a>(
 
 /// Collects remarks from any thread, each of them once.
 #[derive(Clone, Default)]
-pub(crate) struct Remarks(Arc<Mutex<BTreeMap<Remark, usize>>>);
+pub(crate) struct Remarks(Arc<Mutex<Collected>>);
+
+#[derive(Default)]
+struct Collected {
+    /// Each with its place in the order of arrival.
+    remarks: BTreeMap<Remark, usize>,
+    unreached_files: BTreeMap<Unreached, BTreeSet<PathBuf>>,
+}
 
 impl Remarks {
     /// A program can make up any number.
     const MOST: usize = 256;
+    const MOST_FILES: usize = 1 << 12;
+
+    fn lock(&self) -> MutexGuard<'_, Collected> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// All the files that have one reason make one remark.
+    pub fn add_unreached_file(&self, path: PathBuf, reason: Unreached) {
+        let mut collected = self.lock();
+        let files = collected.unreached_files.entry(reason).or_default();
+        if files.len() < Self::MOST_FILES {
+            files.insert(path);
+        }
+    }
 
     pub fn add(&self, remark: Remark) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = &mut self.lock().remarks;
         let position = all.len();
         let is_repetitive = matches!(
             remark,
             Remark::FromProgram(_)
-                | Remark::FilesUnreached { .. }
                 | Remark::Unreached { .. }
                 | Remark::ProcessUnprobed { .. }
                 | Remark::AddressLimit(_)
@@ -242,9 +262,14 @@ impl Remarks {
 
     /// In the order in which they came.
     pub fn all(&self) -> Vec<Remark> {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut ordered: Vec<_> = all.iter().collect();
+        let collected = self.lock();
+        let mut ordered: Vec<_> = collected.remarks.iter().collect();
         ordered.sort_by_key(|(_, position)| **position);
-        ordered.into_iter().map(|(remark, _)| remark.clone()).collect()
+        let mut all: Vec<_> = ordered.into_iter().map(|(remark, _)| remark.clone()).collect();
+        for (reason, paths) in &collected.unreached_files {
+            let files = paths.iter().map(|path| path.display().to_string()).collect();
+            all.push(Remark::FilesUnreached { files, reason: reason.clone() });
+        }
+        all
     }
 }

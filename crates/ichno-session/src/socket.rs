@@ -1,10 +1,12 @@
 //! The session's end of the socket at which programs ask for the shared memory and for patches.
 //! `ichno_ring::socket` gives the greeting. Each program has a thread, so that none holds up another.
 
-use std::io::{self, IoSlice, Read, Write};
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -13,11 +15,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ichno_ring::Control;
-use ichno_ring::socket::{FOLDER_BYTES, Purpose, TOKEN_BYTES, VARIABLE};
+use ichno_ring::socket::{FOLDER_BYTES, PID_DIGITS, Purpose, TOKEN_BYTES, VARIABLE};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
-use crate::probes::Prober;
-use crate::remark::Remarks;
+use crate::probes::{self, Prober};
+use crate::remark::{Remarks, Unreached};
 use crate::rings::Memory;
 use crate::target::Environment;
 use crate::{Error, Remark};
@@ -51,7 +53,9 @@ impl Socket {
             [(); 3].map(|()| uuid::Uuid::new_v4().simple().to_string());
         let address = SocketAddr::from_abstract_name(&name).map_err(Error::Socket)?;
         let mut listeners = vec![UnixListener::bind_addr(&address).map_err(Error::Socket)?];
-        let mut value = std::ffi::OsString::from([&*name, &program_secret, &own_secret].concat());
+        let pid = std::process::id();
+        let mut value =
+            OsString::from(format!("{name}{program_secret}{own_secret}{pid:0PID_DIGITS$}"));
         let mut path = None;
         // Without a file, only processes in other network namespaces are the worse off, and they say so.
         if let Some(folder) = folder.filter(|folder| folder.as_os_str().len() <= FOLDER_BYTES)
@@ -144,13 +148,27 @@ impl Server {
             return self
                 .send_memory(&client)
                 .inspect_err(|_| self.remarks.add(Remark::MemoryStalled));
+        } else if purpose == Purpose::Departure as u8 {
+            return self.note_departure(client);
         }
         client.set_read_timeout(None)?;
-        let served =
-            client.write_all(self.own_secret.as_bytes()).and_then(|()| self.probes.serve(client));
+        let served = client
+            .write_all(self.own_secret.as_bytes())
+            .and_then(|()| probes::serve(&self.probes, client));
         // The program may have given up only just now.
         self.control.header.socket_is_stalled.store(0, Relaxed);
         served
+    }
+
+    fn note_departure(&self, mut client: UnixStream) -> io::Result<()> {
+        client.write_all(self.own_secret.as_bytes())?;
+        let mut name = Vec::new();
+        BufReader::new((&client).take(libc::PATH_MAX as u64)).read_until(0, &mut name)?;
+        name.pop();
+        let program = OsString::from_vec(name).into();
+        self.remarks.add(Remark::Unreached { program, reason: Unreached::EnvironmentLost });
+        // The program has waited for this, so that the session cannot end before the remark is made.
+        client.write_all(&[0])
     }
 
     fn send_memory(&self, client: &UnixStream) -> io::Result<()> {

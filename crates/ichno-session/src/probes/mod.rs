@@ -13,3 +13,4 @@ mod server;
 mod values;
 
 pub(crate) use prober::Prober;
+pub(crate) use server::serve;

@@ -17,6 +17,7 @@ use super::report;
 use crate::catalog::NumberedFile;
 use crate::context::Context;
 use crate::remark::Unreached;
+use crate::target::maps;
 use crate::versions::{self, Derived, Status, Versions};
 use crate::{FilePlan, FileReport, Remark};
 
@@ -35,6 +36,21 @@ pub(super) struct Loaded {
     pub root: PathBuf,
     /// It is a program that will not load the runtime.
     pub is_out_of_reach: bool,
+}
+
+impl Loaded {
+    /// The program that the process `pid` runs, or is about to.
+    pub fn program(file: File, path: PathBuf, name: PathBuf, pid: u32) -> Self {
+        let program = path.clone();
+        Self {
+            file: file.into(),
+            path,
+            name,
+            program,
+            root: maps::root(pid),
+            is_out_of_reach: false,
+        }
+    }
 }
 
 #[derive(Default)]

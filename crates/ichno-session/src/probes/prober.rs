@@ -1,9 +1,7 @@
 //! Takes a session's probes from its options to its summary.
 
-use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use ichno_capture::Role;
 use ichno_symbols::code::Obstacle;
@@ -11,13 +9,12 @@ use ichno_symbols::code::Obstacle;
 use super::kernel::{KernelProbes, KernelSource, Members};
 use super::matcher::Matcher;
 use super::plans::{Loaded, Outcome, Plans, Wish, is_loader};
-use super::server::{self, Service};
 use super::{choice, report};
 use crate::catalog::{NumberedFile, PatchCosts};
 use crate::clock::Clock;
 use crate::context::Context;
 use crate::remark::{Unpatchable, Unreached};
-use crate::target::maps::{self, Mapping};
+use crate::target::maps::Mapping;
 use crate::target::processes::KnownProcesses;
 use crate::target::reach;
 use crate::{
@@ -39,7 +36,6 @@ pub(crate) struct Prober {
     /// What the values of the largest hit usually take.
     value_bytes: u64,
     mappings: Mappings,
-    unreached: Mutex<Vec<(Unreached, PathBuf)>>,
 }
 
 impl Prober {
@@ -117,7 +113,6 @@ impl Prober {
                 min_stamps,
                 value_bytes,
                 mappings,
-                unreached: Mutex::default(),
             }
         }))
     }
@@ -162,13 +157,8 @@ impl Prober {
         let mut outcomes = Vec::new();
         for file in &self.kernel_files {
             let caveats = self.kernel.probe(file, &file.plan.file)?.unwrap_or_default();
-            let looping: Vec<_> = caveats
-                .looping
-                .iter()
-                .map(|&site| file.plan.sites[site].name().to_owned())
-                .collect();
-            if !looping.is_empty() {
-                observer.remark(&Remark::Looping(looping));
+            if let Some(remark) = looping_remark(file, &caveats.looping) {
+                observer.remark(&remark);
             }
             outcomes.push((&file.plan, caveats));
         }
@@ -187,22 +177,10 @@ impl Prober {
         if let (Target::Command(words), Some(pid)) = (target, pid)
             && let Some((path, file)) = reach::open_command(words)
         {
-            let name = PathBuf::from(&words[0]);
-            let program = Loaded {
-                file: file.into(),
-                program: path.clone(),
-                path,
-                name,
-                root: "/".into(),
-                is_out_of_reach: false,
-            };
+            let program = Loaded::program(file, path, PathBuf::from(&words[0]), pid);
             self.program_starts(pid, program, true);
         }
         Ok(())
-    }
-
-    pub fn serve(&self, client: UnixStream) -> io::Result<()> {
-        server::serve(self, client)
     }
 
     /// For a program that a process without the runtime has started. Returns whether it has only now got probes.
@@ -212,20 +190,15 @@ impl Prober {
             return false;
         };
         let before = self.kernel.file_count();
-        if matches!(
-            reach::loader_refusal(&file, pid),
-            Some(Unreached::Musl | Unreached::Obstacle(_))
-        ) {
-            let root = maps::root(pid);
-            let program = Loaded {
-                file: file.into(),
-                program: path.clone(),
-                name: path.clone(),
-                path,
-                root,
-                is_out_of_reach: false,
-            };
-            self.program_starts(pid, program, true);
+        if let Some(plans) = self.patching_plans().filter(|_| !is_loader(&path))
+            && let Some(reason @ (Unreached::Musl | Unreached::Obstacle(_))) =
+                reach::loader_refusal(&file, pid)
+        {
+            self.program_is_unreached(
+                plans,
+                Loaded::program(file, path.clone(), path, pid),
+                reason,
+            );
         }
         self.kernel.file_count() > before
     }
@@ -248,14 +221,8 @@ impl Prober {
                     &outcome.indirect,
                     true,
                 ));
-                if !caveats.looping.is_empty() {
-                    remarks.add(Remark::Looping(
-                        caveats
-                            .looping
-                            .iter()
-                            .map(|&site| file.plan.sites[site].name().to_owned())
-                            .collect(),
-                    ));
+                if let Some(remark) = looping_remark(file, &caveats.looping) {
+                    remarks.add(remark);
                 }
                 if self.context.mode == Mode::Overwrite {
                     remarks.add(Remark::KernelCannotOverwrite);
@@ -275,13 +242,6 @@ impl Prober {
     }
 
     pub fn report(&self, summary: &mut Summary) {
-        let mut unreached =
-            std::mem::take(&mut *self.unreached.lock().unwrap_or_else(PoisonError::into_inner));
-        unreached.sort();
-        for group in unreached.chunk_by(|a, b| a.0 == b.0) {
-            let files = group.iter().map(|(_, path)| path.display().to_string()).collect();
-            self.context.remarks.add(Remark::FilesUnreached { files, reason: group[0].0.clone() });
-        }
         summary.files = self.plans.as_ref().map(Plans::finish).unwrap_or_default();
     }
 
@@ -289,75 +249,76 @@ impl Prober {
     fn patching_plans(&self) -> Option<&Plans> {
         self.plans.as_ref().filter(|_| self.kernel_files.is_empty())
     }
-}
 
-impl Service for Prober {
-    fn file_is_loaded(&self, loaded: &Loaded) -> Arc<Outcome> {
+    /// The outcome is applied if it is not for the kernel.
+    pub(super) fn file_is_loaded(&self, loaded: &Loaded) -> Arc<Outcome> {
         let Some(plans) = &self.plans else { return Arc::default() };
         let outcome = plans.outcome(loaded);
         self.probe_by_kernel(plans, &outcome, loaded, Unreached::Obstacle(Obstacle::Go));
         outcome
     }
 
-    fn file_is_unreached(&self, path: &Path, reason: Unreached) {
-        const MOST: usize = 1 << 12;
-        let mut unreached = self.unreached.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = (reason, path.to_owned());
-        if self.patching_plans().is_some() && unreached.len() < MOST && !unreached.contains(&entry)
-        {
-            unreached.push(entry);
+    pub(super) fn file_is_unreached(&self, path: &Path, reason: Unreached) {
+        if self.patching_plans().is_some() {
+            self.context.remarks.add_unreached_file(path.to_owned(), reason);
         }
     }
 
-    fn program_starts(&self, pid: u32, mut program: Loaded, has_environment: bool) {
+    pub(super) fn program_starts(&self, pid: u32, program: Loaded, has_environment: bool) {
         let Some(plans) = self.patching_plans().filter(|_| !is_loader(&program.path)) else {
             return;
         };
         let refusal = reach::loader_refusal(&program.file, pid)
             .or((!has_environment).then_some(Unreached::EnvironmentLost));
-        match refusal {
+        if let Some(reason) = refusal {
+            self.program_is_unreached(plans, program, reason);
+        } else if plans.is_matching() && ichno_symbols::Layout::read(&program.file).is_some() {
             // The program need not wait for its own plan later, when it has a limit on waiting.
-            None if plans.is_matching() && ichno_symbols::Layout::read(&program.file).is_some() => {
-                drop(plans.outcome(&program))
-            }
-            None => {}
-            Some(reason @ (Unreached::Musl | Unreached::Obstacle(_))) if plans.is_matching() => {
-                program.is_out_of_reach = true;
-                let outcome = plans.outcome(&program);
-                let is_go = outcome.file.as_ref().is_some_and(|file| file.is_go);
-                if reason == Unreached::Musl {
-                    self.context.remarks.add(Remark::MuslLibraries(program.path.clone()));
-                }
-                self.probe_by_kernel(
-                    plans,
-                    &outcome,
-                    &program,
-                    if is_go { Unreached::Obstacle(Obstacle::Go) } else { reason },
-                );
-            }
-            // A script has named no site in it, or the kernel would have been chosen.
-            Some(Unreached::Obstacle(_)) => {}
-            Some(reason) => {
-                self.context.remarks.add(Remark::Unreached { program: program.path, reason })
-            }
+            plans.outcome(&program);
         }
     }
 
-    fn note_mappings(&self, pid: u32, mappings: &[Mapping]) {
+    /// The program will not load the runtime.
+    fn program_is_unreached(&self, plans: &Plans, mut program: Loaded, reason: Unreached) {
+        let remarks = &self.context.remarks;
+        match reason {
+            Unreached::Musl | Unreached::Obstacle(_) if plans.is_matching() => {
+                program.is_out_of_reach = true;
+                let outcome = plans.outcome(&program);
+                if reason == Unreached::Musl {
+                    remarks.add(Remark::MuslLibraries(program.path.clone()));
+                }
+                let is_go = outcome.file.as_ref().is_some_and(|file| file.is_go);
+                let reason = if is_go { Unreached::Obstacle(Obstacle::Go) } else { reason };
+                self.probe_by_kernel(plans, &outcome, &program, reason);
+            }
+            // A script has named no site in it, or the kernel would have been chosen.
+            Unreached::Obstacle(_) => {}
+            reason => remarks.add(Remark::Unreached { program: program.path, reason }),
+        }
+    }
+
+    pub(super) fn note_mappings(&self, pid: u32, mappings: &[Mapping]) {
         if self.context.needs.mappings {
             self.mappings.remember(pid, mappings.to_vec());
         }
     }
 
-    fn note_costs(&self, costs: Option<PatchCosts>) -> bool {
-        let known = &self.context.registry.patch_costs;
-        if let Some(costs) = costs {
-            known.get_or_init(|| costs);
-        }
-        known.get().is_some()
+    pub(super) fn note_costs(&self, costs: PatchCosts) {
+        self.context.registry.patch_costs.get_or_init(|| costs);
     }
 
-    fn limits(&self) -> (u64, u64) {
+    pub(super) fn knows_costs(&self) -> bool {
+        self.context.registry.patch_costs.get().is_some()
+    }
+
+    /// The limit on depth, and the fewest stamps that a call must take.
+    pub(super) fn limits(&self) -> (u64, u64) {
         (self.limits.depth.map_or(u64::MAX, u64::from), self.min_stamps)
     }
+}
+
+fn looping_remark(file: &NumberedFile, sites: &[usize]) -> Option<Remark> {
+    let names: Vec<_> = sites.iter().map(|&site| file.plan.sites[site].name().to_owned()).collect();
+    (!names.is_empty()).then_some(Remark::Looping(names))
 }

@@ -15,8 +15,9 @@ use ichno_capture::patch::{READY, Reply, Request, WORKING, advice, request};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::plans::{Loaded, Outcome};
+use super::prober::Prober;
 use crate::catalog::PatchCosts;
-use crate::libraries::FOLDER;
+use crate::libraries;
 use crate::remark::Unreached;
 use crate::target::maps::{self, Mapping};
 use crate::target::processes;
@@ -24,19 +25,6 @@ use crate::target::processes;
 /// How often a waiting program hears that ichno still runs.
 const HEARTBEAT: Duration = Duration::from_millis(50);
 const LONGEST_NAME: u64 = 1 << 16;
-
-/// What the server needs of the session.
-pub(super) trait Service: Sync {
-    /// The outcome is applied if it is not for the kernel.
-    fn file_is_loaded(&self, loaded: &Loaded) -> Arc<Outcome>;
-    fn file_is_unreached(&self, path: &Path, reason: Unreached);
-    fn program_starts(&self, pid: u32, program: Loaded, has_environment: bool);
-    fn note_mappings(&self, pid: u32, mappings: &[Mapping]);
-    /// Returns whether the costs are known now.
-    fn note_costs(&self, costs: Option<PatchCosts>) -> bool;
-    /// The limit on depth, and the fewest stamps that a call must take.
-    fn limits(&self) -> (u64, u64);
-}
 
 /// What is known of the process at the other end. It waits meanwhile, so this stays true.
 struct Peer {
@@ -100,7 +88,7 @@ fn open_in(pid: u32, name: &Path) -> Option<(File, PathBuf)> {
     Some((file, real))
 }
 
-pub(super) fn serve(service: &impl Service, mut client: UnixStream) -> io::Result<()> {
+pub(crate) fn serve(prober: &Prober, mut client: UnixStream) -> io::Result<()> {
     let pid = rustix::net::sockopt::socket_peercred(&client)?.pid.as_raw_pid() as u32;
     let mut peer = None;
     let mut request = Request::new_zeroed();
@@ -114,10 +102,10 @@ pub(super) fn serve(service: &impl Service, mut client: UnixStream) -> io::Resul
                 let (reply, outcome) = while_working(&client, || {
                     let peer = peer.get_or_insert_with(|| {
                         let peer = Peer::new(pid);
-                        service.note_mappings(pid, &peer.mappings);
+                        prober.note_mappings(pid, &peer.mappings);
                         peer
                     });
-                    answer(service, peer, &name, first, second)
+                    answer(prober, peer, &name, first, second)
                 })?;
                 client.write_all(&[&[READY], reply.as_bytes()].concat())?;
                 if let Some(outcome) = outcome {
@@ -125,24 +113,16 @@ pub(super) fn serve(service: &impl Service, mut client: UnixStream) -> io::Resul
                 }
             }
             request::COSTS => {
-                service.note_costs(Some(PatchCosts {
+                prober.note_costs(PatchCosts {
                     quick_ns: first,
                     general_ns: second,
                     reading_stamps: third,
-                }));
+                });
             }
             request::EXEC => {
                 if let Some((file, path)) = open_in(pid, &name) {
-                    let program = path.clone();
-                    let loaded = Loaded {
-                        file: file.into(),
-                        path,
-                        name,
-                        program,
-                        root: maps::root(pid),
-                        is_out_of_reach: false,
-                    };
-                    while_working(&client, || service.program_starts(pid, loaded, first == 1))?;
+                    let loaded = Loaded::program(file, path, name, pid);
+                    while_working(&client, || prober.program_starts(pid, loaded, first == 1))?;
                 }
                 client.write_all(&[READY])?;
             }
@@ -154,13 +134,13 @@ pub(super) fn serve(service: &impl Service, mut client: UnixStream) -> io::Resul
 
 /// There is an outcome only if its body is to be sent.
 fn answer(
-    service: &impl Service,
+    prober: &Prober,
     peer: &mut Peer,
     name: &Path,
     base: u64,
     dynamic: u64,
 ) -> (Reply, Option<Arc<Outcome>>) {
-    let (depth, min_stamps) = service.limits();
+    let (depth, min_stamps) = prober.limits();
     let mut reply = Reply {
         depth,
         min_stamps,
@@ -173,27 +153,25 @@ fn answer(
         .map_or(if name.as_os_str().is_empty() { &peer.program } else { name }, |loaded| {
             &loaded.path
         });
-    if path.iter().any(|part| part == FOLDER)
-        || path.file_name().is_some_and(|name| name == "libichno.so.1")
-    {
+    if libraries::is_own(path) {
         return (reply, None);
     }
-    let outcome = loaded.as_ref().map(|loaded| service.file_is_loaded(loaded));
+    let outcome = loaded.as_ref().map(|loaded| prober.file_is_loaded(loaded));
     let Some(outcome) = outcome
         .filter(|outcome| outcome.layout.dynamic_section == Some(dynamic.wrapping_sub(base)))
     else {
-        service.file_is_unreached(path, Unreached::Unreadable);
+        prober.file_is_unreached(path, Unreached::Unreadable);
         return (reply, None);
     };
     let has_sites = outcome.file.as_ref().is_some_and(|file| file.plan.is_asked_for())
         && !outcome.is_for_kernel;
     if peer.is_debugged && has_sites {
-        service.file_is_unreached(path, Unreached::Debugger);
+        prober.file_is_unreached(path, Unreached::Debugger);
     }
     if !peer.is_debugged {
         reply = Reply { depth, min_stamps, advice: reply.advice, ..outcome.patches.reply };
     }
-    if has_sites && reply.plan != 0 && !service.note_costs(None) {
+    if has_sites && reply.plan != 0 && !prober.knows_costs() {
         reply.advice |= advice::MEASURE;
     }
     reply.file_start = outcome.layout.span.start;

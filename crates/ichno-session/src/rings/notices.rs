@@ -9,10 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use ichno_ring::Control;
 use ichno_ring::notice::{Message, Topic};
 
-use crate::libraries::FOLDER;
 use crate::remark::{Remarks, Unreached};
 use crate::source::Delivery;
-use crate::{Remark, Sink};
+use crate::{Remark, Sink, libraries};
 
 #[derive(Default)]
 pub(super) struct Notices {
@@ -20,8 +19,6 @@ pub(super) struct Notices {
     /// These are sites by number.
     differing: BTreeSet<u32>,
     called_by_generated_code: BTreeSet<u32>,
-    /// The files that some process could not have patched, by the reason.
-    unpatched: BTreeSet<(Unreached, PathBuf)>,
 }
 
 impl Notices {
@@ -50,37 +47,21 @@ impl Notices {
                 }
                 Topic::CodeDiffers => drop(self.differing.insert(number as u32)),
                 Topic::GeneratedCaller => drop(self.called_by_generated_code.insert(number as u32)),
-                Topic::SandboxedPatch => self.note_unpatched(Unreached::Sandbox, message),
+                Topic::SandboxedPatch => note_unpatched(message, Unreached::Sandbox, remarks),
                 Topic::SocketUnreachable => {
-                    self.note_unpatched(Unreached::SocketUnreachable, message)
+                    note_unpatched(message, Unreached::SocketUnreachable, remarks)
                 }
-                Topic::SocketStalled => self.note_unpatched(Unreached::Stalled, message),
-                Topic::NoRoomNearFile => self.note_unpatched(Unreached::NoRoom, message),
-                Topic::CodeIsSealed => self.note_unpatched(Unreached::Sealed, message),
+                Topic::SocketStalled => note_unpatched(message, Unreached::Stalled, remarks),
+                Topic::NoRoomNearFile => note_unpatched(message, Unreached::NoRoom, remarks),
+                Topic::CodeIsSealed => note_unpatched(message, Unreached::Sealed, remarks),
             }
         }
         renames
     }
 
-    fn note_unpatched(&mut self, reason: Unreached, message: Message) {
-        const MOST: usize = 1 << 12;
-        // The loader has no name for the program.
-        let name = if message.text.is_empty() { b"the program".to_vec() } else { message.text };
-        let path = PathBuf::from(OsString::from_vec(name));
-        let is_ichnos = path.iter().any(|part| part == FOLDER || part == "before-libasan.so");
-        if !is_ichnos && self.unpatched.len() < MOST {
-            self.unpatched.insert((reason, path));
-        }
-    }
-
     pub fn finish<S: Sink>(&mut self, control: &Control, delivery: &Delivery<'_, S>) {
         let remarks = &delivery.remarks;
         self.take(control, remarks);
-        let unpatched = Vec::from_iter(std::mem::take(&mut self.unpatched));
-        for group in unpatched.chunk_by(|a, b| a.0 == b.0) {
-            let files = group.iter().map(|(_, path)| path.display().to_string()).collect();
-            remarks.add(Remark::FilesUnreached { files, reason: group[0].0.clone() });
-        }
         if !self.differing.is_empty() {
             remarks.add(Remark::CodeDiffers(delivery.site_names(&self.differing)));
         }
@@ -91,5 +72,14 @@ impl Notices {
         if let lost @ 1.. = control.header.notices_lost.load(Relaxed) {
             remarks.add(Remark::NoticesLost(lost));
         }
+    }
+}
+
+fn note_unpatched(message: Message, reason: Unreached, remarks: &Remarks) {
+    // The loader has no name for the program.
+    let name = if message.text.is_empty() { b"the program".to_vec() } else { message.text };
+    let path = PathBuf::from(OsString::from_vec(name));
+    if !libraries::is_own(&path) {
+        remarks.add_unreached_file(path, reason);
     }
 }

@@ -1,6 +1,8 @@
 //! Which processes and threads exist, from `/proc`.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use procfs::process::{Process, Stat, StatFlags};
@@ -63,15 +65,24 @@ fn children(pid: u32) -> Vec<u32> {
     })
 }
 
+/// The process that ichno has started for its own needs, or 0.
+static HELPER: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn note_helper(pid: u32) {
+    HELPER.store(pid, Relaxed);
+}
+
+fn is_ichno(pid: u32) -> bool {
+    pid == std::process::id() || pid == HELPER.load(Relaxed)
+}
+
 /// Without the process itself, and without ichno. Those for which `is_known` holds are not searched.
 pub(crate) fn descendants(pid: u32, is_known: impl Fn(u32) -> bool) -> Vec<u32> {
     let mut found = vec![pid];
     let mut done = 0;
     while let Some(&parent) = found.get(done) {
         found.extend(
-            children(parent)
-                .into_iter()
-                .filter(|&child| child != std::process::id() && !is_known(child)),
+            children(parent).into_iter().filter(|&child| !is_ichno(child) && !is_known(child)),
         );
         done += 1;
     }

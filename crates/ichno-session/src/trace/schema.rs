@@ -64,8 +64,7 @@ pub(super) fn event_header(out: &mut Vec<u8>, id: u16, time: u64, previous: u64)
     let is_near = time - previous <= u32::MAX.into();
     let [a, b, c, d] = (time as u32).to_ne_bytes();
     if is_near && id < WIDE_ID.into() {
-        out.push(id as u8);
-        return out.extend_from_slice(&[a, b, c, d]);
+        return out.extend_from_slice(&[id as u8, a, b, c, d]);
     }
     out.push(if is_near { WIDE_ID } else { FULL_TIME });
     out.extend(id.to_ne_bytes());

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use ichno_bpf::{Attachment, Kernel, Scope, Uprobes};
 use ichno_ring::sys::monotonic_ns;
 
+use super::keeper::Watch;
 use super::{SharedNews, lease};
 use crate::Remark;
 use crate::catalog::NumberedFile;
@@ -15,16 +17,28 @@ use crate::remark::Remarks;
 use crate::target::{maps, processes};
 use crate::versions::{self, Status};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// Nobody can write the file before the probes are off.
-    Leased,
+    Leased(Watch),
     /// A write shows only afterwards.
     Unguarded,
     /// The probes have been off since this time, because somebody has the file open for writing.
     Yielded(u64),
     /// The probes are off for good.
     Rewritten,
+}
+
+impl State {
+    /// `None` if the file cannot have a lease now.
+    fn leased(file: &File) -> Option<Self> {
+        lease::take(file).then(|| Self::Leased(Watch::new(file.as_fd(), file.as_fd())))
+    }
+}
+
+/// An attachment that the keeper can end. The watches come first, since they must be dropped first.
+pub(super) struct Watched {
+    _watches: Vec<Watch>,
+    attachment: Attachment,
 }
 
 pub(super) struct Attached {
@@ -38,7 +52,7 @@ pub(super) struct Attached {
     /// It was not, if it had been replaced before the session, or lies in a container.
     was_at_path: bool,
     /// By pid, or under 0 for the whole file.
-    attachments: HashMap<u32, Attachment>,
+    attachments: HashMap<u32, Watched>,
     remarks: Remarks,
 }
 
@@ -54,7 +68,7 @@ impl Attached {
     ) -> Result<Self, ichno_bpf::Error> {
         let is_per_process = members
             .is_some_and(|members| maps::is_mapped_outside(&file, &plan.plan.binary.path, members));
-        let state = if lease::take(&file) { State::Leased } else { State::Unguarded };
+        let state = State::leased(&file).unwrap_or(State::Unguarded);
         let attachments = HashMap::new();
         let mut attached = Self {
             plan,
@@ -75,15 +89,21 @@ impl Attached {
 
     fn attach_all(&mut self, members: &BTreeSet<u32>) -> Result<(), ichno_bpf::Error> {
         if !self.is_per_process {
-            self.attachments.insert(0, self.kernel.attach(&self.uprobes, Scope::File)?);
+            self.attachments.insert(0, self.attach_watched(Scope::File)?);
             return Ok(());
         }
         members.iter().try_for_each(|&pid| self.attach(pid))
     }
 
+    fn attach_watched(&self, scope: Scope) -> Result<Watched, ichno_bpf::Error> {
+        let attachment = self.kernel.attach(&self.uprobes, scope)?;
+        let watch = |descriptor| Watch::new(descriptor, self.file.as_fd());
+        Ok(Watched { _watches: attachment.descriptors().map(watch).collect(), attachment })
+    }
+
     fn attach(&mut self, pid: u32) -> Result<(), ichno_bpf::Error> {
         while let Some(tid) = processes::living_thread(pid) {
-            match self.kernel.attach(&self.uprobes, Scope::Process { pid, tid }) {
+            match self.attach_watched(Scope::Process { pid, tid }) {
                 Ok(attachment) => self.attachments.insert(pid, attachment),
                 Err(error) if processes::living_thread(pid) == Some(tid) => return Err(error),
                 // The thread has ended meanwhile.
@@ -96,12 +116,12 @@ impl Attached {
 
     /// Whether processes must be attached to one by one.
     pub fn follows_processes(&self) -> bool {
-        self.is_per_process && matches!(self.state, State::Leased | State::Unguarded)
+        self.is_per_process && matches!(self.state, State::Leased(_) | State::Unguarded)
     }
 
     /// Whether hits stop as soon as some thread ends.
     pub fn has_anchors(&self) -> bool {
-        self.attachments.values().any(|attachment| attachment.anchor.is_some())
+        self.attachments.values().any(|watched| watched.attachment.anchor.is_some())
     }
 
     /// Whether the process may have hit a site that the user has asked for. One that has ended may have.
@@ -122,18 +142,18 @@ impl Attached {
         }
     }
 
-    pub fn remove_process(&mut self, pid: u32) -> Option<Attachment> {
+    pub fn remove_process(&mut self, pid: u32) -> Option<Watched> {
         self.attachments.remove(&pid)
     }
 
     /// The thread with which the process's probes end, if any.
     pub fn anchor(&self, pid: u32) -> Option<u32> {
-        self.attachments.get(&pid)?.anchor
+        self.attachments.get(&pid)?.attachment.anchor
     }
 
     /// Whether the process, which lives on, has lost its probes with the thread `tid`.
     pub fn is_undone_by_exit(&self, pid: u32, tid: u32) -> bool {
-        match self.attachments.get(&pid).map(|attachment| attachment.anchor) {
+        match self.attachments.get(&pid).map(|watched| watched.attachment.anchor) {
             None => false,
             Some(Some(anchor)) => anchor == tid,
             // A link keeps the probes that it has set, but sets no new ones.
@@ -143,14 +163,15 @@ impl Attached {
 
     /// Takes the probes off before the file is rewritten, and puts them back if it has not changed.
     pub fn guard(&mut self, members: &BTreeSet<u32>, news: &SharedNews) {
-        match self.state {
-            State::Leased if lease::is_wanted(&self.file) => {
-                self.state = State::Yielded(monotonic_ns());
+        match &self.state {
+            State::Leased(watch) if lease::is_wanted(&self.file) => {
+                self.state = State::Yielded(watch.wanted_at().unwrap_or_else(monotonic_ns));
                 self.attachments.clear();
                 lease::release(&self.file);
             }
-            State::Yielded(since) if lease::take(&self.file) => {
-                self.state = State::Leased;
+            &State::Yielded(since) => {
+                let Some(leased) = State::leased(&self.file) else { return };
+                self.state = leased;
                 if !self.check_content() {
                     return;
                 } else if let Err(error) = self.attach_all(members) {
@@ -173,13 +194,17 @@ impl Attached {
             self.attachments.clear();
             lease::release(&self.file);
         }
-        self.state != State::Rewritten
+        !matches!(self.state, State::Rewritten)
     }
 
     /// Whether the file's path has come to lead to something that has no probes.
     pub fn is_outdated(&self) -> bool {
-        matches!(self.state, State::Rewritten | State::Yielded(_))
-            || (self.was_at_path && !self.is_at_path())
+        match &self.state {
+            State::Rewritten | State::Yielded(_) => true,
+            // The keeper has made way for a writer, and the session has ended before it could look.
+            State::Leased(watch) if watch.wanted_at().is_some() => true,
+            _ => self.was_at_path && !self.is_at_path(),
+        }
     }
 
     fn is_at_path(&self) -> bool {
@@ -190,6 +215,8 @@ impl Attached {
 
 impl Drop for Attached {
     fn drop(&mut self) {
+        // The keeper must let go of the file before that is closed.
+        self.state = State::Rewritten;
         self.attachments.clear();
         lease::release(&self.file);
     }

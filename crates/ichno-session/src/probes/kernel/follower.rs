@@ -10,6 +10,7 @@ use ichno_bpf::{TaskEvent, TaskEvents};
 
 use super::SharedNews;
 use super::attached::Attached;
+use super::keeper::Keeper;
 use crate::Mappings;
 use crate::clock::namespace_offset_ns;
 use crate::target::maps;
@@ -105,6 +106,8 @@ impl Follower {
 
     /// Returns when the session has stopped.
     pub fn run(mut self) {
+        // Where it cannot start, only a stopped ichno is the worse for it.
+        let _keeper = Keeper::start();
         let mut nap = SHORT_NAP;
         let offset = namespace_offset_ns();
         let mut is_last = false;

@@ -4,29 +4,28 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 const SET_SIGNAL: c_int = 10;
 
 /// `command` must be one that takes a number.
-fn control(file: &File, command: c_int, argument: c_int) -> c_int {
+fn control(file: BorrowedFd<'_>, command: c_int, argument: c_int) -> c_int {
     // SAFETY: the descriptor is open, and each command in this file takes a number.
     unsafe { libc::fcntl(file.as_raw_fd(), command, argument) }
 }
 
 /// From now on, whoever opens the file for writing waits for [`release`]. This fails while somebody
 /// has it open for writing, and where the file system has no leases.
-pub(super) fn take(file: &File) -> bool {
+pub(super) fn take(file: impl AsFd) -> bool {
     // The usual signal would end the session, and this one is ignored.
-    control(file, SET_SIGNAL, libc::SIGURG) == 0
-        && control(file, libc::F_SETLEASE, libc::F_RDLCK) == 0
+    control(file.as_fd(), SET_SIGNAL, libc::SIGURG) == 0
+        && control(file.as_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0
 }
 
-pub(super) fn is_wanted(file: &File) -> bool {
-    control(file, libc::F_GETLEASE, 0) == libc::F_UNLCK
+pub(super) fn is_wanted(file: impl AsFd) -> bool {
+    control(file.as_fd(), libc::F_GETLEASE, 0) == libc::F_UNLCK
 }
 
-pub(super) fn release(file: &File) {
-    control(file, libc::F_SETLEASE, libc::F_UNLCK);
+pub(super) fn release(file: impl AsFd) {
+    control(file.as_fd(), libc::F_SETLEASE, libc::F_UNLCK);
 }

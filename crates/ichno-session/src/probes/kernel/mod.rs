@@ -7,6 +7,7 @@
 
 mod attached;
 mod follower;
+mod keeper;
 mod lease;
 mod limits;
 mod probes;
