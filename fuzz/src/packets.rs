@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::sink;
+use std::path::Path;
 
 use ichno_analysis::latency::{self, Measure, Options};
 use ichno_ctf::Value;
@@ -9,8 +10,7 @@ use ichno_ctf::model::Version;
 use ichno_ctf::write::Encoder;
 use ichno_export::text::{self, Fields, Names, Style};
 use ichno_export::{Format, TimeFormat, export, json};
-use ichno_reader::internal::summarize;
-use ichno_reader::{Item, Reader};
+use ichno_stream::{Reader, summarize};
 
 use crate::metadata::random;
 
@@ -40,19 +40,21 @@ pub fn run(input: &[u8]) {
     fs::write(trace.join("stream"), stream).unwrap();
     let reader = Reader::open([&trace]).unwrap();
 
-    let events = |reader: &Reader| -> Vec<_> {
-        let event = |item| {
-            if let Item::Event(event) = item { Some(format!("{:?}", event.fields())) } else { None }
+    let events = |path: &Path| -> Vec<_> {
+        let event = |item| match item {
+            ichno_reader::Item::Event(event) => Some(format!("{:?}", event.fields())),
+            _ => None,
         };
-        reader.items().filter_map(event).collect()
+        ichno_reader::Reader::open([path]).unwrap().items().filter_map(event).collect()
     };
-    let all = events(&reader);
+    let all = events(&trace);
+    summarize(&reader.clone().resyncing(true), drop);
     assert_eq!(summarize(&reader, drop).by_class.iter().sum::<u64>(), all.len() as u64);
     // One of these for each input. They may refuse, but not panic.
     match stream.len() % 7 {
         0 => {
             let mut lines = Vec::new();
-            json::write(&reader, &mut lines, &mut drop).unwrap();
+            json::write(&reader, false, &mut lines, &mut drop).unwrap();
             let values =
                 serde_json::Deserializer::from_slice(&lines).into_iter::<serde::de::IgnoredAny>();
             assert_eq!(values.flatten().count(), all.len());
@@ -70,7 +72,7 @@ pub fn run(input: &[u8]) {
         4 => drop(export(&reader, &Format::Csv, &copy, &mut drop)),
         5 => drop(export(&reader, &Format::Perfetto(Vec::new()), &copy, &mut drop)),
         _ if export(&reader, &Format::Ctf(None), &copy, &mut drop).is_err() || all.is_empty() => {}
-        _ => assert_eq!(events(&Reader::open([copy]).unwrap()).len(), all.len()),
+        _ => assert_eq!(events(&copy).len(), all.len()),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use ichno_probe::{Console, replay};
-use ichno_reader::Reader;
 use ichno_script::{Program, Source, select};
+use ichno_stream::Reader;
 
 const BY_HAND: [&str; 6] = [
     r#"function >= 0 && (name__string =~ "^f.*" || !(arg1 % 2)) && -frame < 1.5e3"#,

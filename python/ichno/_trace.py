@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -55,11 +55,16 @@ def open(
     where: str | None = None,
     cast: Mapping[str, str] | None = None,
     on_damage: OnDamage = "raise",
+    sync: bool | str | Iterable[str] = False,
+    trace_offset_ns: Mapping[str, int] | None = None,
+    time_field: str | None = None,
+    resync: bool = False,
 ) -> Trace:
-    """Opens every trace in and under the folders, merged by time.
+    """Opens every trace in the folders, archives or perf.data files, merged by time.
 
     `begin` and `end` are included. Each is nanoseconds, a Time, a datetime, or a string as the
     command takes it. Damage raises DamageError after the sound events, unless `on_damage` is "warn".
+    The last four arguments are the command's options of the same names.
     """
     if on_damage not in get_args(OnDamage):
         raise ValueError(f'on_damage is "raise" or "warn", not {on_damage!r}')
@@ -67,11 +72,20 @@ def open(
     if not paths:
         raise Error("no folder was given")
     casts = tuple(f"{name}={kind}" for name, kind in (cast or {}).items())
-    reader = Reader(paths, casts=casts)
+    # Another process may have another working folder.
+    offsets = tuple(
+        (_paths(name)[0] if os.path.exists(name) else name, offset_ns)
+        for name, offset_ns in (trace_offset_ns or {}).items()
+    )
+    messages = tuple([] if isinstance(sync, bool) else _listed(sync) or []) if sync else None
+    whole = Selection(
+        paths, None, None, on_damage, where, casts, time_field, resync, offsets, messages
+    )
+    reader = whole.open_whole()
     first, last = to_ns(begin, reader), to_ns(end, reader)
     if first is not None and last is not None and first > last:
         raise Error("the time range ends before it begins")
-    selection = Selection(paths, first, last, on_damage, where, casts)
+    selection = replace(whole, begin_ns=first, end_ns=last)
     return Trace(selection, selection.apply(reader))
 
 
@@ -94,6 +108,11 @@ class Trace:
     def names(self) -> list[str]:
         """The event names that the metadata declares, sorted."""
         return sorted(set(self._reader.names()))
+
+    @property
+    def sync(self) -> list[dict[str, Any]]:
+        """How `sync` moved each host's clock, and the bounds of its error."""
+        return list(json.loads(self._reader.corrections()))
 
     @cached_property
     def losses(self) -> list[Loss]:

@@ -4,22 +4,62 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use hdrhistogram::Histogram;
+use ichno_model::{Doubt, Ending, Entities};
 use serde::Serialize;
-
-use crate::losses::Doubt;
-use crate::stacks::Ending;
 
 /// A group keeps this many samples; fewer, once all groups together keep many.
 const SAMPLES: usize = 1 << 16;
 const ALL_SAMPLES: usize = 4 << 20;
 const FEW_SAMPLES: usize = 1 << 11;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// A length of time on one thread. They are ordered by their lengths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Interval {
+    duration: u64,
+    begin: i64,
+    end: i64,
+    tid: Option<u32>,
+    run: u32,
+    by_exception: bool,
+    by_tail_call: bool,
+}
+
+impl Interval {
+    #[inline]
+    pub fn new(begin: i64, end: i64, thread: &ichno_model::Thread, ending: Ending) -> Self {
+        Self {
+            duration: end.abs_diff(begin),
+            begin,
+            end,
+            tid: thread.tid(),
+            run: thread.run,
+            by_exception: ending == Ending::Exception,
+            by_tail_call: ending == Ending::TailCall,
+        }
+    }
+
+    fn describe(self, entities: &Entities) -> Case {
+        Case {
+            duration_ns: self.duration,
+            begin_ns: self.begin,
+            end_ns: self.end,
+            tid: self.tid,
+            host: entities.has_several_hosts().then(|| entities.run(self.run).host_label.clone()),
+            by_exception: self.by_exception,
+            by_tail_call: self.by_tail_call,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Case {
     pub duration_ns: u64,
     pub begin_ns: i64,
     pub end_ns: i64,
     pub tid: Option<u32>,
+    /// Where traces of several hosts are open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub by_exception: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -51,21 +91,27 @@ pub struct Distribution {
     samples: Vec<u64>,
     buckets: Option<Box<Histogram<u64>>>,
     extremes: Option<(u64, u64)>,
-    slowest: BinaryHeap<Reverse<Case>>,
+    slowest: BinaryHeap<Reverse<Interval>>,
     /// The slowest of each width.
-    bucket_cases: Vec<Case>,
+    bucket_cases: Vec<Interval>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
     pub count: u64,
-    /// The sum of the next two.
+    /// The sum of the next three.
     pub set_aside: u64,
     pub across_loss: u64,
     pub without_beginning: u64,
+    /// Their two events may be those of different threads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub without_thread: u64,
     pub without_end: u64,
     /// Of `count`.
     pub in_possible_loss: u64,
+    /// The intervals among `count` whose two ends were stamped by different clocks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub across_clocks: u64,
     /// The calls among `count` that an exception ended.
     #[serde(skip_serializing_if = "is_default")]
     pub by_exception: u64,
@@ -98,60 +144,38 @@ pub struct Bucket {
 impl Distribution {
     /// Returns the duration, unless it is set aside.
     #[inline]
-    pub fn add(
-        &mut self,
-        interval: (i64, i64),
-        tid: Option<u32>,
-        doubt: Doubt,
-        budget: &mut Budget,
-    ) -> Option<u64> {
-        self.add_call(interval, tid, doubt, Ending::Return, budget)
-    }
-
-    /// As [`add`](Self::add), for an interval that need not have ended by a return.
-    #[inline]
-    pub fn add_call(
-        &mut self,
-        (begin_ns, end_ns): (i64, i64),
-        tid: Option<u32>,
-        doubt: Doubt,
-        ending: Ending,
-        budget: &mut Budget,
-    ) -> Option<u64> {
-        if doubt == Doubt::Likely {
-            self.summary.across_loss += 1;
+    pub fn add(&mut self, interval: Interval, doubt: Doubt, budget: &mut Budget) -> Option<u64> {
+        if doubt.sets_aside() {
+            self.summary.across_loss += u64::from(doubt == Doubt::Likely);
+            self.summary.without_thread += u64::from(doubt == Doubt::UnknownThread);
             return None;
         }
-        let duration_ns = end_ns.abs_diff(begin_ns);
+        let duration = interval.duration;
         self.summary.count += 1;
-        self.summary.total_ns += u128::from(duration_ns);
+        self.summary.total_ns += u128::from(duration);
         self.summary.in_possible_loss += u64::from(doubt == Doubt::Possible);
-        let by_exception = ending == Ending::Exception;
-        let by_tail_call = ending == Ending::TailCall;
-        self.summary.by_exception += u64::from(by_exception);
-        self.summary.by_tail_call += u64::from(by_tail_call);
-        let (min, max) = self.extremes.unwrap_or((duration_ns, duration_ns));
-        self.extremes = Some((min.min(duration_ns), max.max(duration_ns)));
+        self.summary.by_exception += u64::from(interval.by_exception);
+        self.summary.by_tail_call += u64::from(interval.by_tail_call);
+        let (min, max) = self.extremes.unwrap_or((duration, duration));
+        self.extremes = Some((min.min(duration), max.max(duration)));
         match &mut self.buckets {
-            Some(buckets) => record(buckets, duration_ns),
-            None => self.keep(duration_ns, budget),
+            Some(buckets) => record(buckets, duration),
+            None => self.keep(duration, budget),
         }
-        let case = Reverse(Case { duration_ns, begin_ns, end_ns, tid, by_exception, by_tail_call });
         if budget.bucket_cases {
-            match self.bucket_cases.iter_mut().find(|c| width(c.duration_ns) == width(duration_ns))
+            match self.bucket_cases.iter_mut().find(|case| width(case.duration) == width(duration))
             {
-                Some(slowest) => *slowest = case.0.max(*slowest),
-                None => self.bucket_cases.push(case.0),
+                Some(slowest) => *slowest = interval.max(*slowest),
+                None => self.bucket_cases.push(interval),
             }
         }
         if self.slowest.len() < budget.slowest {
-            self.slowest.push(case);
-        } else if let Some(mut least) =
-            self.slowest.peek_mut().filter(|least| least.0.duration_ns < duration_ns)
-        {
-            *least = case;
+            self.slowest.push(Reverse(interval));
+        } else if self.slowest.peek().is_some_and(|least| least.0.duration < duration) {
+            self.slowest.pop();
+            self.slowest.push(Reverse(interval));
         }
-        Some(duration_ns)
+        Some(duration)
     }
 
     fn keep(&mut self, duration: u64, budget: &mut Budget) {
@@ -171,15 +195,21 @@ impl Distribution {
         self.summary.without_beginning += 1;
     }
 
+    pub fn across_clocks(&mut self) {
+        self.summary.across_clocks += 1;
+    }
+
     pub fn without_end(&mut self) {
         self.summary.without_end += 1;
     }
 
-    pub fn finish(mut self) -> Summary {
+    pub fn finish(mut self, entities: &Entities) -> Summary {
         let mut summary = self.summary;
-        summary.set_aside = summary.across_loss + summary.without_beginning;
+        summary.set_aside =
+            summary.across_loss + summary.without_beginning + summary.without_thread;
         summary.percentiles_are_exact = self.buckets.is_none();
-        summary.slowest = self.slowest.into_sorted_vec().into_iter().map(|case| case.0).collect();
+        let slowest = self.slowest.into_sorted_vec();
+        summary.slowest = slowest.into_iter().map(|case| case.0.describe(entities)).collect();
         let Some((min, max)) = self.extremes else { return summary };
         self.samples.sort_unstable();
         let mut counted: Vec<_> = self.samples.into_iter().map(|sample| (sample, 1)).collect();
@@ -211,7 +241,8 @@ impl Distribution {
             .for_each(|&(value, count)| *powers.entry(width(value)).or_default() += count);
         let bucket = |(bits, count): (u32, u64)| {
             let past = 1_u128 << bits;
-            let slowest = self.bucket_cases.iter().find(|c| width(c.duration_ns) == bits).copied();
+            let slowest = self.bucket_cases.iter().find(|case| width(case.duration) == bits);
+            let slowest = slowest.map(|case| case.describe(entities));
             Bucket { from_ns: (past / 2) as u64, to_ns: (past - 1) as u64, count, slowest }
         };
         summary.histogram = powers.into_iter().map(bucket).collect();
@@ -234,10 +265,19 @@ mod tests {
 
     fn summarize(durations: impl Iterator<Item = i64>) -> Summary {
         let (mut distribution, mut budget) = (Distribution::default(), Budget::new(2, false));
-        durations.for_each(|duration| {
-            _ = distribution.add((0, duration), None, Doubt::None, &mut budget)
-        });
-        distribution.finish()
+        for end in durations {
+            let interval = Interval {
+                duration: end as u64,
+                begin: 0,
+                end,
+                tid: None,
+                run: 0,
+                by_exception: false,
+                by_tail_call: false,
+            };
+            distribution.add(interval, Doubt::None, &mut budget);
+        }
+        distribution.finish(&Entities::default())
     }
 
     #[test]

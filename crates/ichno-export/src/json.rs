@@ -1,28 +1,44 @@
 //! JSON Lines: one object an event. `docs/print.md` gives the form of each value.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use ichno_ctf::decode::{Decoder, Field, View};
-use ichno_reader::internal::{Batch, Chunk, Entry, NO_TIME};
-use ichno_reader::{Item, Reader};
+use ichno_stream::{Batch, Chunk, Entry, Item, NO_TIME, Reader, Trace};
+use serde_json::json;
 
 use crate::buffer::Buffer;
 use crate::clock::{Clock, TimeFormat};
 use crate::lines::{self, Lines};
 
-/// Writes the events to `out`, and hands every other item to `note`.
+/// Writes the events to `out`, and hands every other item to `note`. Each event names its host
+/// and its trace if several traces are open, or if it `names_origin` anyway.
 pub fn write(
     reader: &Reader,
+    names_origin: bool,
     out: &mut (dyn Write + Send),
     note: &mut (dyn FnMut(Item) + Send),
 ) -> io::Result<()> {
+    let traces = &reader.catalog().traces;
+    let origin = |trace: &Arc<Trace>| {
+        if !names_origin && traces.len() == 1 {
+            return String::new();
+        }
+        format!(
+            ",\"host\":{},\"trace\":{}",
+            json!(trace.host_name()),
+            json!(trace.path.to_string_lossy())
+        )
+    };
+    let origins: &[String] = &Vec::from_iter(traces.iter().map(origin));
     let new_worker = || {
         let mut clock = Clock::new(TimeFormat::Rfc3339, ",\"time\":\"");
         let mut decoders = <[Decoder; 2]>::default();
         move |batch: Batch, lines: &mut Lines| {
             lines.fill(&batch, |out, chunk, entry| {
                 let chunk = &batch.chunks[chunk];
-                event(out, &mut clock, &mut decoders, chunk, &chunk.entries[entry]);
+                let origin = &origins[chunk.stream.trace.number];
+                event(out, &mut clock, &mut decoders, (chunk, &chunk.entries[entry]), origin);
             });
         }
     };
@@ -33,8 +49,8 @@ fn event(
     out: &mut Buffer,
     clock: &mut Clock,
     decoders: &mut [Decoder; 2],
-    chunk: &Chunk,
-    entry: &Entry,
+    (chunk, entry): (&Chunk, &Entry),
+    origin: &str,
 ) {
     if entry.time == NO_TIME {
         out.push("{\"time_ns\":null,\"time\":null,\"name\":");
@@ -44,6 +60,7 @@ fn event(
         clock.write(out, entry.time, |out| out.push(b"Z\",\"name\":"));
     }
     string(out, chunk.class(entry).name());
+    out.push(origin);
 
     let [for_packet, for_event] = decoders;
     let [common, specific, payload] = chunk.fields(for_event, entry);

@@ -1,6 +1,6 @@
 //! Writes a trace's events in other forms.
 //!
-//! **The caller** gives a [`Reader`](ichno_reader::Reader), a format and a destination, and is
+//! **The caller** gives a [`Reader`](ichno_stream::Reader), a format and a destination, and is
 //! handed every loss, damage and warning at its place among the events.
 //!
 //! **It is fast** because batches are formatted on all cores, each event class has a template
@@ -12,15 +12,19 @@ mod buffer;
 mod clock;
 mod ctf;
 mod destination;
+mod error;
 mod files;
 pub mod json;
 mod lines;
 mod perfetto;
 pub mod table;
 pub mod text;
+mod written;
 
 pub use clock::{TimeFormat, format_time};
-pub use destination::{Format, Written, export};
+pub use destination::{Format, export};
+pub use error::Error;
+pub use written::Written;
 
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use ichno_reader::internal::{Batch, map_batches};
-use ichno_reader::{Item, Reader};
+use ichno_stream::{Batch, Item, Reader, map_batches};
 
 use crate::buffer::Buffer;
 

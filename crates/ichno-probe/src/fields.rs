@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use ichno_ctf::decode::{Field, View};
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
-use ichno_reader::internal::{Decoded, Place, Trace, nearest};
 use ichno_script::{Group, Slot, Target, Term, Type, Value};
+use ichno_stream::{Decoded, Place, Trace, nearest};
 
 use crate::saved::SavedProbe;
 
@@ -89,10 +89,9 @@ impl Path {
 #[inline]
 fn value(field: Field<'_>) -> Value {
     match field.view() {
+        View::Integer(number) if let Ok(number) = number.try_into() => Value::Integer(number),
         // As in SystemTap, an unsigned number above 2^63 keeps its bits, for `%u` and `%x`.
-        View::Integer(number) if (i64::MIN.into()..=u64::MAX.into()).contains(&number) => {
-            Value::Integer(number as i64)
-        }
+        View::Integer(number) if u64::try_from(number).is_ok() => Value::Wrapped(number as i64),
         View::Boolean(boolean) => Value::Integer(boolean.into()),
         View::Float(number) => Value::Float(number),
         View::Text(text) => Value::text(text),

@@ -1,8 +1,7 @@
 //! `-L`: what a probe point matches, with the variables there.
 
-use ichno_reader::Reader;
-use ichno_reader::internal::{Place, catalog};
 use ichno_script::{Group, Miss, Source, Term, parse_point};
+use ichno_stream::{Place, Reader};
 use wildmatch::WildMatch;
 
 use crate::Files;
@@ -62,7 +61,8 @@ pub fn list_trace(text: &str, reader: &Reader) -> Result<Vec<String>, String> {
         let Wanted::Event(glob) = wanted else {
             return Err("a trace lists its events\n write event(\"*\")".into());
         };
-        let classes = catalog(reader)
+        let classes = reader
+            .catalog()
             .classes()
             .filter(|(_, class)| WildMatch::new(&glob).matches(class.name()));
         let line = |(trace, class): (&std::sync::Arc<_>, &ichno_ctf::model::EventRecordClass)| {

@@ -6,8 +6,8 @@ use std::path::Path;
 use ichno_capture::{
     FieldFormat, Kind, LocationExpression, Output, Role, SavedField, Site, Variables, machine,
 };
-use ichno_reader::internal::nearest;
 use ichno_script::{Group, Slot, Target, Term, Type};
+use ichno_stream::nearest;
 use ichno_symbols::dwarf::{Object, Scope};
 use ichno_symbols::{Binary, MissingDebugInfo, Pattern, ValueError};
 

@@ -4,16 +4,15 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use foldhash::HashMap;
-use ichno_analysis::Notes;
-use ichno_analysis::losses::{Doubt, Losses};
-use ichno_analysis::stacks::{End, Frame, Stacks};
-use ichno_analysis::walk::{Act, Callee, Meaning, Step, Visitor, Walk, World};
 use ichno_capture::{ProbeIdentity, ProbeKind};
 use ichno_ctf::decode::View;
 use ichno_ctf::model::{EventRecordClass, Scope};
-use ichno_reader::internal::{Decoded, Trace, catalog, nearest};
-use ichno_reader::{Error, Item, Reader};
+use ichno_model::{
+    Act, Doubt, Facts, Frame, Losses, Meaning, Observer, Options, Seen, Slice, SliceKind, Survey,
+    Topic,
+};
 use ichno_script::{Diagnostic, Engine, Host, Literal, Miss, Moment, Names, Program, Value};
+use ichno_stream::{Decoded, Item, Notes, Reader, Trace, nearest};
 use ichno_symbols::Pattern;
 use ichno_symbols::dwarf::Line;
 use wildmatch::WildMatch;
@@ -31,7 +30,7 @@ struct Binder<'a> {
     classes: Vec<(&'a Trace, &'a EventRecordClass)>,
     /// By class, for those that hold a probe's hits.
     saved: Vec<Option<SavedProbe<'a>>>,
-    walk: &'a Walk,
+    survey: &'a Survey,
     paths: Vec<RefCell<Vec<Path>>>,
     is_wanted: Vec<bool>,
     places: Places,
@@ -73,7 +72,7 @@ impl<'a> Binder<'a> {
     /// Each class that enters or leaves calls, with each function that it can name.
     fn ends(&self, is_entry: bool) -> Vec<(usize, u32)> {
         let callees = self
-            .walk
+            .survey
             .meanings
             .iter()
             .enumerate()
@@ -81,7 +80,7 @@ impl<'a> Binder<'a> {
         let mut all = Vec::new();
         for (class, (_, labels)) in callees.filter(|(_, callees)| callees.0 == is_entry) {
             let labels: Vec<_> =
-                labels.map_or_else(|| self.walk.named_functions().collect(), Vec::from);
+                labels.map_or_else(|| Vec::from_iter(self.survey.named_functions()), Vec::from);
             all.extend(labels.into_iter().map(|label| (class, label)));
         }
         all.sort_unstable();
@@ -126,7 +125,10 @@ impl<'a> Binder<'a> {
             Wanted::Code(code) => {
                 let selector = Selector::new(&code.text).map_err(absent)?;
                 found += self.attach_calls(engine, handler, code.kind, &selector)?;
-                (selector.name, self.walk.world.labels[1..].iter().map(|label| &**label).collect())
+                (
+                    selector.name,
+                    self.survey.entities.labels[1..].iter().map(|label| &**label).collect(),
+                )
             }
         };
         let what = if matches!(wanted, Wanted::Event(_)) {
@@ -146,7 +148,7 @@ impl<'a> Binder<'a> {
         kind: Kind,
         selector: &Selector,
     ) -> Result<usize, Miss> {
-        let labels = &self.walk.world.labels;
+        let labels = &self.survey.entities.labels;
         let mut entries = HashMap::<_, Vec<_>>::default();
         let mut ends = self.ends(kind != Kind::Return);
         ends.retain(|&(_, label)| {
@@ -215,8 +217,14 @@ fn saved_hit(identity: &ProbeIdentity, code: &Code) -> Option<Names> {
 struct Surroundings<'a> {
     program: &'a Program,
     console: &'a mut dyn Console,
-    losses: Losses,
-    /// The process of the current hit, and whether a goroutine made it.
+    /// Absent before the first event.
+    hit: Option<Hit<'a>>,
+}
+
+/// Where the current hit happens.
+struct Hit<'a> {
+    losses: &'a Losses,
+    run: u32,
     pid: Option<u32>,
     is_in_goroutine: bool,
 }
@@ -236,18 +244,20 @@ impl Host for Surroundings<'_> {
 
     #[inline]
     fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool {
+        let Some(Hit { losses, run, pid, is_in_goroutine }) = self.hit else { return false };
         // The engine does not know on which thread a goroutine's call began, so any may count.
-        let tid = Some(tid).filter(|&tid| tid != 0 && !self.is_in_goroutine);
-        self.losses.reach_of_ids(tid, self.pid, end).doubt(begin, end) == Doubt::Likely
+        let tid = Some(tid).filter(|&tid| tid != 0 && !is_in_goroutine);
+        losses.of_thread(Topic::Own, run, (tid, pid), begin, end) == Doubt::Likely
     }
 }
 
 struct Player<'a> {
     engine: Engine<'a>,
-    host: Surroundings<'a>,
+    program: &'a Program,
+    console: &'a mut dyn Console,
     places: Places,
-    /// For calls whose events name no frame.
-    stacks: Stacks<()>,
+    /// The call that the current step enters or leaves, and the number that stands for its frame.
+    call: Option<(u32, u64)>,
     time: i64,
 }
 
@@ -259,72 +269,77 @@ struct Extracted {
     values: Box<[Value]>,
 }
 
-impl Visitor for Player<'_> {
-    type Extra = Extracted;
+impl Observer for Player<'_> {
+    type Taken = Extracted;
+    /// Where the trace has no frames, the thread and the depth stand for one.
+    type Open = u64;
+
+    fn begin(
+        &mut self,
+        seen: &Seen<'_, Extracted>,
+        _: SliceKind,
+        label: u32,
+        depth: usize,
+        _: &Facts,
+    ) -> u64 {
+        let frame = u64::from(seen.step.thread) << 32 | depth as u64;
+        self.call = Some((label, frame));
+        frame
+    }
+
+    fn end(
+        &mut self,
+        slice: Slice<u64>,
+        _: &mut [Frame<u64>],
+        _: Option<&Seen<'_, Extracted>>,
+        _: &Facts,
+    ) {
+        if slice.is_own_exit {
+            let is_sure = slice.doubt != Doubt::UnknownThread;
+            self.call = Some((slice.open.label, if is_sure { slice.open.data } else { u64::MAX }));
+        }
+    }
 
     #[inline]
-    fn event(
-        &mut self,
-        step: &Step,
-        Extracted { cpu, name, values }: &Extracted,
-        bytes: &[u8],
-        world: &World,
-    ) -> Result<(), Error> {
-        let thread = &world.threads[step.thread as usize];
+    fn step(&mut self, seen: &Seen<'_, Extracted>, facts: &Facts) {
+        let Seen { step, taken: Extracted { cpu, name, values }, bytes } = seen;
+        let thread = facts.entities.thread(step.thread);
         let mut moment = Moment {
             time: step.time,
             pid: thread.pid.unwrap_or(0),
             tid: thread.tid().unwrap_or(0),
             cpu: *cpu,
-            name: name.clone().map_or(thread.name.as_bytes(), |name| &bytes[name]),
+            name: name.clone().map_or(thread.name().as_bytes(), |name| &bytes[name]),
             frame: 0,
             values,
         };
         self.time = step.time;
-        self.host.pid = thread.pid;
-        self.host.is_in_goroutine = step.stack != step.thread;
-        self.engine.hit(step.class as usize, &moment, &mut self.host);
-        if let Act::Enter(callee) | Act::Leave(callee) = step.act
-            && !self.places.is_empty()
-            && let Some((label, frame)) = self.call(step, callee)
+        let is_in_goroutine = step.stack != step.thread;
+        let hit =
+            Some(Hit { losses: &facts.losses, run: thread.run, pid: thread.pid, is_in_goroutine });
+        let mut host = Surroundings { program: self.program, console: self.console, hit };
+        self.engine.hit(step.class as usize, &moment, &mut host);
+
+        let paired = self.call.take();
+        let (Act::Enter(callee) | Act::Leave(callee)) = step.act else { return };
+        let frame = if is_in_goroutine {
+            // Only the goroutine tells equal frames apart, and its stack is far smaller than 2^32.
+            callee.frame.wrapping_add(u64::from(step.stack) << 32)
+        } else if callee.frame != 0 {
+            callee.frame
+        } else {
+            paired.map_or(u64::MAX, |(_, frame)| frame)
+        };
+        if let Some(label) = callee.label.or(paired.map(|(label, _)| label))
             && let Some(&place) = self.places.get(&(step.class, label))
         {
             moment.frame = frame;
-            self.engine.hit(place, &moment, &mut self.host);
+            self.engine.hit(place, &moment, &mut host);
         }
-        // The caller knows this from a real error.
-        if self.engine.is_over() { Err(Error::new(String::new())) } else { Ok(()) }
     }
 
-    fn note(&mut self, item: &Item, _: &World) -> Result<(), Error> {
-        self.host.losses.note(item);
-        Ok(())
-    }
-}
-
-impl Player<'_> {
-    /// The function, and the frame; where the trace has none, the thread and the depth stand for it.
-    #[inline]
-    fn call(&mut self, step: &Step, callee: Callee) -> Option<(u32, u64)> {
-        let mut label = callee.label;
-        if step.stack != step.thread {
-            // Only the goroutine tells equal frames apart, and its stack is far smaller than 2^32.
-            return Some((label?, callee.frame.wrapping_add(u64::from(step.stack) << 32)));
-        }
-        if callee.frame != 0 {
-            return Some((label?, callee.frame));
-        }
-        let is_matched = self.stacks.settle(step, |closed: Frame<()>, _: &mut [_], end: End| {
-            label = label.or(end.is_own_exit.then_some(closed.label))
-        });
-        let stack = self.stacks.of(step.thread);
-        let frame = u64::from(step.thread) << 32 | stack.len() as u64;
-        match step.act {
-            Act::Enter(_) => stack.push(Frame::new(callee, label?, step.time, ())),
-            _ if !is_matched => return Some((label?, u64::MAX)),
-            _ => {}
-        }
-        Some((label?, frame))
+    fn is_done(&self) -> bool {
+        self.engine.is_over()
     }
 }
 
@@ -335,21 +350,21 @@ pub fn replay(
     console: &mut dyn Console,
     notes: Notes<'_>,
 ) -> Result<Caveats, String> {
-    let mut walk = Walk::new(reader).map_err(|error| error.to_string())?;
+    let mut survey = Survey::new(reader).map_err(|error| error.to_string())?;
     let mut engine = Engine::new(program);
-    if walk
+    if survey
         .meanings
         .iter()
         .any(|meaning| meaning.callees().is_some_and(|callees| callees.1.is_none()))
     {
-        walk.name_functions(&named_files(program), notes).map_err(|error| error.to_string())?;
+        survey.name_functions(&named_files(program), notes).map_err(|error| error.to_string())?;
     }
     let classes: Vec<_> =
-        catalog(reader).classes().map(|(trace, class)| (&**trace, class)).collect();
+        reader.catalog().classes().map(|(trace, class)| (&**trace, class)).collect();
     let (paths, is_wanted) = (vec![RefCell::default(); classes.len()], vec![false; classes.len()]);
     let saved = classes.iter().map(|&(trace, class)| SavedProbe::new(trace, class)).collect();
     let places = Places::default();
-    let mut binder = Binder { classes, saved, walk: &walk, paths, is_wanted, places };
+    let mut binder = Binder { classes, saved, survey: &survey, paths, is_wanted, places };
     let attached = program.attach(&mut |handler| {
         if engine.arm_own(handler)? { Ok(()) } else { binder.attach(program, &mut engine, handler) }
     });
@@ -360,17 +375,18 @@ pub fn replay(
         [meaning.cpu(), meaning.thread_name()]
             .map(|place| place.filter(|_| program.needs().details))
     };
-    let details: Vec<_> = walk.meanings.iter().map(details).collect();
+    let details: Vec<_> = survey.meanings.iter().map(details).collect();
 
     let first = reader
         .items()
         .find_map(|item| if let Item::Event(event) = item { event.time_ns() } else { None });
     let time = first.unwrap_or(0);
     let sees_all = engine.has_timers();
-    let losses = Losses::new(reader, |class| is_wanted[class]);
-    let mut host = Surroundings { program, console, losses, pid: None, is_in_goroutine: false };
-    engine.begin(time, 0, 0, &mut host);
-    let mut player = Player { engine, host, places, stacks: Stacks::default(), time };
+    engine.begin(time, 0, 0, &mut Surroundings { program, console, hit: None });
+    // The engine itself pairs the calls whose events name their frames, as it does when live.
+    let pairs_calls =
+        places.keys().any(|(class, _)| !survey.meanings[*class as usize].is_probed_call());
+    let mut player = Player { engine, program, console, places, call: None, time };
     let extract = |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
         let [cpu, name] = details[event.class_number()].map(|place| Some(event.get(place?)));
         let name = name.and_then(|name| {
@@ -388,14 +404,17 @@ pub fn replay(
         let details = details[class].iter().flatten().map(|place| place.scope());
         paths[class].iter().map(Path::scope).chain(details).max().unwrap_or(Scope::PacketContext)
     };
-    // A timer runs to the trace's last event, whatever that is.
-    let walked = if player.engine.is_over() {
-        Ok(())
-    } else {
-        walk.run(|class| sees_all || is_wanted[class], depth, extract, &mut player, notes)
-    };
-    let Player { engine, mut host, time, .. } = player;
-    walked.or_else(|error| if engine.is_over() { Ok(()) } else { Err(error.to_string()) })?;
+    if !player.engine.is_over() {
+        if let Some(warning) = survey.separate_runs() {
+            notes(warning);
+        }
+        // A timer runs to the trace's last event, whatever that is.
+        let wants = |class: usize| sees_all || is_wanted[class];
+        let options = Options { keeps_threads: false, pairs_calls };
+        survey.run(options, wants, depth, extract, &mut player, notes);
+    }
+    let Player { engine, console, time, .. } = player;
+    let mut host = Surroundings { program, console, hit: None };
     let unmatched = engine.end(time, &mut host).map_err(|error| program.source.render(&error))?;
     Ok(Caveats { unmatched, ..Caveats::default() })
 }

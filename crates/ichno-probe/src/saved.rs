@@ -2,8 +2,8 @@
 
 use ichno_capture::{ProbeIdentity, ProbeKind, SourceLine, Variables};
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
-use ichno_reader::internal::{Place, Trace, ichno_format};
 use ichno_script::{Literal, parse_point};
+use ichno_stream::{Place, Trace, ichno_format};
 
 use crate::point::{Kind, Wanted};
 

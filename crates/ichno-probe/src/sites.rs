@@ -1,7 +1,7 @@
 //! The places in a file that a probe point stands for.
 
 use ichno_capture::{ProbeIdentity, ProbeKind, SourceLine};
-use ichno_reader::internal::nearest;
+use ichno_stream::nearest;
 use ichno_symbols::code::Obstacle;
 use ichno_symbols::dwarf::{Instance, Line};
 use ichno_symbols::{Binary, Mark, Pattern, source_name};

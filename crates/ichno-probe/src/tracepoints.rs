@@ -1,8 +1,8 @@
 //! The fields of a running program's tracepoints, for `event(...)`.
 
-use ichno_reader::internal::nearest;
 use ichno_script::{Group, Slot, Target, Term, Type, Value};
 use ichno_session::class::{Description, FieldDescription, FieldType, Kind, Shape};
+use ichno_stream::nearest;
 
 /// One event class.
 pub struct Tracepoint {

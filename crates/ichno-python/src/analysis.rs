@@ -1,12 +1,14 @@
 //! The commands' results, as the JSON that they print.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use ichno_analysis::latency::{Measure, Options};
-use ichno_analysis::{Notes, check, latency, sched};
+use ichno_analysis::{check, latency, sched};
 use ichno_ctf::model::Version;
 use ichno_export::Format;
-use ichno_reader::{Error, Item};
+use ichno_model::Pairing;
+use ichno_stream::{Item, Notes};
 use pyo3::prelude::*;
 use serde::Serialize;
 
@@ -15,19 +17,19 @@ use crate::feed::Feed;
 use crate::notes::Listener;
 use crate::reader::Reader;
 
-fn run<T: Serialize>(
+fn run<T: Serialize, E: Display + Send + 'static>(
     py: Python<'_>,
     reader: &Reader,
     listener: &Listener,
-    work: impl FnOnce(&ichno_reader::Reader, Notes<'_>) -> Result<T, Error> + Send + 'static,
+    work: impl FnOnce(&ichno_stream::Reader, Notes<'_>) -> Result<T, E> + Send + 'static,
 ) -> PyResult<String> {
-    let mut feed =
-        Feed::<Result<Result<String, Error>, Item>>::start(&reader.0, |reader, sender| {
-            let result = work(&reader, &mut |item| _ = sender.send(Err(item)));
-            _ = sender
+    let mut feed = Feed::<Result<Result<String, E>, Item>>::start(&reader.0, |reader, sender| {
+        let result = work(&reader, &mut |item| _ = sender.send(Err(item)));
+        _ =
+            sender
                 .send(Ok(result
                     .map(|report| serde_json::to_string(&report).expect("its keys are strings"))));
-        })?;
+    })?;
     while let Some(message) = feed.next(py)? {
         match message {
             Err(note) => listener.note(py, &note)?,
@@ -72,7 +74,7 @@ pub fn latency_json(
         PlainMeasure::Period(event) => Measure::Period(event),
         PlainMeasure::Calls(binaries) => Measure::Calls { binaries },
         PlainMeasure::Pairs(from, to, matching, across_threads) => {
-            Measure::Pairs { from, to, matching, across_threads }
+            Measure::Pairs(Pairing { from, to, matching, across_threads })
         }
     });
     let options = Options { measure, by, slowest: slowest.into(), bucket_cases: false };

@@ -25,12 +25,23 @@ fn capsule(
     PyCapsule::new_with_value(py, stream, c"arrow_array_stream")
 }
 
+enum Stop {
+    NobodyListens,
+    Failed(ichno_export::Error),
+}
+
+impl From<ichno_export::Error> for Stop {
+    fn from(error: ichno_export::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
 /// One pass over the trace, which begins when its first part is asked for.
 struct Pass {
-    reader: ichno_reader::Reader,
+    reader: ichno_stream::Reader,
     tables: Arc<[Table]>,
     listener: Listener,
-    feed: Option<Feed<Result<Part, ichno_reader::Error>>>,
+    feed: Option<Feed<Result<Part, ichno_export::Error>>>,
 }
 
 impl Pass {
@@ -40,10 +51,12 @@ impl Pass {
             None => {
                 let tables = self.tables.clone();
                 self.feed.insert(Feed::start(&self.reader, move |reader, sender| {
-                    let gone = |_| ichno_reader::Error::new("nobody listens".to_owned());
-                    let outcome =
-                        table::read(&reader, &tables, |part| sender.send(Ok(part)).map_err(gone));
-                    let _ = outcome.map_err(|error| sender.send(Err(error)).is_ok());
+                    let outcome = table::read(&reader, &tables, |part| {
+                        sender.send(Ok(part)).map_err(|_| Stop::NobodyListens)
+                    });
+                    if let Err(Stop::Failed(error)) = outcome {
+                        _ = sender.send(Err(error));
+                    }
                 })?)
             }
         };
@@ -79,7 +92,7 @@ impl Iterator for Pass {
 /// Tables that are yet to be read.
 #[pyclass(frozen, module = "ichno._native")]
 pub struct TableReader {
-    reader: ichno_reader::Reader,
+    reader: ichno_stream::Reader,
     tables: Arc<[Table]>,
 }
 

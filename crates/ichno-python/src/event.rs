@@ -2,8 +2,7 @@
 
 use ichno_ctf::decode::Field;
 use ichno_ctf::model::{FieldClass, Scope};
-use ichno_reader::internal::{catalog, nearest};
-use ichno_reader::{Item, Reader};
+use ichno_stream::{Item, Reader, nearest};
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -43,7 +42,8 @@ impl Events {
 
 impl Events {
     pub fn start(py: Python<'_>, reader: &Reader, listener: Listener) -> PyResult<Self> {
-        let names = catalog(reader).classes().map(|(_, c)| PyString::intern(py, c.name()).unbind());
+        let names =
+            reader.catalog().classes().map(|(_, c)| PyString::intern(py, c.name()).unbind());
         Ok(Self { items: Items::start(reader)?, listener, names: names.collect() })
     }
 }
@@ -53,7 +53,7 @@ impl Events {
 pub struct Event {
     #[pyo3(get)]
     name: Py<PyString>,
-    event: ichno_reader::Event,
+    event: ichno_stream::Event,
 }
 
 #[pymethods]
@@ -69,6 +69,18 @@ impl Event {
     fn time<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
         static TIME: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         self.time_ns().map(|ns| TIME.import(py, "ichno._time", "Time")?.call1((ns,))).transpose()
+    }
+
+    /// The name of the host that recorded it; None where its trace gives none.
+    #[getter]
+    fn host(&self) -> Option<&str> {
+        self.event.trace().host_name()
+    }
+
+    /// The folder of its trace.
+    #[getter]
+    fn trace(&self) -> &std::ffi::OsStr {
+        self.event.trace().path.as_os_str()
     }
 
     /// The payload.
@@ -162,7 +174,7 @@ impl Event {
         PyKeyError::new_err(format!(
             "`{}` has no field `{key}`{}",
             self.name,
-            hint.replace("\n ", ";")
+            hint.to_string().replace("\n ", ";")
         ))
     }
 }

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use ichno_reader::internal::{Batch, BatchItems, Watch, map_batches};
-use ichno_reader::{Item, Reader};
+use ichno_stream::{Batch, BatchItems, Item, Reader, Watch, map_batches};
 use pyo3::prelude::*;
 
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);

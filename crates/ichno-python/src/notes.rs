@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ichno_reader::Item;
+use ichno_stream::Item;
 use pyo3::prelude::*;
 
 #[pyclass(frozen, get_all, module = "ichno._native")]

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ichno_reader::internal::{Detail, Slice, TimeSyntax, catalog, parse_time, slices};
+use ichno_model::sync::{corrections, parse_messages, synchronize};
+use ichno_stream::{Detail, OpenOptions, Slice, TimeSyntax, parse_time, slices};
 use jiff::tz::TimeZone;
 use pyo3::prelude::*;
 
@@ -15,23 +16,46 @@ use crate::notes::{Listener, Note};
 type PlainSlice = ((i64, i64), Vec<Vec<u64>>);
 
 #[pyclass(frozen, module = "ichno._native")]
-pub struct Reader(pub ichno_reader::Reader);
+pub struct Reader(pub ichno_stream::Reader);
 
 #[pymethods]
 impl Reader {
     #[new]
-    #[pyo3(signature = (paths, shift_ns = 0, casts = Vec::new()))]
+    #[pyo3(signature = (paths, shift_ns = 0, casts = Vec::new(), time_field = None, resync = false))]
     fn new(
         py: Python<'_>,
         paths: Vec<PathBuf>,
         shift_ns: i128,
         casts: Vec<String>,
+        time_field: Option<String>,
+        resync: bool,
     ) -> PyResult<Self> {
-        let casts =
-            casts.iter().map(|cast| cast.parse()).collect::<Result<Vec<_>, _>>().map_err(error)?;
+        let options = OpenOptions {
+            casts: casts
+                .iter()
+                .map(|cast| cast.parse())
+                .collect::<Result<_, _>>()
+                .map_err(error)?,
+            time_field: time_field.map(|text| text.parse()).transpose().map_err(error)?,
+        };
         let reader =
-            py.detach(|| ichno_reader::Reader::open_cast(&paths, &casts)).map_err(error)?;
-        Ok(Self(reader.shifted(shift_ns)))
+            py.detach(|| ichno_stream::Reader::open_with(&paths, &options)).map_err(error)?;
+        Ok(Self(reader.shifted(shift_ns).resyncing(resync)))
+    }
+
+    fn with_trace_offset(&self, trace: &str, offset_ns: i128) -> PyResult<Self> {
+        self.0.clone().with_trace_offset(trace, offset_ns).map(Self).map_err(error)
+    }
+
+    fn synchronized(&self, py: Python<'_>, messages: Vec<String>) -> PyResult<Self> {
+        let described = messages.iter().map(|text| parse_messages(text));
+        let described = described.collect::<Result<Vec<_>, _>>().map_err(error)?;
+        py.detach(|| synchronize(self.0.clone(), &described)).map(Self).map_err(error)
+    }
+
+    /// As JSON.
+    fn corrections(&self) -> String {
+        serde_json::to_string(&corrections(&self.0)).expect("its keys are strings")
     }
 
     fn parse_time(&self, text: &str) -> PyResult<i64> {
@@ -40,8 +64,8 @@ impl Reader {
     }
 
     fn between(&self, begin: Option<i64>, end: Option<i64>) -> PyResult<Self> {
-        let reader = begin.into_iter().try_fold(self.0.clone(), ichno_reader::Reader::begin);
-        let reader = reader.and_then(|r| end.into_iter().try_fold(r, ichno_reader::Reader::end));
+        let reader = begin.into_iter().try_fold(self.0.clone(), ichno_stream::Reader::begin);
+        let reader = reader.and_then(|r| end.into_iter().try_fold(r, ichno_stream::Reader::end));
         reader.map(Self).map_err(error)
     }
 
@@ -82,12 +106,13 @@ impl Reader {
     }
 
     fn names(&self) -> Vec<&str> {
-        catalog(&self.0).classes().map(|(_, class)| class.name()).collect()
+        self.0.catalog().classes().map(|(_, class)| class.name()).collect()
     }
 
     /// Each trace's metadata, in CTF 2's language.
     fn metadata(&self) -> Vec<String> {
-        catalog(&self.0)
+        self.0
+            .catalog()
             .traces
             .iter()
             .map(|trace| ichno_ctf::write::to_json(trace.class()))
@@ -95,13 +120,8 @@ impl Reader {
     }
 
     /// By rank: the trace's index, the class's id, the stream's id and its path.
-    fn streams(&self) -> Vec<(Option<usize>, u64, u64, OsString)> {
-        let catalog = catalog(&self.0);
-        let streams = catalog.streams.iter().map(|stream| {
-            let trace =
-                catalog.traces.iter().position(|t| std::sync::Arc::ptr_eq(t, &stream.trace));
-            (trace, stream.class_id(), stream.id, stream.path().into())
-        });
-        streams.collect()
+    fn streams(&self) -> Vec<(usize, u64, u64, OsString)> {
+        let streams = self.0.catalog().streams.iter();
+        streams.map(|s| (s.trace.number, s.class_id(), s.id, s.path().into())).collect()
     }
 }

@@ -23,7 +23,7 @@
 //! # Ok::<(), ichno_reader::Error>(())
 //! ```
 //!
-//! **The library** finds every trace under the folders, joins rotated files and chunks, drops
+//! **The library** finds every trace in the folders or archives, joins rotated files and chunks, drops
 //! duplicate packets, absorbs the known faults of producers, and reads past damage. Times are
 //! integer nanoseconds from the clock's origin, and never pass through a float.
 //!
@@ -31,58 +31,18 @@
 //! asked. [`Reader::begin`] skips whole packets, and [`Reader::partitions`] gives pieces that
 //! threads read independently. Memory does not grow with the length of a trace.
 
-mod cast;
-mod catalog;
-mod discover;
+#![warn(missing_docs)]
+
 mod event;
-mod fields;
-mod file;
-mod follow;
-mod index;
-mod lane;
+mod item;
 mod loss;
-mod merge;
 mod note;
-mod packet;
-mod parallel;
-mod pool;
 mod reader;
-mod recording;
-mod scan;
-mod sequence;
-mod slice;
-mod source;
-mod stream;
-mod summary;
-mod time;
-mod trace;
-mod walk;
-mod watch;
+mod value;
 
-pub use event::{Event, Value};
-pub use note::{Damage, Error, Item, Loss, LossKind, Warning};
-pub use reader::{Items, Partition, Reader};
-
-/// For ichno's own crates. Nothing here is stable.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::cast::Cast;
-    pub use crate::catalog::Catalog;
-    pub use crate::discover::read_metadata;
-    pub use crate::fields::{Decoded, Decoders, Filter, Place, field_names};
-    pub use crate::follow::Follow;
-    pub use crate::merge::{Batch, BatchItems};
-    pub use crate::note::{Boundary, Circumstances, Window};
-    pub use crate::packet::Packet;
-    pub use crate::parallel::map_batches;
-    pub use crate::reader::{catalog, nearest};
-    pub use crate::recording::{ClassKey, ichno_format, is_unfinished};
-    pub use crate::scan::{Chunk, Entry, NO_TIME};
-    pub use crate::slice::{Slice, slices};
-    pub use crate::source::Detail;
-    pub use crate::stream::Stream;
-    pub use crate::summary::{StreamSummary, Summary, summarize};
-    pub use crate::time::{TimeSyntax, parse_time};
-    pub use crate::trace::Trace;
-    pub use crate::watch::Watch;
-}
+pub use event::Event;
+pub use item::{Item, Items};
+pub use loss::{Loss, LossKind};
+pub use note::{Damage, Error, Warning};
+pub use reader::{Partition, Reader};
+pub use value::Value;

@@ -51,3 +51,17 @@ impl Source {
         Renderer::plain().render(&[title.element(snippet).elements(hints)])
     }
 }
+
+/// What is wrong with the expression of `--where`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", expression.render(fault))]
+pub struct SelectionError {
+    expression: Source,
+    fault: Diagnostic,
+}
+
+impl SelectionError {
+    pub(crate) fn new(text: &str, fault: Diagnostic) -> Self {
+        Self { expression: Source { name: "where".into(), text: text.into() }, fault }
+    }
+}

@@ -23,7 +23,7 @@ mod program;
 mod syntax;
 mod value;
 
-pub use diagnostic::{Diagnostic, Source, Span};
+pub use diagnostic::{Diagnostic, SelectionError, Source, Span};
 pub use engine::{Engine, Host, Moment, Names, Opener, Unmatched};
 pub use filter::select;
 pub use plan::{Group, Slot, Target, Term};

@@ -1,5 +1,6 @@
 //! What a script computes with.
 
+use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -16,6 +17,9 @@ pub enum Value {
     Text(Arc<[u8]>),
     /// Only in a hit: the start of a string that was too long to capture. Using it draws a warning.
     Cut(Arc<[u8]>),
+    /// Only in a hit: an unsigned field of 2^63 or more, whose bits make a negative number. Using it
+    /// as one draws a warning.
+    Wrapped(i64),
     /// Only in a hit: an array field, of which a script takes elements.
     List(Arc<[Value]>),
     /// Only in a hit: why there is no value. Using it is an error.
@@ -29,29 +33,43 @@ impl Value {
         Self::Text(bytes.as_ref().into())
     }
 
-    /// Numbers come before strings.
-    pub(crate) fn order(&self, other: &Self) -> std::cmp::Ordering {
+    /// For two numbers or two strings. `None` also where one is not a number.
+    pub(crate) fn compare(&self, other: &Self) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => Some(a.cmp(b)),
+            (Self::Integer(a), Self::Float(b)) => mixed_order((*a).into(), *b),
+            (Self::Float(_), Self::Integer(_)) => other.compare(self).map(Ordering::reverse),
+            (Self::Float(a), Self::Float(b)) => a.partial_cmp(b),
+            (Self::Text(a), Self::Text(b)) => Some(a.cmp(b)),
+            _ => None,
+        }
+    }
+
+    /// For sorting. Numbers come before strings.
+    pub(crate) fn order(&self, other: &Self) -> Ordering {
         let float = |value: &Self| match *value {
             Self::Integer(number) => number as f64,
             Self::Float(number) => number,
             _ => f64::NAN,
         };
-        match (self, other) {
-            (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
-            (Self::Text(a), Self::Text(b)) => a.cmp(b),
-            _ => float(self).total_cmp(&float(other)),
-        }
+        self.compare(other).unwrap_or_else(|| float(self).total_cmp(&float(other)))
     }
 
     /// As `print` shows it.
     pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
         match self {
             Self::Integer(number) => out.extend(itoa::Buffer::new().format(*number).as_bytes()),
+            Self::Wrapped(bits) => out.extend(itoa::Buffer::new().format(*bits as u64).as_bytes()),
             Self::Float(number) => out.extend(format!("{number:?}").as_bytes()),
             Self::Text(text) | Self::Cut(text) => out.extend(&**text),
             Self::List(_) | Self::Fault(_) => {}
         }
     }
+}
+
+/// Compares exactly. Converting the integer alone would make neighbours above 2^53 equal.
+pub(crate) fn mixed_order(integer: i128, float: f64) -> Option<Ordering> {
+    Some((integer as f64).partial_cmp(&float)?.then(integer.cmp(&(float as i128))))
 }
 
 impl From<Captured<'_>> for Value {
@@ -75,7 +93,7 @@ impl PartialEq for Value {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Integer(a), Self::Integer(b)) => a == b,
+            (Self::Integer(a) | Self::Wrapped(a), Self::Integer(b) | Self::Wrapped(b)) => a == b,
             (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
             (Self::Text(a), Self::Text(b)) => a == b,
             _ => false,
@@ -89,7 +107,7 @@ impl Hash for Value {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Integer(number) => state.write_i64(*number),
+            Self::Integer(number) | Self::Wrapped(number) => state.write_i64(*number),
             Self::Float(number) => state.write_u64(number.to_bits()),
             Self::Text(text) | Self::Cut(text) => state.write(text),
             Self::List(_) | Self::Fault(_) => {}
@@ -100,6 +118,18 @@ impl Hash for Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_integer_and_a_float_are_compared_exactly() {
+        let float = Value::Float(2_f64.powi(53));
+        let orders = [-1, 0, 1].map(|step| Value::Integer((1 << 53) + step).compare(&float));
+        assert_eq!(orders, [Ordering::Less, Ordering::Equal, Ordering::Greater].map(Some));
+        assert_eq!(
+            Value::Float(2_f64.powi(63)).order(&Value::Integer(i64::MAX)),
+            Ordering::Greater
+        );
+        assert_eq!(Value::Integer(0).compare(&Value::Float(f64::NAN)), None);
+    }
 
     #[test]
     fn one_byte_past_the_limit_says_that_a_string_was_cut() {

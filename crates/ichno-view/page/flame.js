@@ -8,7 +8,7 @@ import { counted, duration, missingText, rough } from "./format.js";
 import { state, update, watch } from "./state.js";
 
 /** Each node has its parent, name (none for a pair), total and own time, and count.
- * @typedef {{nodes: [number | null, string | null, string, string, number][], unfinished: number,
+ * @typedef {{nodes: [number | null, string | null, string, string, number][], untimed: number,
  *   left_out: number, missing: Missing}} Tree
  * @typedef {{id: number, name: string, total: bigint, own: bigint, count: number, parent?: Box,
  *   children: Box[]}} Box */
@@ -52,8 +52,8 @@ function render(tree) {
   const caveats = [
     missingText(tree.missing) &&
       `The range has ${missingText(tree.missing)}, so these times are doubtful.`,
-    tree.unfinished &&
-      `${counted(tree.unfinished, "call")} without an end, counted until it was certainly over or the trace ended.`,
+    tree.untimed &&
+      `${counted(tree.untimed, "call")} left out, for having no end or for overlapping a loss.`,
     tree.left_out &&
       `${counted(tree.left_out, "call")} in rare stacks, counted as the caller's own time.`,
   ];

@@ -4,7 +4,7 @@
 import { counted } from "./format.js";
 import { state } from "./state.js";
 
-export const [MARKS, STATE, PAIRS, CALLS] = [0, 1, 2, 3];
+export const [MARKS, STATE, PAIRS, CALLS, INTERLEAVED] = [0, 1, 2, 3, 4];
 export const ROW = 18;
 const HEAD = 22;
 const PLOT = 76;
@@ -96,9 +96,10 @@ export function layOut(outline) {
         [STATE, depths[STATE], 12],
         [PAIRS, Math.min(most, depths[PAIRS]), ROW],
         [CALLS, Math.min(most, depths[CALLS]), ROW],
+        [INTERLEAVED, Math.min(most, depths[INTERLEAVED]), ROW],
         [MARKS, depths[MARKS], ROW],
       ]);
-      const canFold = Math.max(depths[PAIRS], depths[CALLS]) > 1;
+      const canFold = Math.max(depths[PAIRS], depths[CALLS], depths[INTERLEAVED]) > 1;
       const [name, note] = [thread.name || "thread", String(thread.tid ?? "")];
       add({ key: `t${track}`, type: "track", name, note, thread, canFold, ...rows });
     }

@@ -5,12 +5,12 @@
 /** @import { Row, Track } from "./layout.js" */
 import { colour, density, fill, markColour, sliceColour, write } from "./canvas.js";
 import { counted, duration, threadText } from "./format.js";
-import { CALLS, MARKS, PAIRS, STATE } from "./layout.js";
+import { MARKS, PAIRS, STATE } from "./layout.js";
 import { extent, state } from "./state.js";
 
-const [UNFINISHED, MIXED] = [1, 2];
-const STATES = ["running", "syscall", "waiting", "blocked"];
-const STATE_NAMES = ["Running", "In a system call", "Waiting for a CPU", "Blocked"];
+const [UNFINISHED, MIXED, SET_ASIDE, DISPLACED] = [1, 2, 4, 8];
+const STATES = ["running", "syscall", "waiting", "blocked", "waiting"];
+const STATE_NAMES = ["Running", "In a system call", "Waiting for a CPU", "Blocked", "Pre-empted"];
 
 /** Five numbers for each run: beginning and end from `origin`, label, count and flags.
  * @typedef {{outline: Outline, track: Track, row: Row, runs: number[], origin: bigint}} Strip */
@@ -21,7 +21,7 @@ const STATE_NAMES = ["Running", "In a system call", "Waiting for a CPU", "Blocke
  */
 function nameOf({ outline, track, row }, label) {
   if (row.kind === STATE) return STATE_NAMES[label];
-  if (row.kind !== CALLS) return outline.classes[label];
+  if (row.kind === MARKS || row.kind === PAIRS) return outline.classes[label];
   return (track.cpu ? threadText(outline.threads[label]) : outline.labels[label]) ?? "";
 }
 
@@ -123,6 +123,16 @@ export function drawStrip(pen, scale, strip) {
   }
 }
 
+/**
+ * @param {number} flags
+ * @param {string} length
+ */
+function lengthText(flags, length) {
+  if (flags & DISPLACED) return "it had not ended here; if it ends, it is whole in a row below";
+  if (flags & UNFINISHED) return "its end is not in the trace; drawn up to its last sign of life";
+  return flags & SET_ASIDE ? `${length}, but set aside: events may be missing from it` : length;
+}
+
 /** The run at a position, or the nearest within a few pixels.
  * @param {Scale} scale
  * @param {Strip} strip
@@ -145,7 +155,6 @@ export function runAt(scale, strip, position) {
   const lines =
     count > 1 ? [`${many} in ${length}`, flags & MIXED ? `${name}, and others` : name] : [name];
   const isSlice = count === 1 && row.kind !== MARKS;
-  if (isSlice)
-    lines.push(flags & UNFINISHED ? `its end is not in the trace; drawn for ${length}` : length);
+  if (isSlice) lines.push(lengthText(flags, length));
   return { begin, end, isSlice, isWhole: !(flags & UNFINISHED), lines: [...lines, `at ${start}`] };
 }

@@ -5,8 +5,9 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use ichno_reader::Error;
-use ichno_reader::internal::Watch;
+use ichno_stream::Watch;
+
+use crate::error::Error;
 
 /// After this long, a question is answered with progress.
 const PATIENCE: Duration = Duration::from_millis(80);
@@ -56,12 +57,8 @@ impl<T> Cache<usize, T> {
             entries.splice(..0, run.iter().copied().zip(made.into_iter().map(Arc::new)));
         }
         let find = |key| entries.iter().find(|entry| entry.0 == key).map(|entry| entry.1.clone());
-        keys.iter().map(|&key| find(key).ok_or_else(changed)).collect()
+        keys.iter().map(|&key| find(key).ok_or(Error::Changed)).collect()
     }
-}
-
-pub fn changed() -> Error {
-    Error::new("the trace has changed since it was opened".into())
 }
 
 pub type Work<T> = Box<dyn FnOnce(Arc<Watch>) -> Result<T, Error> + Send>;
@@ -84,7 +81,7 @@ impl<T: Send + Sync + 'static> Job<T> {
             shared.0.get_or_init(|| result);
             shared.2.notify_all();
         });
-        started.map(|_| job).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+        started.map(|_| job).map_err(|cause| Error::NoThread(cause.into()))
     }
 }
 

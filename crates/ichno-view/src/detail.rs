@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use ichno_ctf::decode::{Decoder, Field, View};
 use ichno_ctf::model::{FieldClass, Scope};
-use ichno_reader::Event;
+use ichno_stream::Event;
 use serde_json::{Value, json};
 
 const LINE_BYTES: usize = 400;

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use ichno_analysis::stacks::Frame;
-use ichno_analysis::walk::{Identity, Step, Thread, World};
+use foldhash::{HashMap, HashSet};
+use ichno_model::{
+    Ending, Entities, Facts, Frame, Identity, Observer, Seen, Slice, SliceKind, Thread,
+};
 use serde_json::{Value, json};
 
 use crate::cache::Work;
 use crate::index::Indexer;
-use crate::picture::View;
-use crate::rows::{Kind, RowId, Run, UNFINISHED, thread_track};
-use crate::scan::{Part, Pass, Source};
-use crate::tracker::{Call, Sink, Tracker};
+use crate::scan::{Pass, Source};
+use crate::viewport::View;
 
 /// Past this, a call in a new stack counts as its caller's own time.
 const NODES: usize = 100_000;
+/// Calls with more callers than this are not drawn, here as on the timeline.
+const DEPTH: usize = 255;
 /// The label of all pairs.
 const PAIR: u32 = u32::MAX;
 
@@ -28,51 +29,56 @@ struct Node {
     count: u64,
 }
 
-struct Tree {
+struct Tree<'a> {
     range: (i64, i64),
+    /// As in the index.
+    uncounted: &'a HashSet<u64>,
     nodes: Vec<Node>,
     children: HashMap<(u32, u32), u32>,
-    /// By track: its root, and the labels and nodes of its last stack.
-    paths: HashMap<u32, (u32, Vec<(u32, u32)>)>,
-    unfinished: u64,
+    /// By thread: its root, and the labels and nodes of its last stack.
+    paths: Vec<(u32, Vec<(u32, u32)>)>,
+    /// The slices that have no end, or that `ichno latency` sets aside.
+    untimed: u64,
     left_out: u64,
 }
 
 fn root_name(thread: &Thread) -> &str {
-    if matches!(thread.identity, Identity::Goroutine { .. }) { "goroutines" } else { &thread.name }
+    if matches!(thread.identity, Identity::Goroutine { .. }) { "goroutines" } else { thread.name() }
 }
 
-impl Tree {
+impl<'a> Tree<'a> {
     /// Threads of one name share a root.
-    fn new(range: (i64, i64), world: &World) -> Self {
-        let (mut nodes, mut roots, mut paths) =
-            (Vec::new(), HashMap::default(), HashMap::default());
-        for (thread, label) in world.threads.iter().zip(0..) {
+    fn new(range: (i64, i64), entities: &Entities, uncounted: &'a HashSet<u64>) -> Self {
+        let mut nodes = Vec::new();
+        let mut roots = HashMap::default();
+        let mut paths = Vec::new();
+        for (thread, label) in entities.threads.iter().zip(0..) {
             let root = *roots.entry(root_name(thread)).or_insert_with(|| {
                 nodes.push(Node { label, ..Node::default() });
                 nodes.len() as u32 - 1
             });
-            paths.insert(thread_track(label), (root, Vec::new()));
+            paths.push((root, Vec::new()));
         }
-        Self { range, nodes, children: HashMap::default(), paths, unfinished: 0, left_out: 0 }
+        Self {
+            range,
+            uncounted,
+            nodes,
+            children: HashMap::default(),
+            paths,
+            untimed: 0,
+            left_out: 0,
+        }
     }
-}
 
-impl Sink for Tree {
-    fn add(&mut self, row: Option<RowId>, run: Run, callers: &[Frame<Call>]) {
-        let (begin, end) = (run.begin.max(self.range.0), run.end.min(self.range.1));
-        let Some(row) =
-            row.filter(|row| matches!(row.kind, Kind::Calls | Kind::Pairs) && begin <= end)
-        else {
-            return;
-        };
-        let Some((root, path)) = self.paths.get_mut(&row.track) else { return };
-        let (own, mut node) = (if row.kind == Kind::Pairs { PAIR } else { run.label }, *root);
-        for (depth, label) in callers.iter().map(|caller| caller.label).chain([own]).enumerate() {
+    /// The node of the stack with these labels, if there is room for it.
+    fn node(&mut self, thread: u32, labels: impl Iterator<Item = u32>) -> Option<&mut Node> {
+        let (root, path) = self.paths.get_mut(thread as usize)?;
+        let mut node = *root;
+        for (depth, label) in labels.enumerate() {
             if path.get(depth).is_none_or(|known| known.0 != label) {
                 path.truncate(depth);
                 if self.nodes.len() >= NODES && !self.children.contains_key(&(node, label)) {
-                    return self.left_out += 1;
+                    return None;
                 }
                 let child = self.children.entry((node, label)).or_insert_with(|| {
                     self.nodes.push(Node { parent: Some(node), label, ..Node::default() });
@@ -82,53 +88,68 @@ impl Sink for Tree {
             }
             node = path[depth].1;
         }
-        let node = &mut self.nodes[node as usize];
-        (node.total, node.count) = (node.total + u128::from(end.abs_diff(begin)), node.count + 1);
-        self.unfinished += u64::from(run.flags & UNFINISHED != 0);
+        Some(&mut self.nodes[node as usize])
     }
 }
 
-/// Stops at the range's end.
-struct Until<'a>(Tracker<'a, Tree>);
+impl Pass for Tree<'_> {}
 
-impl Pass for Until<'_> {
-    type Taken = [u64; 2];
+impl Observer for Tree<'_> {
+    type Taken = ();
+    type Open = ();
 
-    #[inline]
-    fn step(&mut self, _: u64, step: &Step, keys: &[u64; 2], world: &World) {
-        if step.time <= self.0.sink.range.1 {
-            self.0.step(step, *keys, world);
+    fn end(
+        &mut self,
+        slice: Slice<()>,
+        callers: &mut [Frame<()>],
+        _: Option<&Seen<'_, ()>>,
+        _: &Facts,
+    ) {
+        let open = &slice.open;
+        // It is open when the replay stops, and the first pass saw it end well.
+        let ends_later = slice.ending == Ending::Open && !self.uncounted.contains(&open.step);
+        let begin = open.begin.max(self.range.0);
+        let end = if ends_later { self.range.1 } else { slice.end.min(self.range.1) };
+        if begin > end || !(slice.is_selected || ends_later) || callers.len() > DEPTH {
+            return;
+        }
+        if !slice.is_timed() && !ends_later {
+            self.untimed += 1;
+            return;
+        }
+        let own = if open.kind == SliceKind::Pair { PAIR } else { open.label };
+        match self.node(slice.stack, callers.iter().map(|caller| caller.label).chain([own])) {
+            Some(node) => {
+                node.total += u128::from(end.abs_diff(begin));
+                node.count += 1;
+            }
+            None => self.left_out += 1,
         }
     }
 }
 
 /// The index must be complete.
 pub fn prepare(source: &Arc<Source>, indexer: &Arc<Indexer>, range: (i64, i64)) -> Work<Value> {
-    let (source, indexer) = (source.clone(), indexer.clone());
+    let source = source.clone();
+    let indexer = indexer.clone();
     Box::new(move |watch| {
         let index = indexer.read();
-        let (all, world) = (&index.segments, &index.world);
-        let first = all.partition_point(|segment| segment.end < range.0);
-        let segments =
-            &all[first..all.partition_point(|segment| segment.begin <= range.1).max(first)];
-        let mut until =
-            Until(Tracker::new(Tree::new(range, world), Some((&index.history, first as u32))));
-        if !segments.is_empty() {
-            indexer.replay(&source, Part::Again(segments, world), watch, &mut until)?;
-        }
-        let last = all.last().map_or(0, |last| last.end);
-        until.0.finish(range.1.min(last), world, range.1 < last);
+        let entities = index.entities();
+        let first = index.segments.partition_point(|segment| segment.end < range.0);
+        let after = index.segments.partition_point(|segment| segment.begin <= range.1).max(first);
+        let mut tree = Tree::new(range, entities, &index.uncounted);
+        indexer.replay(&source, index.again(first..after), watch, &mut tree).finish(&mut tree);
 
-        let Tree { mut nodes, unfinished, left_out, .. } = until.0.sink;
-        // A root, or a caller that is not selected, lasts as long as what it holds.
+        let Tree { mut nodes, untimed, left_out, .. } = tree;
+        // A root, or a caller that is not counted itself, lasts as long as what it holds.
         let mut inner = vec![0; nodes.len()];
         for (number, node) in nodes.iter_mut().enumerate().rev() {
             node.total = node.total.max(inner[number]);
             node.parent.into_iter().for_each(|parent| inner[parent as usize] += node.total);
         }
         let name = |node: &Node| match (node.parent, node.label) {
-            (None, thread) => Some(root_name(&world.threads[thread as usize])),
-            (_, label) => world.labels.get(label as usize).map(String::as_str),
+            (None, thread) => Some(root_name(&entities.threads[thread as usize])),
+            (_, label) => entities.labels.get(label as usize).map(String::as_str),
         };
         let nodes = nodes.iter().zip(inner).map(|(node, inner)| {
             (
@@ -139,9 +160,9 @@ pub fn prepare(source: &Arc<Source>, indexer: &Arc<Indexer>, range: (i64, i64)) 
                 node.count,
             )
         });
-        let missing = index.holes.within(&View::new(range, 0)).1;
+        let missing = index.losses.within(&View::new(range, 0)).1;
         Ok(
-            json!({ "nodes": nodes.collect::<Vec<_>>(), "unfinished": unfinished, "left_out": left_out, "missing": missing }),
+            json!({ "nodes": nodes.collect::<Vec<_>>(), "untimed": untimed, "left_out": left_out, "missing": missing }),
         )
     })
 }

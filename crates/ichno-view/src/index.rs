@@ -1,27 +1,26 @@
 //! The sketch of every segment, made in one pass and readable while it grows.
 
+use std::ops::Range;
 use std::sync::{Arc, RwLock, RwLockReadGuard};
 
-use foldhash::HashMap;
-use ichno_analysis::latency::Ends;
-use ichno_analysis::stacks::Frame;
-use ichno_analysis::walk::{Act, Step, World};
+use foldhash::{HashMap, HashSet};
 use ichno_ctf::model::Scope;
-use ichno_reader::internal::Watch;
-use ichno_reader::{Error, Item};
+use ichno_model::{Act, Entities, History, Model, Slice, SliceKind, Step, Survey};
+use ichno_stream::{Item, Watch};
 
-use crate::Pair;
 use crate::cache::{Cache, Job, UNPOISONED};
-use crate::holes::Holes;
+use crate::error::Error;
+use crate::lanes::{AllLanes, SavedLanes};
+use crate::missing::{LossWindows, leaders};
+use crate::options::Pair;
 use crate::rows::{Merge, RowId, Rows, Run};
-use crate::scan::{Part, Pass, Segment, Source};
-use crate::tracker::{Call, History, Sink, Tracker};
+use crate::scan::{Part, Pass, Segment, Source, grain};
+use crate::tracker::{Keeper, Tracker};
+use crate::viewport::REPLAYS;
 
 /// A sketch's runs last at most this part of their segment, until there are too many runs.
 const RESOLUTION: u64 = 512;
 const RUNS: usize = 3 << 20;
-/// The segments that one picture may read again.
-pub const REPLAYS: usize = 12;
 
 #[derive(Clone, Default)]
 pub struct Activity {
@@ -30,102 +29,101 @@ pub struct Activity {
     pub streams: Vec<u32>,
 }
 
-#[derive(Default)]
 pub struct Index {
     pub segments: Vec<Segment>,
     /// By segment: the selected events up to its end.
     pub counts: Vec<u64>,
     pub rows: Rows,
     pub resolution: u64,
-    pub history: History,
-    pub world: World,
+    history: History<()>,
+    lanes: SavedLanes,
+    /// The first steps of the slices that outlast their segment, and then prove to have no length
+    /// that counts.
+    pub uncounted: HashSet<u64>,
     /// By thread.
     pub activity: Vec<Activity>,
     /// By stream.
     pub stream_cpus: Vec<Option<u32>>,
     /// By event class.
     pub by_class: Vec<u64>,
-    pub holes: Holes,
+    pub losses: LossWindows,
     pub too_deep: u64,
 }
 
-pub fn grain(segment: &Segment, resolution: u64) -> u64 {
-    segment.end.abs_diff(segment.begin) / resolution
-}
-
-#[derive(Default)]
-struct Unmerged {
-    rows: Rows,
-    too_deep: u64,
-}
-
-impl Sink for Unmerged {
-    #[inline]
-    fn add(&mut self, row: Option<RowId>, run: Run, _: &[Frame<Call>]) {
-        match row {
-            Some(row) => self.rows.grow(row).push(run),
-            None => self.too_deep += 1,
+impl Index {
+    fn new(survey: &Survey) -> Self {
+        Self {
+            segments: Vec::new(),
+            counts: Vec::new(),
+            rows: Rows::default(),
+            resolution: RESOLUTION,
+            history: survey.history(),
+            lanes: SavedLanes::default(),
+            uncounted: HashSet::default(),
+            activity: Vec::new(),
+            stream_cpus: Vec::new(),
+            by_class: Vec::new(),
+            losses: LossWindows::default(),
+            too_deep: 0,
         }
+    }
+
+    pub fn entities(&self) -> &Entities {
+        &self.history.facts().entities
+    }
+
+    pub fn again(&self, wanted: Range<usize>) -> Part<'_> {
+        Part::Again { all: &self.segments, wanted, history: &self.history }
     }
 }
 
 type Exact = HashMap<RowId, Vec<Run>>;
 
-struct Replay<'a>(Tracker<'a, Unmerged>, Vec<Exact>);
-
-impl Pass for Replay<'_> {
-    type Taken = [u64; 2];
-
-    #[inline]
-    fn step(&mut self, _: u64, step: &Step, keys: &[u64; 2], world: &World) {
-        self.0.step(step, *keys, world);
-    }
-
-    fn cut(&mut self, _: Segment, _: &World) {
+/// Keeps each segment's rows as they are.
+impl Keeper for Vec<Exact> {
+    fn cut(tracker: &mut Tracker<'_, Self>, _: Segment, _: &mut Model<'_, Tracker<'_, Self>>) {
         let mut rows = Exact::default();
-        self.0.sink.rows.each(|id, row| _ = rows.insert(id, std::mem::take(row)));
-        self.1.push(rows);
+        tracker.rows.each(|id, row| _ = rows.insert(id, std::mem::take(row)));
+        tracker.keeper.push(rows);
     }
 }
 
 pub struct Indexer {
     index: Arc<RwLock<Index>>,
-    ends: Option<Arc<Ends>>,
+    /// The source's, with the user's pair.
+    survey: Arc<Survey>,
     job: Job<()>,
     exact: Cache<usize, Exact>,
 }
 
-fn scan(
+fn scan<'a, P: Pass<Taken = ()>>(
     source: &Source,
-    ends: Option<&Ends>,
-    part: Part<'_>,
+    what: (&'a Survey, Part<'a>),
     watch: Arc<Watch>,
-    pass: &mut impl Pass<Taken = [u64; 2]>,
-) -> Result<World, Error> {
-    let depth = |class| ends.map_or(Scope::PacketContext, |ends| ends.depth(class));
-    source.scan(
-        part,
-        watch,
-        depth,
-        |event, bytes| ends.map_or([0; 2], |ends| ends.keys(event, bytes)),
-        pass,
-    )
+    pass: &mut P,
+) -> Model<'a, P> {
+    source.scan(what, watch, |_| Scope::PacketContext, |_, _| (), pass)
 }
 
 impl Indexer {
     pub fn start(source: &Arc<Source>, pair: Option<&Pair>) -> Result<Self, Error> {
-        let ends = pair.map(|pair| Ends::new(&source.reader, &source.walk, &pair.measure()));
-        let ends = ends.transpose()?.map(Arc::new);
-        let index = Arc::new(RwLock::new(Index { resolution: RESOLUTION, ..Index::default() }));
-        let (source, shared, own_ends) = (source.clone(), index.clone(), ends.clone());
-        let job = Job::start(Box::new(move |watch| {
-            let mut builder = Builder::new(&source, &shared);
-            let world = scan(&source, own_ends.as_deref(), Part::All, watch, &mut builder)?;
-            builder.finish(world);
-            std::thread::spawn(move || source.find_packets());
-            Ok(())
+        let mut survey = source.survey.clone();
+        if let Some(pair) = pair {
+            survey.pair(&pair.pairing())?;
+        }
+        let survey = Arc::new(survey);
+        let index = Arc::new(RwLock::new(Index::new(&survey)));
+        let job = Job::start(Box::new({
+            let source = source.clone();
+            let survey = survey.clone();
+            let index = index.clone();
+            move |watch| {
+                build(&source, &survey, &index, watch);
+                std::thread::spawn(move || source.find_packets());
+                Ok(())
+            }
         }))?;
-        Ok(Self { index, ends, job, exact: Cache::new(REPLAYS + 4) })
+        Ok(Self { index, survey, job, exact: Cache::new(REPLAYS + 4) })
     }
 
     /// Whether it is complete, or soon will be.
@@ -141,14 +139,14 @@ impl Indexer {
         self.index.read().expect(UNPOISONED)
     }
 
-    pub fn replay(
-        &self,
+    pub fn replay<'a, P: Pass<Taken = ()>>(
+        &'a self,
         source: &Source,
-        part: Part<'_>,
+        part: Part<'a>,
         watch: Arc<Watch>,
-        pass: &mut impl Pass<Taken = [u64; 2]>,
-    ) -> Result<World, Error> {
-        scan(source, self.ends.as_deref(), part, watch, pass)
+        pass: &mut P,
+    ) -> Model<'a, P> {
+        scan(source, (&self.survey, part), watch, pass)
     }
 
     /// The runs that end in each segment, none of them merged.
@@ -159,44 +157,58 @@ impl Indexer {
         segments: &[usize],
     ) -> Result<Vec<Arc<Exact>>, Error> {
         self.exact.get_all(segments, |range| {
-            let past = Some((&index.history, range.start as u32));
-            let mut replay = Replay(Tracker::new(Unmerged::default(), past), Vec::new());
-            self.replay(
-                source,
-                Part::Again(&index.segments[range], &index.world),
-                Arc::default(),
-                &mut replay,
-            )?;
-            Ok(replay.1)
+            let first = range.start as u32;
+            let mut tracker =
+                Tracker::new(Vec::new(), AllLanes::resume(&index.lanes, first), first);
+            self.replay(source, index.again(range), Arc::default(), &mut tracker);
+            Ok(tracker.keeper)
         })
     }
 }
 
+fn build(source: &Source, survey: &Survey, index: &RwLock<Index>, watch: Arc<Watch>) {
+    let leaders = leaders(&source.reader);
+    let builder = Builder {
+        index,
+        stream_cpus: vec![None; leaders.len()],
+        leaders,
+        activity: Vec::new(),
+        by_class: vec![0; survey.meanings.len()],
+        segment_start: 0,
+        uncounted: Vec::new(),
+        runs: 0,
+    };
+    let mut tracker = Tracker::new(builder, AllLanes::default(), 0);
+    let is_paired = |class: usize| {
+        survey.meanings[class].call_kind().is_some() || survey.meanings[class].is_pair_end()
+    };
+    for warning in [survey.unnamed_threads(is_paired), survey.separate_runs()].into_iter().flatten()
+    {
+        tracker.keeper.note(&warning);
+    }
+    let mut model = scan(source, (survey, Part::All), watch, &mut tracker);
+    model.finish(&mut tracker);
+    tracker.finish();
+    let index = &mut *index.write().expect(UNPOISONED);
+    publish(&mut tracker, index, 0);
+    model.save(&mut index.history);
+}
+
 struct Builder<'a> {
     index: &'a RwLock<Index>,
-    tracker: Tracker<'static, Unmerged>,
     /// By stream: its trace's first stream.
     leaders: Vec<u32>,
     activity: Vec<Activity>,
     stream_cpus: Vec<Option<u32>>,
     by_class: Vec<u64>,
+    /// The number of the current segment's first step.
+    segment_start: u64,
+    uncounted: Vec<u64>,
+    /// In the index.
     runs: usize,
 }
 
-impl<'a> Builder<'a> {
-    fn new(source: &Source, index: &'a RwLock<Index>) -> Self {
-        let leaders = crate::holes::leaders(&source.reader);
-        Self {
-            index,
-            tracker: Tracker::new(Unmerged::default(), None),
-            stream_cpus: vec![None; leaders.len()],
-            leaders,
-            activity: Vec::new(),
-            by_class: vec![0; source.walk.meanings.len()],
-            runs: 0,
-        }
-    }
-
+impl Builder<'_> {
     #[inline]
     fn meet(&mut self, thread: u32, stream: u32) -> &mut Activity {
         if self.activity.len() <= thread as usize {
@@ -210,22 +222,6 @@ impl<'a> Builder<'a> {
         activity
     }
 
-    fn publish(&mut self, index: &mut Index, grain: u64) {
-        self.tracker.sink.rows.each(|id, runs| {
-            let row = index.rows.grow(id);
-            let before = row.len();
-            sketch(runs, row, grain);
-            self.runs += row.len() - before;
-            runs.clear();
-            // Each of thousands of threads may once have filled a segment.
-            runs.shrink_to(if id.track < 16 { usize::MAX } else { 1024 });
-        });
-        index.too_deep = self.tracker.sink.too_deep;
-        index.activity.clone_from(&self.activity);
-        index.stream_cpus.clone_from(&self.stream_cpus);
-        index.by_class.clone_from(&self.by_class);
-    }
-
     fn coarsen(&mut self, Index { rows, segments, resolution, .. }: &mut Index) {
         (*resolution, self.runs) = (*resolution / 2, 0);
         rows.each(|_, row| {
@@ -236,13 +232,25 @@ impl<'a> Builder<'a> {
             self.runs += row.len();
         });
     }
+}
 
-    fn finish(mut self, world: World) {
-        let index = &mut *self.index.write().expect(UNPOISONED);
-        self.tracker.finish(index.segments.last().map_or(0, |last| last.end), &world, false);
-        self.publish(index, 0);
-        index.world = world;
-    }
+/// Moves the tracker's runs to the index.
+fn publish(tracker: &mut Tracker<'_, Builder<'_>>, index: &mut Index, grain: u64) {
+    let builder = &mut tracker.keeper;
+    tracker.rows.each(|id, runs| {
+        let row = index.rows.grow(id);
+        let before = row.len();
+        sketch(runs, row, grain);
+        builder.runs += row.len() - before;
+        runs.clear();
+        // Each of thousands of threads may once have filled a segment.
+        runs.shrink_to(if id.track < 16 { usize::MAX } else { 1024 });
+    });
+    index.too_deep = tracker.too_deep;
+    index.uncounted.extend(builder.uncounted.drain(..));
+    index.activity.clone_from(&builder.activity);
+    index.stream_cpus.clone_from(&builder.stream_cpus);
+    index.by_class.clone_from(&builder.by_class);
 }
 
 /// The first run stays apart: it may begin in an earlier segment, and be drawn with that one.
@@ -252,39 +260,52 @@ fn sketch(runs: &[Run], out: &mut Vec<Run>, grain: u64) {
     rest.iter().for_each(|run| run.push_to(out, grain));
 }
 
-impl Pass for Builder<'_> {
-    type Taken = [u64; 2];
-
+impl Keeper for Builder<'_> {
     #[inline]
-    fn step(&mut self, _: u64, step: &Step, keys: &[u64; 2], world: &World) {
+    fn step(&mut self, step: &Step) {
         let selected = u64::from(step.selected == Some(true));
         self.meet(step.thread, step.stream).events += selected;
         self.by_class[step.class as usize] += selected;
         if step.stack != step.thread {
             self.meet(step.stack, step.stream).events += selected;
         }
-        if let Act::Switch { to: other, .. } | Act::Wake(other) = step.act {
+        if let Act::Switch(ichno_model::Switch { to: other, .. }) | Act::Wake(other) = step.act {
             self.meet(other, step.stream);
             self.stream_cpus[step.stream as usize] = step.cpu;
         }
-        self.tracker.step(step, *keys, world);
     }
 
-    fn cut(&mut self, segment: Segment, world: &World) {
-        let index = &mut *self.index.write().expect(UNPOISONED);
-        self.publish(index, grain(&segment, index.resolution));
-        self.tracker.save(&mut index.history);
-        index.segments.push(segment);
-        index.counts.push(self.by_class.iter().sum());
-        if index.world.size() != world.size() {
-            index.world.clone_from(world);
-        }
-        if self.runs > RUNS && index.resolution > 1 {
-            self.coarsen(index);
+    #[inline]
+    fn slice(&mut self, slice: &Slice<()>) {
+        // The history itself forgets the pairs that never end.
+        let is_forgotten = slice.open.kind == SliceKind::Pair && !slice.ending.has_time();
+        if slice.open.step < self.segment_start
+            && !(slice.is_timed() && slice.is_selected)
+            && !is_forgotten
+        {
+            self.uncounted.push(slice.open.step);
         }
     }
 
     fn note(&mut self, item: &Item) {
-        self.index.write().expect(UNPOISONED).holes.add(item, &self.leaders);
+        self.index.write().expect(UNPOISONED).losses.add(item, &self.leaders);
+    }
+
+    fn cut(
+        tracker: &mut Tracker<'_, Self>,
+        segment: Segment,
+        model: &mut Model<'_, Tracker<'_, Self>>,
+    ) {
+        let index = &mut *tracker.keeper.index.write().expect(UNPOISONED);
+        publish(tracker, index, grain(&segment, index.resolution));
+        model.save(&mut index.history);
+        tracker.lanes.save(&mut index.lanes, tracker.segment);
+        let builder = &mut tracker.keeper;
+        builder.segment_start = segment.first + segment.steps;
+        index.segments.push(segment);
+        index.counts.push(builder.by_class.iter().sum());
+        if builder.runs > RUNS && index.resolution > 1 {
+            builder.coarsen(index);
+        }
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use ichno_analysis::latency::{Measure, Options, run};
 use ichno_export::{TimeFormat, format_time};
-use ichno_reader::{Error, Item};
+use ichno_stream::Item;
 use serde_json::{Value, json};
 
 use crate::cache::Work;
+use crate::error::Error;
 use crate::scan::Source;
 
 const GROUPS: usize = 500;
@@ -19,7 +20,8 @@ pub fn prepare(
     by: &str,
     time: &TimeFormat,
 ) -> Work<Value> {
-    let options = Options { measure, by: crate::list(by), slowest: 10, bucket_cases: true };
+    let options =
+        Options { measure, by: crate::options::list(by), slowest: 10, bucket_cases: true };
     let (reader, time) = (source.reader.clone(), time.clone());
     Box::new(move |watch| {
         let mut warnings = Vec::new();
@@ -31,8 +33,8 @@ pub fn prepare(
         let mut report = run(&reader.within(range).watched(watch), &options, &mut note)?;
         let total = report.groups.len();
         report.groups.truncate(GROUPS);
-        let mut answer = serde_json::to_value(&report)
-            .map_err(|error| Error::new(format!("a sum is too large: {error}")))?;
+        let mut answer =
+            serde_json::to_value(&report).map_err(|cause| Error::LargeSum(cause.into()))?;
         spell(&mut answer, &time);
         for (number, group) in report.groups.iter().enumerate() {
             answer["groups"][number]["key"] = json!(group.shown);

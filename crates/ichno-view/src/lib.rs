@@ -12,10 +12,13 @@
 
 mod cache;
 mod detail;
+mod error;
 mod flame;
-mod holes;
 mod index;
+mod lanes;
 mod latency;
+mod missing;
+mod options;
 mod outline;
 mod picture;
 mod plot;
@@ -25,39 +28,8 @@ mod server;
 mod table;
 mod tracker;
 mod viewer;
+mod viewport;
 
-use std::path::PathBuf;
-
-use ichno_analysis::latency::Measure;
-use ichno_export::TimeFormat;
+pub use error::Error;
+pub use options::{Options, Pair};
 pub use server::Server;
-
-pub struct Options {
-    /// What the page calls the traces.
-    pub names: Vec<PathBuf>,
-    /// The page can choose another.
-    pub pair: Option<Pair>,
-    pub binaries: Vec<PathBuf>,
-    pub time: TimeFormat,
-    /// 0 for any that is free.
-    pub port: u16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Pair {
-    pub from: String,
-    pub to: String,
-    /// Fields, with commas between.
-    pub matching: String,
-}
-
-impl Pair {
-    fn measure(&self) -> Measure {
-        let (from, to) = (self.from.clone(), self.to.clone());
-        Measure::Pairs { from, to, matching: list(&self.matching), across_threads: false }
-    }
-}
-
-fn list(text: &str) -> Vec<String> {
-    text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect()
-}

@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ichno_analysis::walk::{Step, World};
 use ichno_ctf::decode::View as Content;
 use ichno_ctf::model::Scope;
-use ichno_reader::Error;
-use ichno_reader::internal::{Decoded, Place, Watch, catalog};
+use ichno_model::{Facts, Model, Observer, Seen};
+use ichno_stream::{Decoded, Place, Watch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cache::{Cache, Work};
-use crate::index::{Index, REPLAYS, grain};
-use crate::picture::View;
+use crate::error::Error;
+use crate::index::Index;
 use crate::rows::Merge;
-use crate::scan::{Part, Pass, Segment, Source};
+use crate::scan::{Part, Pass, Segment, Source, grain};
+use crate::viewport::{REPLAYS, View};
 
 const RESOLUTION: u64 = 256;
 /// Integers from here on are drawn as their distance from the first value, which keeps them exact.
@@ -37,7 +37,7 @@ impl Series {
             Ok([Key::Member(event), Key::Member(field), path @ ..]) => {
                 Ok(Self(event.clone(), field.clone(), path.into()))
             }
-            _ => Err(Error::new("a plot is written [EVENT, FIELD, ...]".into())),
+            _ => Err(Error::BadPlot),
         }
     }
 }
@@ -92,11 +92,13 @@ struct Sampler<'a> {
     segment: u32,
 }
 
-impl Pass for Sampler<'_> {
+impl Observer for Sampler<'_> {
     type Taken = Option<Number>;
+    type Open = ();
 
     #[inline]
-    fn step(&mut self, _: u64, step: &Step, number: &Option<Number>, _: &World) {
+    fn step(&mut self, seen: &Seen<'_, Option<Number>>, _: &Facts) {
+        let Seen { step, taken: number, .. } = seen;
         let value = match number.filter(|_| step.selected == Some(true)) {
             None => return,
             Some(Number::Float(value)) => value - *self.base.get_or_init(|| 0) as f64,
@@ -116,8 +118,10 @@ impl Pass for Sampler<'_> {
             segment: self.segment,
         });
     }
+}
 
-    fn cut(&mut self, segment: Segment, _: &World) {
+impl Pass for Sampler<'_> {
+    fn cut(&mut self, segment: Segment, _: &mut Model<'_, Self>) {
         match &mut self.done[..] {
             [sketch] if self.is_sketch => {
                 let mut points = self.points.drain(..);
@@ -141,9 +145,9 @@ impl Plot {
                 .flatten()
                 .map(|found| found.0)
         };
-        let places: Vec<_> = catalog(&source.reader).classes().map(find).collect();
+        let places: Vec<_> = source.reader.catalog().classes().map(find).collect();
         if places.iter().all(Option::is_none) {
-            return Err(Error::new(format!("no event `{event}` has a field `{field}`")));
+            return Err(Error::NoField { event: event.clone(), field: field.clone() });
         }
         let (source, path) = (source.clone(), path.clone());
         Ok(Box::new(move |watch| {
@@ -154,7 +158,7 @@ impl Plot {
                 sketch: Vec::new(),
                 exact: Cache::new(REPLAYS),
             };
-            Ok(Self { sketch: plot.sample(&source, Part::All, watch)?.remove(0), ..plot })
+            Ok(Self { sketch: plot.sample(&source, Part::All, watch).remove(0), ..plot })
         }))
     }
 
@@ -175,25 +179,26 @@ impl Plot {
         }
     }
 
-    fn sample(
-        &self,
-        source: &Source,
-        part: Part<'_>,
-        watch: Arc<Watch>,
-    ) -> Result<Vec<Vec<Cell>>, Error> {
+    fn sample(&self, source: &Source, part: Part<'_>, watch: Arc<Watch>) -> Vec<Vec<Cell>> {
         let is_sketch = matches!(part, Part::All);
         let done = vec![Vec::new(); is_sketch.into()];
         let mut sampler =
             Sampler { base: &self.base, is_sketch, done, points: Vec::new(), segment: 0 };
         let depth = |class: usize| self.places[class].map_or(Scope::PacketContext, Place::scope);
-        source.scan(part, watch, depth, |event, _| self.number(event), &mut sampler)?;
-        Ok(sampler.done)
+        source.scan(
+            (&source.survey, part),
+            watch,
+            depth,
+            |event, _| self.number(event),
+            &mut sampler,
+        );
+        sampler.done
     }
 
     pub fn draw(&self, source: &Source, index: &Index, view: &View) -> Result<Value, Error> {
         let coarse = view.coarse(&index.segments, RESOLUTION);
         let exact = self.exact.get_all(&coarse, |range| {
-            self.sample(source, Part::Again(&index.segments[range], &index.world), Arc::default())
+            Ok(self.sample(source, index.again(range), Arc::default()))
         })?;
         let exact: Vec<_> =
             coarse.into_iter().zip(exact.iter().map(|points| &points[..])).collect();

@@ -1,19 +1,25 @@
 //! Rows of marks and slices, and how neighbours merge.
 
-/// Its end is not in the trace.
+/// Its end is not in the trace. It is drawn up to its last sign of life.
 pub const UNFINISHED: u8 = 1;
 /// Its parts have several labels.
 const MIXED: u8 = 2;
+/// `ichno latency` and `ichno sched` set it aside, since its length may be wrong.
+pub const SET_ASIDE: u8 = 4;
+/// It had to leave its row before it ended. If it does end, it is drawn whole in another row.
+pub const DISPLACED: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// Labelled by event class.
     Marks,
-    /// Labelled by [`Doing`](crate::tracker::Doing).
+    /// Labelled by [`State`](ichno_model::State).
     State,
     Pairs,
     /// Labelled by callee or, on a CPU, by thread.
     Calls,
+    /// The calls that do not nest with the others, as in coroutines.
+    Interleaved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,14 +41,10 @@ pub fn cpu_track(cpu: u32) -> u32 {
 }
 
 impl RowId {
-    pub fn top(track: u32, kind: Kind) -> Self {
-        Self { track, kind, depth: 0 }
-    }
-
     /// From `track.kind.depth`.
     pub fn parse(text: &str) -> Option<Self> {
         let [track, kind, depth] = text.split('.').collect::<Vec<_>>()[..] else { return None };
-        let kinds = [Kind::Marks, Kind::State, Kind::Pairs, Kind::Calls];
+        let kinds = [Kind::Marks, Kind::State, Kind::Pairs, Kind::Calls, Kind::Interleaved];
         let kind = *kinds.get(kind.parse::<usize>().ok()?)?;
         Some(Self { track: track.parse().ok()?, kind, depth: depth.parse().ok()? })
     }
@@ -98,7 +100,7 @@ impl Merge for Run {
 #[derive(Default)]
 pub struct Rows {
     /// By track, kind and depth.
-    tracks: Vec<[Vec<Vec<Run>>; 4]>,
+    tracks: Vec<[Vec<Vec<Run>>; 5]>,
     /// Those that have runs.
     used: Vec<RowId>,
 }
@@ -129,8 +131,8 @@ impl Rows {
     }
 
     /// How many rows of each kind a track has.
-    pub fn depths(&self, track: u32) -> [usize; 4] {
-        self.tracks.get(track as usize).map_or([0; 4], |kinds| kinds.each_ref().map(Vec::len))
+    pub fn depths(&self, track: u32) -> [usize; 5] {
+        self.tracks.get(track as usize).map_or([0; 5], |kinds| kinds.each_ref().map(Vec::len))
     }
 
     pub fn each(&mut self, mut visit: impl FnMut(RowId, &mut Vec<Run>)) {

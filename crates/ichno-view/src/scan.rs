@@ -1,13 +1,15 @@
-//! Walks all of a trace, or some of its segments again. Every walk cuts at the same steps.
+//! Runs a model over all of a trace, or over some of its segments again. Every scan cuts at the
+//! same steps.
 
+use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use ichno_analysis::Notes;
-use ichno_analysis::walk::{Step, Visitor, Walk, World};
 use ichno_ctf::model::Scope;
-use ichno_reader::internal::{Decoded, Slice, Watch, catalog, slices};
-use ichno_reader::{Error, Item, Reader};
+use ichno_model::{History, Input, Model, Observer, Options, Record, Survey};
+use ichno_stream::{Decoded, Notes, Reader, Slice, Watch, slices};
+
+use crate::error::Error;
 
 /// A segment ends at either.
 const STEPS: u64 = 1 << 15;
@@ -23,42 +25,48 @@ pub struct Segment {
     pub steps: u64,
     /// The steps before it that have its first time; `None` if time runs backwards in it.
     ties: Option<u64>,
-    /// By CPU, before its first step.
-    running: Vec<Option<u32>>,
 }
 
-pub trait Pass: Send {
-    /// What is taken from each event, on any core.
-    type Taken: Send;
+/// A sketch's runs last at most this long.
+pub fn grain(segment: &Segment, resolution: u64) -> u64 {
+    segment.end.abs_diff(segment.begin) / resolution
+}
 
-    /// The step's time is never before that of the one before.
-    fn step(&mut self, number: u64, step: &Step, taken: &Self::Taken, world: &World);
-    fn cut(&mut self, _: Segment, _: &World) {}
-    fn note(&mut self, _: &Item) {}
+/// The time of a step that it observes is never before that of the one before.
+pub trait Pass: Observer<Open = ()> + Sized {
+    const PAIRS_CALLS: bool = false;
+
+    /// After the last step of each segment.
+    fn cut(&mut self, _: Segment, _: &mut Model<'_, Self>) {}
 }
 
 pub enum Part<'a> {
     All,
-    /// Consecutive segments, and a world that has all their threads.
-    Again(&'a [Segment], &'a World),
+    /// Some consecutive segments among all. The history has a save before each.
+    Again {
+        all: &'a [Segment],
+        wanted: Range<usize>,
+        history: &'a History<()>,
+    },
 }
 
 pub struct Source {
     pub reader: Reader,
-    pub walk: Walk,
+    /// It pairs no events of the user's.
+    pub survey: Survey,
     slices: OnceLock<Vec<Slice>>,
 }
 
 impl Source {
     pub fn new(reader: &Reader, binaries: &[PathBuf], notes: Notes<'_>) -> Result<Self, Error> {
-        let mut walk = Walk::new(reader)?;
-        walk.name_functions(binaries, notes)?;
-        Ok(Self { reader: reader.clone(), walk, slices: OnceLock::new() })
+        let mut survey = Survey::new(reader)?;
+        survey.name_functions(binaries, notes)?;
+        Ok(Self { reader: reader.clone(), survey, slices: OnceLock::new() })
     }
 
-    /// Lets later walks skip to a segment, also in a trace without index files.
+    /// Lets later scans skip to a segment, also in a trace without index files.
     pub fn find_packets(&self) {
-        let bytes: u64 = catalog(&self.reader).streams.iter().map(|stream| stream.bytes()).sum();
+        let bytes: u64 = self.reader.catalog().streams.iter().map(|stream| stream.bytes()).sum();
         self.slices.get_or_init(|| slices(&self.reader, BYTES.max(bytes / 256)));
     }
 
@@ -72,107 +80,115 @@ impl Source {
     }
 
     /// `take` may read the scopes up to `depth`, and has bytes that are empty at each new batch.
-    pub fn scan<P: Pass>(
+    /// Returns the model as the last step left it.
+    pub fn scan<'a, P: Pass>(
         &self,
-        part: Part<'_>,
+        (survey, part): (&'a Survey, Part<'a>),
         watch: Arc<Watch>,
         depth: impl Fn(usize) -> Scope,
         take: impl Fn(&Decoded<'_>, &mut Vec<u8>) -> P::Taken + Sync,
         pass: &mut P,
-    ) -> Result<World, Error> {
-        let (mut reader, mut number, mut wanted) = (self.reader.clone(), 0, 0..u64::MAX);
-        let mut world = match part {
-            Part::All => self.walk.world.clone(),
-            Part::Again(_, world) => world.clone(),
+    ) -> Model<'a, P> {
+        let mut reader = self.reader.clone();
+        let mut cutter = Cutter {
+            number: 0,
+            wanted: 0..u64::MAX,
+            latest: i64::MIN,
+            ties: 0,
+            bytes: 0,
+            open: None,
         };
-        let mut running = &[][..];
-        if let Part::Again(segments @ [first, ..], _) = part {
-            wanted = first.first..first.first + segments.iter().map(|s| s.steps).sum::<u64>();
-            // Where time runs backwards, only counting from the start finds the same steps.
-            if let Some(ties) = first.ties.filter(|_| segments.iter().all(|s| s.ties.is_some())) {
-                (reader, number) = (self.reader_from(first.begin), first.first - ties);
-                running = &first.running;
+        let mut model = match part {
+            Part::All => {
+                Model::start(survey, Options { keeps_threads: true, pairs_calls: P::PAIRS_CALLS })
             }
-        }
-        for (index, cpu) in world.cpus.iter_mut().enumerate() {
-            cpu.running = running.get(index).copied().flatten();
-        }
-        let mut walk = self.walk.resumed(reader.watched(watch), world);
-        let (latest, running) = (i64::MIN, Vec::new());
-        let mut cutter =
-            Cutter { pass, number, wanted, latest, ties: 0, bytes: 0, open: None, running };
-        let take = |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
-            ((event.entry.record.end - event.entry.record.start) / 8, take(event, bytes))
+            Part::Again { all, wanted, history } => {
+                let model = Model::resume(survey, history, wanted.start as u32);
+                let segments @ [first, ..] = &all[wanted] else { return model };
+                let steps: u64 = segments.iter().map(|segment| segment.steps).sum();
+                cutter.wanted = first.first..first.first + steps;
+                // Where time runs backwards, only counting from the start finds the same steps.
+                if let Some(ties) = first.ties.filter(|_| segments.iter().all(|s| s.ties.is_some()))
+                {
+                    reader = self.reader_from(first.begin);
+                    cutter.number = first.first - ties;
+                }
+                model
+            }
         };
-        match walk.run(|_| true, depth, take, &mut cutter, &mut drop) {
-            Err(error) if cutter.number < cutter.wanted.end => return Err(error),
-            _ => cutter.cut(&walk.world),
+        let _ = survey.read(
+            &reader.watched(watch),
+            |_| true,
+            depth,
+            take,
+            |input| {
+                match input {
+                    Input::Note(item) => model.note(&item, pass),
+                    Input::Event { record, record_bytes, taken, bytes } => {
+                        if let Some(record) = cutter.admit(record) {
+                            model.apply(&record, record_bytes, taken, bytes, pass);
+                        }
+                        if let Some(segment) = cutter.take_if_full() {
+                            pass.cut(segment, &mut model);
+                        }
+                    }
+                }
+                if cutter.number == cutter.wanted.end {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            },
+        );
+        if let Some(segment) = cutter.open {
+            pass.cut(segment, &mut model);
         }
-        Ok(walk.world)
+        model
     }
 }
 
-struct Cutter<'a, P> {
-    pass: &'a mut P,
+struct Cutter {
     /// Of the next step.
     number: u64,
-    wanted: std::ops::Range<u64>,
+    wanted: Range<u64>,
     latest: i64,
     /// The steps so far whose own time is the latest.
     ties: u64,
+    /// Of the open segment.
     bytes: u64,
     open: Option<Segment>,
-    running: Vec<Option<u32>>,
 }
 
-impl<P: Pass> Cutter<'_, P> {
-    fn cut(&mut self, world: &World) {
-        if let Some(segment) = self.open.take() {
-            let steps = self.number - segment.first;
-            self.pass.cut(Segment { end: self.latest, steps, ..segment }, world);
+impl Cutter {
+    /// The record at the time at which it is drawn, if it is wanted.
+    #[inline]
+    fn admit(&mut self, record: &Record) -> Option<Record> {
+        let number = self.number;
+        let time = record.time.max(self.latest);
+        let ties = if time == self.latest { self.ties } else { 0 };
+        self.number += 1;
+        self.latest = time;
+        self.ties = ties + u64::from(record.time == time);
+        if number < self.wanted.start {
+            return None;
         }
-        (self.bytes, self.running) = (0, world.cpus.iter().map(|cpu| cpu.running).collect());
+        let first = Segment { begin: time, end: time, first: number, steps: 0, ties: Some(ties) };
+        let segment = self.open.get_or_insert(first);
+        segment.end = time;
+        segment.steps += 1;
+        if record.time != time {
+            segment.ties = None;
+        }
+        self.bytes += u64::from(record.bytes);
+        let mut drawn = *record;
+        drawn.time = time;
+        Some(drawn)
     }
-}
-
-impl<P: Pass> Visitor for Cutter<'_, P> {
-    type Extra = (u32, P::Taken);
 
     #[inline]
-    fn event(
-        &mut self,
-        step: &Step,
-        extra: &Self::Extra,
-        _: &[u8],
-        world: &World,
-    ) -> Result<(), Error> {
-        let (number, time) = (self.number, step.time.max(self.latest));
-        let ties = if time == self.latest { self.ties } else { 0 };
-        (self.number, self.latest, self.ties) =
-            (number + 1, time, ties + u64::from(step.time == time));
-        if number < self.wanted.start {
-            return Ok(());
-        }
-        let segment = self.open.get_or_insert_with(|| {
-            let running = std::mem::take(&mut self.running);
-            Segment { begin: time, end: time, first: number, steps: 0, ties: Some(ties), running }
-        });
-        if step.time == time {
-            self.pass.step(number, step, &extra.1, world);
-        } else {
-            segment.ties = None;
-            self.pass.step(number, &Step { time, ..*step }, &extra.1, world);
-        }
-        self.bytes += u64::from(extra.0);
-        if self.number - segment.first == STEPS || self.bytes >= BYTES {
-            self.cut(world);
-        }
-        // Only an error stops a walk.
-        if self.number == self.wanted.end { Err(Error::new(String::new())) } else { Ok(()) }
-    }
-
-    fn note(&mut self, item: &Item, _: &World) -> Result<(), Error> {
-        self.pass.note(item);
-        Ok(())
+    fn take_if_full(&mut self) -> Option<Segment> {
+        let segment = self.open.take_if(|segment| segment.steps == STEPS || self.bytes >= BYTES)?;
+        self.bytes = 0;
+        Some(segment)
     }
 }

@@ -10,11 +10,11 @@ use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
-use ichno_analysis::Notes;
-use ichno_reader::{Error, Reader};
+use ichno_stream::{Notes, Reader};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::Options;
+use crate::error::Error;
+use crate::options::Options;
 use crate::viewer::Viewer;
 
 macro_rules! embed {
@@ -45,7 +45,7 @@ struct Site {
 
 fn secret() -> Result<String, Error> {
     let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| Error::new(format!("no random token: {error}")))?;
+    getrandom::fill(&mut bytes).map_err(Error::NoRandomness)?;
     Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
@@ -59,7 +59,7 @@ impl Server {
     /// Listens, and begins to read the trace.
     pub fn new(reader: &Reader, options: Options, notes: Notes<'_>) -> Result<Self, Error> {
         let port = options.port;
-        let refused = |error| Error::new(format!("cannot listen on port {port}: {error}"));
+        let refused = |cause| Error::Listen { port, cause: Arc::new(cause) };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(refused)?;
         let origin = format!("http://{}", listener.local_addr().map_err(refused)?);
         let viewer = Viewer::new(reader, options, notes)?;
@@ -79,7 +79,7 @@ impl Server {
 
     /// Until a signal asks for the end.
     pub fn run(self) -> Result<(), Error> {
-        let failed = |error| Error::new(format!("cannot serve the page: {error}"));
+        let failed = |cause| Error::Serve(Arc::new(cause));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(failed)?;
         let served = runtime.block_on(async {

@@ -3,15 +3,15 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use ichno_analysis::walk::{Step, World};
 use ichno_ctf::model::Scope;
 use ichno_export::{TimeFormat, format_time};
-use ichno_reader::internal::{Decoded, Filter};
-use ichno_reader::{Error, Event, Reader};
+use ichno_model::{Facts, Model, Observer, Seen};
+use ichno_stream::{Decoded, Event, Filter, Reader};
 use serde_json::{Value, json};
 
-use crate::cache::{Cache, Work, changed};
+use crate::cache::{Cache, Work};
 use crate::detail;
+use crate::error::Error;
 use crate::index::Index;
 use crate::scan::{Part, Pass, Segment, Source};
 
@@ -76,23 +76,27 @@ struct Collector {
     most: usize,
 }
 
-impl Pass for Collector {
+impl Observer for Collector {
     type Taken = Taken;
+    type Open = ();
 
     #[inline]
-    fn step(&mut self, id: u64, step: &Step, (is_accepted, event): &Taken, _: &World) {
+    fn step(&mut self, seen: &Seen<'_, Taken>, _: &Facts) {
+        let Seen { step, taken: (is_accepted, event), .. } = seen;
         if *is_accepted && step.selected == Some(true) {
             self.count += 1;
             self.rows.extend(event.take().map(|event| Row {
-                id,
+                id: step.number,
                 time: step.time,
                 thread: step.thread,
                 event,
             }));
         }
     }
+}
 
-    fn cut(&mut self, _: Segment, _: &World) {
+impl Pass for Collector {
+    fn cut(&mut self, _: Segment, _: &mut Model<'_, Self>) {
         let (rows, before) =
             (std::mem::take(&mut self.rows), self.segments.last().map_or(0, |last| last.0));
         let is_kept = rows.len() as u64 == self.count - before && rows.len() <= self.most;
@@ -110,7 +114,7 @@ pub struct Found {
 
 impl Found {
     pub fn prepare(source: &Arc<Source>, sieve: &Sieve) -> Result<Work<Self>, Error> {
-        let (mut named, globs) = (source.reader.unselected().0, crate::list(&sieve.event));
+        let (mut named, globs) = (source.reader.unselected().0, crate::options::list(&sieve.event));
         if !globs.is_empty() {
             named = named.named(globs)?;
         }
@@ -128,7 +132,8 @@ impl Found {
                 tally.extend(is_kept.then_some(0));
                 (is_accepted, Cell::new(is_kept.then(|| Event::new(event.chunk, event.entry))))
             };
-            source.scan(Part::All, watch, |class| test.depth(class), take, &mut collector)?;
+            let all = (&source.survey, Part::All);
+            source.scan(all, watch, |class| test.depth(class), take, &mut collector);
             let (counts, kept) = collector.segments.into_iter().unzip();
             Ok(Self { sieve, test, counts, kept })
         }))
@@ -173,9 +178,9 @@ impl Listing<'_> {
     fn segment(&self, number: usize) -> Result<(u64, Arc<Vec<Row>>), Error> {
         let first =
             number.checked_sub(1).and_then(|before| self.counts.get(before)).copied().unwrap_or(0);
-        let Some(segments) = self.index.segments.get(number..=number) else {
+        if number >= self.index.segments.len() {
             return Ok((first, Arc::default()));
-        };
+        }
         if let Some(rows) = self.found.and_then(|found| found.kept.get(number)?.clone()) {
             return Ok((first, rows));
         }
@@ -191,16 +196,16 @@ impl Listing<'_> {
             };
             let depth = |class| test.map_or(Scope::PacketContext, |test| test.depth(class));
             self.source.scan(
-                Part::Again(segments, &self.index.world),
+                (&self.source.survey, self.index.again(number..number + 1)),
                 Arc::default(),
                 depth,
                 take,
                 &mut collector,
-            )?;
+            );
             let rows = collector.segments.pop().and_then(|segment| segment.1);
             let rows =
                 rows.filter(|rows| Some(&(first + rows.len() as u64)) == self.counts.get(number));
-            rows.ok_or_else(changed)
+            rows.ok_or(Error::Changed)
         })?;
         Ok((first, Arc::clone(&rows)))
     }
@@ -242,7 +247,7 @@ impl Listing<'_> {
     pub fn detail(&self, id: u64, time: &TimeFormat) -> Result<Value, Error> {
         let (_, rows) = self.segment(self.holding(id))?;
         let row = rows.binary_search_by_key(&id, |row| row.id).map(|at| &rows[at]);
-        let row = row.map_err(|_| Error::new("the trace has no such event".into()))?;
+        let row = row.map_err(|_| Error::NoEvent)?;
         Ok(describe(row, time, detail::tree(&row.event)))
     }
 }

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use ichno_analysis::Notes;
 use ichno_analysis::latency::Measure;
-use ichno_reader::internal::catalog;
-use ichno_reader::{Error, Reader};
+use ichno_stream::{Notes, Reader};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::cache::{Cache, Job, Jobs};
+use crate::error::Error;
 use crate::index::Indexer;
-use crate::picture::View;
+use crate::options::{Options, Pair};
 use crate::plot::{Plot, Series};
 use crate::scan::Source;
 use crate::table::{Found, Sieve, Table};
-use crate::{Options, Pair, flame, latency, outline, picture};
+use crate::viewport::View;
+use crate::{flame, latency, outline, picture};
 
 /// A question has those that its route needs. Times are in nanoseconds, and both ends are included.
 #[derive(Default, Deserialize)]
@@ -132,7 +132,7 @@ impl Viewer {
                 let measure = match (question.measure.split_once(':'), &*question.measure, &pair) {
                     (Some(("period", event)), ..) => Measure::Period(event.to_owned()),
                     (_, "syscalls", _) => Measure::Syscalls,
-                    (_, "pair", Some(pair)) => pair.measure(),
+                    (_, "pair", Some(pair)) => Measure::Pairs(pair.pairing()),
                     _ => Measure::Calls { binaries: self.options.binaries.clone() },
                 };
                 let key = (range, format!("{measure:?} {}", question.by));
@@ -156,7 +156,7 @@ impl Viewer {
     }
 
     fn share(&self, bytes: u64) -> f64 {
-        let all: u64 = catalog(&self.source.reader).streams.iter().map(|s| s.bytes()).sum();
+        let all: u64 = self.source.reader.catalog().streams.iter().map(|s| s.bytes()).sum();
         (bytes as f64 / all.max(1) as f64).min(1.0)
     }
 

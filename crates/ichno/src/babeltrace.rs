@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command, FromArgMatches, ValueEnum};
-use ichno_reader::internal::{read_metadata, summarize};
+use ichno_stream::{read_metadata, summarize};
 
 use crate::print::{self, Format};
+use crate::repairs::Messages;
 use crate::report::{self, Failure, Notes, Outcome};
 use crate::select::Selection;
 use crate::style::StyleArguments;
@@ -55,14 +56,19 @@ pub fn run(words: Vec<OsString>) -> Outcome {
     };
     match output_format {
         Output::Text => {
-            let reader = selection.open(style.clock_cycles)?;
-            let arguments =
-                print::Arguments { format: Format::Text, json: false, selection, style };
+            let reader = selection.open(style.clock_cycles, None)?;
+            let arguments = print::Arguments {
+                format: Format::Text,
+                json: false,
+                selection,
+                style,
+                messages: Messages::default(),
+            };
             print::write(&arguments, &reader, open_output()?)
         }
         Output::Dummy => {
             let mut notes = Notes::default();
-            summarize(&selection.open(style.clock_cycles)?, |item| notes.report(&item));
+            summarize(&selection.open(style.clock_cycles, None)?, |item| notes.report(&item));
             notes.finish()
         }
         Output::CtfMetadata => {

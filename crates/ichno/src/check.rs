@@ -1,14 +1,31 @@
 //! `ichno check`.
 
-use clap::Args;
+use std::cmp::Reverse;
+
+use clap::{Args, ValueEnum};
 use ichno_analysis::check::{self, Finding, Report};
 use ichno_export::{TimeFormat, format_time};
 
-use crate::report::{self, Failure, Notes, Outcome, counted, grouped, printable};
+use crate::repairs::Messages;
+use crate::report::{self, Failure, Notes, Outcome};
 use crate::select::Selection;
+use crate::table::{Order, remark};
+use crate::units::{counted, signed_duration};
 
 /// So few findings are listed without being asked for.
 const FEW: usize = 3;
+/// The kinds that make events wrong or hide an unknown number come before those that are counted.
+const GRAVEST_FIRST: [&str; 9] = [
+    "damage",
+    "time-backwards",
+    "wrapped-clock",
+    "wrong-clock",
+    "unfinished",
+    "unprobed",
+    "counter-reset",
+    "lost-packets",
+    "discarded-events",
+];
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -23,17 +40,40 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    order: Order<Key>,
+    #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    messages: Messages,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Key {
+    /// How much is missing
+    Count,
+    /// The earliest first
+    Time,
+    /// The stream's
+    Name,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let (reader, mut notes) = (arguments.selection.open_with_progress()?, Notes::default());
-    let found =
+    let reader = arguments.selection.open_with_progress(arguments.messages.pairing())?;
+    let mut notes = Notes::default();
+    let mut found =
         check::run(&reader, arguments.clock_field.as_deref(), &mut |item| notes.report(&item))?;
+    let is_sound = found.findings.is_empty();
+    match arguments.order.sort {
+        None if arguments.json => {}
+        None | Some(Key::Count) => found.findings.sort_by_key(|finding| Reverse(finding.count)),
+        Some(Key::Time) => found.findings.sort_by_key(|finding| finding.possible),
+        Some(Key::Name) => found.findings.sort_by(|a, b| a.stream.cmp(&b.stream)),
+    }
+    if arguments.json {
+        arguments.order.limit(&mut found.findings, usize::MAX);
+    }
     match report::result(&found, arguments.json, |found| text(found, arguments)) {
-        Ok(()) | Err(Failure::OutputClosed) if !found.findings.is_empty() => {
-            Err(Failure::Status(1))
-        }
+        Ok(()) | Err(Failure::OutputClosed) if !is_sound => Err(Failure::Status(1)),
         outcome => outcome,
     }
 }
@@ -49,31 +89,33 @@ fn text(report: &Report, arguments: &Arguments) -> String {
         ),
     }];
     let mut kinds: Vec<_> = findings.iter().map(|finding| finding.kind).collect();
-    kinds.sort_unstable();
+    let gravity = |kind: &str| GRAVEST_FIRST.iter().position(|grave| *grave == kind);
+    kinds.sort_by_key(|&kind| (gravity(kind).unwrap_or(usize::MAX), kind));
     kinds.dedup();
     let format = arguments.selection.time_format();
     let mut has_more = false;
     for kind in kinds {
         let all: Vec<_> = findings.iter().filter(|finding| finding.kind == kind).collect();
         lines.push(headline(kind, &all));
-        let shown = if arguments.details {
+        let shown = if let Some(top) = arguments.order.top {
+            top
+        } else if arguments.details || arguments.order.sort.is_some() {
             all.len()
         } else if all.len() <= FEW {
             FEW
         } else {
             0
         };
-        has_more |= shown == 0
+        has_more |= shown < all.len()
             || all.iter().any(|finding| finding.events.len() > FEW && !arguments.details);
         lines.extend(
             all.iter().take(shown).flat_map(|finding| details(finding, arguments.details, &format)),
         );
     }
     if let Some(clock) = clock_field {
-        let range = clock
-            .min_ns
-            .zip(clock.max_ns)
-            .map(|(min, max)| format!(", which they follow by {min} to {max} ns"));
+        let range = clock.min_ns.zip(clock.max_ns).map(|(min, max)| {
+            format!(", which they follow by {} to {}", signed_duration(min), signed_duration(max))
+        });
         lines.push(format!(
             "the times of {} agree with the field{}",
             counted(clock.agreeing, "event"),
@@ -82,7 +124,7 @@ fn text(report: &Report, arguments: &Arguments) -> String {
     }
     lines.extend(advice.iter().map(|advice| format!("hint: {advice}")));
     lines.extend(has_more.then(|| "--details lists each finding".to_owned()));
-    lines.iter().map(|line| printable(line) + "\n").collect()
+    lines.iter().map(|line| remark(line)).collect()
 }
 
 fn headline(kind: &str, all: &[&Finding]) -> String {
@@ -126,18 +168,15 @@ fn details(finding: &Finding, is_whole: bool, format: &TimeFormat) -> Vec<String
     };
     let mut lines: Vec<_> = finding.message.lines().map(|line| format!("  {line}")).collect();
     let Finding { possible, likely, events, .. } = finding;
-    match possible == likely {
-        _ if *possible == (None, None) && possible == likely => {}
-        true => lines.push(format!("    {}", window(*possible))),
-        false => lines.extend([
-            format!("    possibly {}", window(*possible)),
-            format!("    likely   {}", window(*likely)),
-        ]),
+    if possible != likely {
+        lines.push(format!("    possibly {}", window(*possible)));
+        lines.push(format!("    likely   {}", window(*likely)));
+    } else if *possible != (None, None) {
+        lines.push(format!("    {}", window(*possible)));
     }
     lines.extend(events.iter().take(if is_whole { events.len() } else { FEW }).map(|event| {
-        let (sign, size) =
-            (if event.off_by_ns < 0 { "-" } else { "+" }, grouped(event.off_by_ns.unsigned_abs()));
-        format!("    [{}] {}: {sign}{size} ns", format_time(event.time_ns, format), event.name)
+        let time = format_time(event.time_ns, format);
+        format!("    [{time}] {}: {}", event.name, signed_duration(event.off_by_ns))
     }));
     lines
 }

@@ -1,5 +1,6 @@
 //! `ichno export`.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -7,8 +8,10 @@ use ichno_ctf::model::Version;
 use ichno_export::{Format, Written, export};
 use serde_json::json;
 
-use crate::report::{self, Failure, Notes, Outcome, grouped, printable};
+use crate::report::{self, Failure, Notes, Outcome, printable};
 use crate::select::Selection;
+use crate::table::Order;
+use crate::units::grouped;
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -29,7 +32,17 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    order: Order<Key>,
+    #[command(flatten)]
     selection: Selection,
+}
+
+/// For the list of what was written.
+#[derive(Clone, Copy, ValueEnum)]
+enum Key {
+    #[value(alias = "count")]
+    Rows,
+    Name,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -58,11 +71,20 @@ pub fn run(arguments: &Arguments) -> Outcome {
             ));
         }
     };
-    let (reader, mut notes) = (arguments.selection.open_with_progress()?, Notes::default());
-    let files = export(&reader, &format, &arguments.output, &mut |item| notes.tally(&item))?;
+    let reader = arguments.selection.open_with_progress(None)?;
+    let mut notes = Notes::default();
+    let mut files = export(&reader, &format, &arguments.output, &mut |item| notes.tally(&item))?;
+    match arguments.order.sort {
+        None if arguments.json => {}
+        None | Some(Key::Rows) => files.sort_by_key(|file| Reverse(file.rows)),
+        Some(Key::Name) => files.sort_by(|a, b| a.path.cmp(&b.path)),
+    }
+    let more = arguments.order.limit(&mut files, usize::MAX);
     let line = |Written { path, rows, .. }: &_| {
         format!("{:>13}  {}\n", grouped(*rows), printable(&path.to_string_lossy()))
     };
-    report::result(&json!({"files": files}), arguments.json, |_| files.iter().map(line).collect())?;
+    report::result(&json!({"files": files}), arguments.json, |_| {
+        files.iter().map(line).chain([more]).collect()
+    })?;
     notes.finish()
 }

@@ -12,12 +12,15 @@ mod print;
 mod probe;
 mod progress;
 mod record;
+mod repairs;
 mod report;
 mod sched;
 mod sdk;
 mod select;
 mod style;
+mod summaries;
 mod table;
+mod units;
 mod view;
 
 use std::ffi::OsString;

@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 
 use clap::{Args, ValueEnum};
 use ichno_export::{json, text};
-use ichno_reader::{Item, Reader};
+use ichno_stream::{Item, Reader};
 
+use crate::repairs::Messages;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
 use crate::style::StyleArguments;
@@ -23,6 +24,8 @@ pub struct Arguments {
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
+    pub messages: Messages,
+    #[command(flatten)]
     pub style: StyleArguments,
 }
 
@@ -35,7 +38,8 @@ pub enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let reader = arguments.selection.open(arguments.style.clock_cycles)?;
+    let reader =
+        arguments.selection.open(arguments.style.clock_cycles, arguments.messages.pairing())?;
     // Through a pipe, the text may well end on the same terminal as a bar.
     let out = report::stdout()?;
     let reader = if out.metadata()?.is_file() { crate::progress::follow(reader) } else { reader };
@@ -54,9 +58,10 @@ pub fn write(arguments: &Arguments, reader: &Reader, mut out: File) -> Outcome {
         }
         _ => notes.report(&item),
     };
-    match arguments.json || arguments.format == Format::Json {
-        true => json::write(reader, &mut out, note)?,
-        false => text::write(reader, &style, &mut out, note)?,
+    if arguments.json || arguments.format == Format::Json {
+        json::write(reader, arguments.style.asks_for_origin(), &mut out, note)?;
+    } else {
+        text::write(reader, &style, &mut out, note)?;
     }
     notes.finish()
 }

@@ -8,13 +8,15 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use ichno_probe::{Caveats, Files, Live, LiveError, Planned};
-use ichno_reader::internal::Cast;
 use ichno_script::{Program, SOURCE_BYTES, Source};
 use ichno_session::{Backend, Mode, Observer, Remark, Target, listed};
+use ichno_stream::Cast;
 
 use crate::progress;
-use crate::report::{self, Failure, Notes, Outcome, counted, printable, say};
+use crate::repairs::Repairs;
+use crate::report::{self, Failure, Notes, Outcome, printable, say};
 use crate::select::Selection;
+use crate::units::counted;
 
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("subject")))]
@@ -64,6 +66,8 @@ pub struct Arguments {
     /// A program and its arguments, as for `record`; the same as -c
     #[arg(last = true, value_name = "COMMAND", group = "subject")]
     program: Vec<OsString>,
+    #[command(flatten)]
+    repairs: Repairs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -114,14 +118,19 @@ impl Observer for Messages {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let (target, files) = target(arguments)?;
+    if arguments.trace.is_empty() && arguments.repairs != Repairs::default() {
+        let message = "--sync, --trace-offset, --time-field and --resync go with --trace";
+        return Err(Failure::Usage(message.to_owned()));
+    }
     let selection = Selection {
         traces: arguments.trace.clone(),
         begin: arguments.begin.clone(),
         end: arguments.end.clone(),
         cast: arguments.cast.clone(),
+        repairs: arguments.repairs.clone(),
         ..Selection::default()
     };
-    let reader = (!arguments.trace.is_empty()).then(|| selection.open(false)).transpose()?;
+    let reader = (!arguments.trace.is_empty()).then(|| selection.open(false, None)).transpose()?;
     if let Some(point) = &arguments.list {
         let lines = reader.map_or_else(
             || ichno_probe::list(point, files),

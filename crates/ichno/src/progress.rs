@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use ichno_reader::Reader;
-use ichno_reader::internal::{Watch, catalog};
+use ichno_stream::{Reader, Watch};
 use indicatif::{ProgressBar, ProgressStyle};
 
 const DELAY: Duration = Duration::from_millis(400);
@@ -23,7 +22,7 @@ pub fn follow(reader: Reader) -> Reader {
     if !io::stderr().is_terminal() {
         return reader;
     }
-    let total = catalog(&reader).streams.iter().map(|stream| stream.bytes()).sum::<u64>().max(1);
+    let total = reader.catalog().streams.iter().map(|stream| stream.bytes()).sum::<u64>().max(1);
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% of {total_bytes}")
         .expect("it is well formed");
     *bar() = Some(ProgressBar::new(total).with_style(style));

@@ -6,10 +6,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 
-use ichno_reader::{Item, LossKind};
+use ichno_stream::{Item, LossKind};
 use serde::Serialize;
 
 use crate::progress;
+use crate::units::counted;
 
 /// Damage that is shown before the rest is only counted.
 const DAMAGE_SHOWN: u64 = 20;
@@ -25,11 +26,24 @@ pub enum Failure {
     OutputClosed,
 }
 
-impl From<ichno_reader::Error> for Failure {
-    fn from(error: ichno_reader::Error) -> Self {
-        Self::Error(error.to_string())
-    }
+macro_rules! report_as_text {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::Error(error.to_string())
+            }
+        }
+    )*};
 }
+
+report_as_text!(
+    ichno_analysis::Error,
+    ichno_export::Error,
+    ichno_model::Error,
+    ichno_script::SelectionError,
+    ichno_stream::Error,
+    ichno_view::Error
+);
 
 impl From<ichno_session::Error> for Failure {
     fn from(error: ichno_session::Error) -> Self {
@@ -89,6 +103,7 @@ pub fn result<T: Serialize>(result: &T, is_json: bool, text: impl FnOnce(&T) -> 
 #[derive(Default)]
 pub struct Notes {
     pub damage: u64,
+    pub skipped_bytes: u64,
     losses: u64,
     said: HashSet<String>,
 }
@@ -98,6 +113,7 @@ impl Notes {
         match item {
             Item::Damage(damage) => {
                 self.damage += 1;
+                self.skipped_bytes += damage.skipped_bytes();
                 if self.damage <= DAMAGE_SHOWN {
                     say(format_args!("error: {damage}"));
                 }
@@ -139,16 +155,4 @@ impl Notes {
 pub fn printable(text: &str) -> String {
     let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     text.chars().map(escape).collect()
-}
-
-pub fn grouped(number: impl Into<u128>) -> String {
-    match number.into() {
-        small @ ..1000 => small.to_string(),
-        large => format!("{},{:03}", grouped(large / 1000), large % 1000),
-    }
-}
-
-pub fn counted(count: impl Into<u128>, noun: &str) -> String {
-    let count = count.into();
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }

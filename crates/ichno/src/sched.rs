@@ -1,19 +1,24 @@
 //! `ichno sched`.
 
-use clap::Args;
-use ichno_analysis::sched::{self, Report};
+use std::cmp::Reverse;
 
-use crate::latency::{STATISTICS, caveats, histogram, slowest, statistics};
-use crate::report::{self, Notes, Outcome, grouped};
+use clap::{Args, ValueEnum};
+use ichno_analysis::distribution::Summary;
+use ichno_analysis::sched::{self, CpuReport, Report, ThreadReport};
+
+use crate::repairs::Messages;
+use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
-use crate::table::table;
+use crate::summaries::{STATISTICS, caveats, histogram, slowest, statistics};
+use crate::table::{Order, Table, remark};
+use crate::units::{duration, grouped};
 
 const THREADS_SHOWN: usize = 20;
 
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Arguments {
-    /// How many of the slowest wake-ups to list
+    /// How many of the longest waits to list
     #[arg(long, value_name = "COUNT", default_value = "5")]
     slowest: u16,
     /// List every thread, not only the busiest
@@ -23,56 +28,126 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    order: Order<Key>,
+    #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    messages: Messages,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Key {
+    /// CPU time
+    #[value(alias = "time", alias = "total")]
+    Cpu,
+    Runs,
+    /// The longest wait after a wake-up
+    Wakeup,
+    /// The longest wait after pre-emption
+    Preemption,
+    Name,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let (reader, mut notes) = (arguments.selection.open_with_progress()?, Notes::default());
-    let found = sched::run(&reader, arguments.slowest.into(), &mut |item| notes.tally(&item))?;
-    report::result(&found, arguments.json, |found| text(found, arguments))?;
+    let reader = arguments.selection.open_with_progress(arguments.messages.pairing())?;
+    let mut notes = Notes::default();
+    let mut found = sched::run(&reader, arguments.slowest.into(), &mut |item| notes.tally(&item))?;
+    match arguments.order.sort {
+        None | Some(Key::Cpu) => {}
+        Some(Key::Runs) => found.threads.sort_by_key(|thread| Reverse(thread.runs)),
+        Some(Key::Wakeup) => found.threads.sort_by_key(|thread| Reverse(thread.wakeup.max_ns)),
+        Some(Key::Preemption) => found.threads.sort_by_key(|t| Reverse(t.preemption.max_ns)),
+        Some(Key::Name) => found.threads.sort_by(|a, b| a.name.cmp(&b.name)),
+    }
+    if !arguments.json {
+        // The table of CPUs has their idle time.
+        found.threads.retain(|thread| thread.cpu.is_none());
+    }
+    let usual = if arguments.json || arguments.details { usize::MAX } else { THREADS_SHOWN };
+    let more = arguments.order.limit(&mut found.threads, usual);
+    report::result(&found, arguments.json, |found| text(found, &more, arguments))?;
     notes.finish()
 }
 
-fn text(Report { cpus, threads, wakeup }: &Report, arguments: &Arguments) -> String {
+fn text(report: &Report, more: &str, arguments: &Arguments) -> String {
+    let Report { cpus, threads, wakeup, preemption, .. } = report;
     let has_hosts = cpus.iter().any(|cpu| cpu.host != cpus[0].host);
-    let on = |host: &str, name: String| if has_hosts { format!("{host}: {name}") } else { name };
-    let rows = cpus.iter().map(|cpu| {
-        let numbers =
-            [cpu.busy_ns, cpu.idle_ns, cpu.set_aside_ns, cpu.in_possible_loss_ns, cpu.switches]
-                .map(grouped);
-        [on(&cpu.host, cpu.cpu.to_string())].into_iter().chain(numbers)
-    });
-    let mut sections = Vec::from_iter(table(
-        ["CPU", "busy", "idle", "set aside", "in possible loss", "switches"],
-        1,
-        rows,
-    ));
+    let has_traces = cpus.iter().any(|cpu| cpu.trace != cpus[0].trace);
+    let place = |host: &str, trace: &str| match (has_hosts, has_traces) {
+        (true, _) => format!("{host}: "),
+        (_, true) => format!("{trace}: "),
+        _ => String::new(),
+    };
+    let mut sections = Vec::from_iter(cpu_table(cpus, place));
+    sections.extend(thread_table(threads, place).map(|table| table + more));
+    for (title, summary) in
+        [("from wake-up to running", wakeup), ("from pre-emption to running again", preemption)]
+    {
+        sections.extend(waits(title, summary, arguments));
+    }
+    sections.join("\n")
+}
 
-    let shown = if arguments.details { threads.len() } else { THREADS_SHOWN.min(threads.len()) };
-    let rows = threads[..shown].iter().map(|thread| {
+fn cpu_table(cpus: &[CpuReport], place: impl Fn(&str, &str) -> String) -> Option<String> {
+    let mut busiest: Vec<_> = cpus.iter().collect();
+    busiest.sort_by_key(|cpu| Reverse(cpu.busy_ns));
+    let rows = busiest.iter().map(|cpu| {
+        let name = format!("{}{}", place(&cpu.host, &cpu.trace), cpu.cpu);
+        [name, duration(cpu.busy_ns), duration(cpu.idle_ns), grouped(cpu.switches)]
+    });
+    let mut text = Table::new(["CPU", "busy", "idle", "switches"], 1, rows).text()?;
+    let sum = |part: fn(&CpuReport) -> u64| {
+        Some(cpus.iter().map(|cpu| u128::from(part(cpu))).sum::<u128>()).filter(|&ns| ns > 0)
+    };
+    if let Some(ns) = sum(|cpu| cpu.set_aside_ns) {
+        text += &remark(&format!(
+            "{} set aside, for overlapping a likely loss or lying between switches that disagree",
+            duration(ns)
+        ));
+    }
+    if let Some(ns) = sum(|cpu| cpu.in_possible_loss_ns) {
+        text += &remark(&format!("{} kept, though overlapping a possible loss", duration(ns)));
+    }
+    Some(text)
+}
+
+fn thread_table(threads: &[ThreadReport], place: impl Fn(&str, &str) -> String) -> Option<String> {
+    let rows = threads.iter().map(|thread| {
         let cpus: Vec<_> = thread.by_cpu.iter().map(|share| share.cpu.to_string()).collect();
-        let [count, _, _, p50, _, p99, _, max] = statistics(&thread.wakeup);
-        let name = on(&thread.host, thread.name.clone());
+        let [wakeups, _, _, p50, .., after_wakeup] = statistics(&thread.wakeup);
+        let [preemptions, .., after_preemption] = statistics(&thread.preemption);
         [
-            name,
+            place(&thread.host, &thread.trace) + &thread.name,
             cpus.join(","),
             thread.tid.to_string(),
-            grouped(thread.cpu_ns),
+            duration(thread.cpu_ns),
             grouped(thread.runs),
-            count,
+            wakeups,
             p50,
-            p99,
-            max,
+            after_wakeup,
+            preemptions,
+            after_preemption,
         ]
     });
-    let more = (shown < threads.len())
-        .then(|| format!("and {} more, which --details lists\n", threads.len() - shown));
-    let header = ["thread", "CPUs", "tid", "CPU time", "runs", "wake-ups", "p50", "p99", "max"];
-    sections.extend(table(header, 2, rows).map(|table| table + &more.unwrap_or_default()));
+    let header = [
+        "thread",
+        "CPUs",
+        "tid",
+        "CPU time",
+        "runs",
+        "wake-ups",
+        "p50",
+        "max",
+        "pre-empted",
+        "max",
+    ];
+    Table::new(header, 2, rows).sparing(&["p50", "runs"]).text()
+}
 
-    let summary = table(STATISTICS, 0, [statistics(wakeup)]).unwrap_or_default();
-    sections.push(format!("from wake-up to running\n{summary}{}", caveats([wakeup].into_iter())));
-    sections.extend((wakeup.count > 0).then(|| histogram(wakeup)));
-    sections.extend(slowest(wakeup, &arguments.selection.time_format()));
-    sections.join("\n")
+fn waits(title: &str, summary: &Summary, arguments: &Arguments) -> Vec<String> {
+    let table = Table::new(STATISTICS, 0, [statistics(summary)]).text().unwrap_or_default();
+    let mut sections = vec![format!("{title}\n{table}{}", caveats(&[(String::new(), summary)]))];
+    sections.extend((summary.count > 0).then(|| histogram(summary)));
+    sections.extend(slowest(summary, &arguments.selection.time_format()));
+    sections
 }

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ichno_export::TimeFormat;
-use ichno_reader::Reader;
-use ichno_reader::internal::{Cast, TimeSyntax, parse_time};
+use ichno_model::Pairing;
+use ichno_stream::{Cast, OpenOptions, Reader, TimeSyntax, parse_time};
 use jiff::tz::TimeZone;
 
-use crate::report::Failure;
+use crate::repairs::Repairs;
+use crate::report::{Failure, say};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
-    /// Folders that hold traces, at any depth
+    /// Folders that hold traces, at any depth; zip or tar archives of them; perf.data files
     #[arg(value_name = "TRACE", required = true, help_heading = None)]
     pub traces: Vec<PathBuf>,
     /// Only events whose name matches; `*` is any text, `?` any character (repeatable)
@@ -43,10 +44,12 @@ pub struct Selection {
     pub clock_gmt: bool,
     /// Add SECONDS to every time
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, help_heading = "Time")]
-    pub clock_offset: Option<i64>,
+    pub clock_offset: Vec<i64>,
     /// Add NS nanoseconds to every time
     #[arg(long, value_name = "NS", allow_negative_numbers = true, help_heading = "Time")]
-    pub clock_offset_ns: Option<i64>,
+    pub clock_offset_ns: Vec<i64>,
+    #[command(flatten)]
+    pub repairs: Repairs,
 }
 
 impl Selection {
@@ -59,24 +62,27 @@ impl Selection {
     }
 
     /// For work that prints nothing until it is done.
-    pub fn open_with_progress(&self) -> Result<Reader, Failure> {
-        self.open(false).map(crate::progress::follow)
+    pub fn open_with_progress(&self, messages: Option<Pairing>) -> Result<Reader, Failure> {
+        self.open(false, messages).map(crate::progress::follow)
     }
 
-    /// `cycles` says that times are printed, and so may be typed, as clock cycles.
-    pub fn open(&self, cycles: bool) -> Result<Reader, Failure> {
-        let [seconds, ns] =
-            [self.clock_offset, self.clock_offset_ns].map(Option::unwrap_or_default);
-        let shift = i128::from(seconds) * 1_000_000_000 + i128::from(ns);
+    /// `cycles` says that times are printed, and so may be typed, as clock cycles. `--sync` uses the
+    /// `messages` that the command's own options describe.
+    pub fn open(&self, cycles: bool, messages: Option<Pairing>) -> Result<Reader, Failure> {
+        let seconds = last_offset("--clock-offset", &self.clock_offset);
+        let ns = last_offset("--clock-offset-ns", &self.clock_offset_ns);
         let typed = self.typed_range()?;
-        let mut reader = Reader::open_cast(&self.traces, &self.cast)?.shifted(shift);
+        let options =
+            OpenOptions { casts: self.cast.clone(), time_field: self.repairs.time_field.clone() };
+        let reader =
+            Reader::open_with(&self.traces, &options)?.shifted(seconds * 1_000_000_000 + ns);
+        let mut reader = self.repairs.apply(reader, messages)?;
         if !self.events.is_empty() {
             reader = reader.named(&self.events)?;
         }
-        reader = self
-            .condition
-            .iter()
-            .try_fold(reader, |reader, text| ichno_script::select(reader, text))?;
+        if let Some(text) = &self.condition {
+            reader = ichno_script::select(reader, text)?;
+        }
         if typed != [None, None] {
             // A trace without a clock is an error, not wrong usage.
             reader = reader.begin(i64::MIN)?;
@@ -103,4 +109,15 @@ impl Selection {
         // The brackets may be around the range, or around each time.
         Ok([begin, end].map(|time| Some(time.trim_matches(['[', ']', ' ']))))
     }
+}
+
+fn last_offset(option: &str, given: &[i64]) -> i128 {
+    let last = given.last().copied().unwrap_or(0);
+    if given.iter().any(|&offset| offset != last) {
+        say(format_args!(
+            "warning: {option} moves every trace, so only its last value, {last}, is used\n  \
+             --trace-offset TRACE=DURATION moves one trace alone"
+        ));
+    }
+    last.into()
 }

@@ -65,6 +65,11 @@ enum Field {
 }
 
 impl StyleArguments {
+    /// Whether `--fields` names the trace or its host.
+    pub fn asks_for_origin(&self) -> bool {
+        self.fields.iter().any(|field| matches!(field, Field::Trace | Field::Hostname | Field::All))
+    }
+
     pub fn style(&self, zone: TimeZone, is_terminal: bool) -> Style {
         let by_default = self.names.iter().rfind(|set| matches!(set, NameSet::All | NameSet::None));
         let name = |set, usual| match self.names.is_empty() {

@@ -7,7 +7,7 @@ use std::thread;
 
 use clap::Args;
 use ichno_export::TimeFormat;
-use ichno_reader::Reader;
+use ichno_stream::Reader;
 use ichno_view::{Options, Pair, Server};
 use jiff::tz::TimeZone;
 
@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         time: selection.time_format(),
         port: arguments.port.unwrap_or(0),
     };
-    serve(&selection.open(false)?, options, !arguments.no_open)
+    serve(&selection.open(false, None)?, options, !arguments.no_open)
 }
 
 pub fn recorded(folder: &Path) -> Outcome {

@@ -1,89 +1,73 @@
 //! The setting that would have avoided a loss.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use ichno_reader::{Item, LossKind};
+use ichno_model::{Shortage, shortage_hint};
+use ichno_stream::{Item, LossKind, Producer, Reader};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tracer {
-    Ichno,
-    LttngUser,
-    LttngKernel,
-    Other,
-}
-
-#[derive(Default)]
 pub(super) struct Advice {
-    /// By tracer and whether it overwrote: the most bytes missing at one place, and a packet's.
-    worst: BTreeMap<(Tracer, bool), (u64, u64)>,
-    remarks: BTreeSet<&'static str>,
+    /// The traces whose oldest files were deleted.
+    trimmed: HashSet<usize>,
+    /// By producer and whether it overwrote: the most bytes missing at one place, and a packet's.
+    worst: BTreeMap<(Producer, bool), (u64, u64)>,
+    others: BTreeSet<String>,
 }
 
 impl Advice {
+    pub fn new(reader: &Reader) -> Self {
+        let counters =
+            reader.catalog().streams.iter().filter(|stream| stream.counts_deleted_events());
+        let trimmed = counters.map(|stream| stream.trace.number).collect();
+        Self { trimmed, worst: BTreeMap::new(), others: BTreeSet::new() }
+    }
+
     pub fn note(&mut self, item: &Item) {
         let Item::Loss(loss) = item else { return };
-        let tracer = match loss.stream().trace.class().environment_text("tracer_name") {
-            Some("ichno") => Tracer::Ichno,
-            Some("lttng-ust") => Tracer::LttngUser,
-            Some("lttng-modules") => Tracer::LttngKernel,
-            _ => Tracer::Other,
-        };
+        let stream = loss.stream();
+        let producer = stream.trace.producer;
         let facts = loss.circumstances();
-        let (is_overwritten, unit) = match loss.kind() {
-            LossKind::DiscardedEvents => (facts.is_overwritten, facts.event_bytes),
-            LossKind::LostPackets => (true, facts.packet_bytes),
-            LossKind::Unprobed => {
-                self.remarks.insert(
-                    "the kernel's probes reach a new process only after it has begun to run: \
-                     probing a private copy of the file, which no other process maps, leaves no gap",
-                );
+        let is_late = matches!(loss.kind(), LossKind::EarlierPackets | LossKind::EarlierEvents);
+        let hint = if stream.counts_deleted_events()
+            || (is_late && self.trimmed.contains(&stream.trace.number))
+        {
+            shortage_hint(producer, Shortage::Deleted)
+        } else if is_late {
+            shortage_hint(producer, Shortage::LateStart)
+        } else if loss.kind() == LossKind::Unprobed {
+            "the kernel's probes reach a new process only after it has begun to run: probing a \
+             private copy of the file, which no other process maps, leaves no gap"
+                .to_owned()
+        } else {
+            let is_packets = loss.kind() == LossKind::LostPackets;
+            let is_overwritten = is_packets || facts.is_overwritten;
+            let unit = if is_packets { facts.packet_bytes } else { facts.event_bytes };
+            let worst = self.worst.entry((producer, is_overwritten)).or_default();
+            worst.0 = worst.0.max(loss.count().saturating_mul(unit));
+            worst.1 = worst.1.max(facts.packet_bytes);
+            if loss.count() != 1 || is_overwritten || !producer.follows_lttng() {
                 return;
             }
-            _ => {
-                self.remarks.insert(
-                    "a late start is usual in a snapshot or one chunk of a rotated trace: open all chunks \
-                     together; otherwise the first packets were overwritten or deleted",
-                );
-                return;
-            }
+            "a single lost event may have been larger than a packet, and then lies anywhere in its \
+             possible window"
+                .to_owned()
         };
-        if loss.count() == 1 && !is_overwritten && tracer != Tracer::Other {
-            self.remarks.insert("a single lost event may have been larger than a packet, and then lies anywhere in its possible window");
-        }
-        let worst = self.worst.entry((tracer, is_overwritten)).or_default();
-        *worst = (worst.0.max(loss.count().saturating_mul(unit)), worst.1.max(facts.packet_bytes));
+        self.others.insert(hint);
     }
 
     pub fn finish(self) -> Vec<String> {
-        let line = |((tracer, is_overwritten), (missing, packet)): ((Tracer, bool), (u64, u64))| {
+        let mut hints = Vec::new();
+        for ((producer, is_overwritten), (missing, packet)) in self.worst {
             // LTTng's default is four sub-buffers.
-            let size = (missing / 4)
-                .saturating_add(2 * packet)
-                .min(1 << 40)
-                .next_power_of_two()
-                .div_ceil(1024);
-            let larger = format!("`lttng enable-channel --subbuf-size={size}k --num-subbuf=4`");
-            match (tracer, is_overwritten) {
-                (Tracer::Ichno, false) => "the buffer was full: raise `--buffer-size`, or use `--mode block`".to_owned(),
-                (Tracer::Ichno, true) => {
-                    "old events were overwritten or deleted: raise `--buffer-size` or `--max-size`, or leave out `--mode overwrite`".to_owned()
-                }
-                (Tracer::Other, _) => "give the tracer a larger buffer, or empty it sooner".to_owned(),
-                (_, true) => format!(
-                    "the channel overwrote packets before they were saved: {larger} holds the worst burst, \
-                     and `--discard` loses single events and counts them"
-                ),
-                (Tracer::LttngKernel, false) => format!("the buffers were full: {larger} holds the worst burst"),
-                (Tracer::LttngUser, false) => format!(
-                    "the buffers were full: {larger} holds the worst burst, and `--blocking-timeout=inf` \
-                     (with LTTNG_UST_ALLOW_BLOCKING=1) loses nothing"
-                ),
-            }
-        };
-        self.worst
-            .into_iter()
-            .map(line)
-            .chain(self.remarks.into_iter().map(str::to_owned))
-            .collect()
+            let bytes = (missing / 4).saturating_add(2 * packet).min(1 << 40);
+            let kib = bytes.next_power_of_two().div_ceil(1024);
+            let shortage = if is_overwritten {
+                Shortage::Overwritten { kib }
+            } else {
+                Shortage::Discarded { kib }
+            };
+            hints.push(shortage_hint(producer, shortage));
+        }
+        hints.extend(self.others);
+        hints
     }
 }

@@ -2,24 +2,16 @@
 
 use ichno_ctf::decode::View;
 use ichno_ctf::model::{FieldClass, Role, Scope};
-use ichno_reader::internal::{Decoded, NO_TIME, Place, Stream, catalog, field_names, nearest};
-use ichno_reader::{Error, Reader};
+use ichno_stream::{Decoded, NO_TIME, Place, Reader, Stream, nearest};
 use serde::Serialize;
 
-use super::Finding;
+use super::finding::{Finding, Suspect};
+use crate::Error;
 
 /// The events that a finding names.
 const LISTED: usize = 1000;
 /// A reading this near to a known origin is taken to count from it.
 const NEAR_NS: i128 = 3600 * 1_000_000_000;
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Suspect {
-    pub time_ns: i64,
-    pub name: String,
-    /// Its time, less the reading's.
-    pub off_by_ns: i128,
-}
 
 /// How far the events that agree are stamped after their readings.
 #[derive(Debug, Default, Serialize)]
@@ -45,14 +37,12 @@ impl Places {
                 (place, FieldClass::Integer(_)) => Some(place),
                 _ => None,
             };
-        let places: Vec<_> = catalog(reader).classes().map(integer).collect();
-        match places.iter().any(Option::is_some) {
-            true => Ok(Self(places)),
-            false => Err(Error::new(format!(
-                "no event has an integer field `{name}`{}",
-                nearest(name, &field_names(reader))
-            ))),
+        let places: Vec<_> = reader.catalog().classes().map(integer).collect();
+        if places.iter().all(Option::is_none) {
+            let nearest = nearest(name, &reader.field_names());
+            return Err(Error::NoIntegerField { name: name.to_owned(), nearest });
         }
+        Ok(Self(places))
     }
 
     pub fn depth(&self, class: usize) -> Scope {
@@ -102,7 +92,7 @@ fn wrap_ns(stream: &Stream) -> Option<i128> {
 
 impl<'a> Comparison<'a> {
     pub fn new(reader: &'a Reader) -> Self {
-        let catalog = catalog(reader);
+        let catalog = reader.catalog();
         Self {
             reader,
             names: catalog.classes().map(|(_, class)| class.name()).collect(),
@@ -114,7 +104,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn add(&mut self, reading: &Reading, findings: &mut Vec<Finding>) {
-        let stream = &catalog(self.reader).streams[reading.stream];
+        let stream = &self.reader.catalog().streams[reading.stream];
         let lead = i128::from(reading.time) - reading.value;
         let origin = *self.origin.get_or_insert_with(|| {
             let zero =

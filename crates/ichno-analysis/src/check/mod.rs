@@ -2,18 +2,19 @@
 
 mod advice;
 mod clock;
+mod finding;
 
 use std::convert::Infallible;
 use std::path::Path;
 
-use ichno_reader::internal::{
-    Batch, Boundary, Decoders, Detail, Window, catalog, is_unfinished, map_batches,
+pub use finding::Finding;
+use ichno_model::LossWindow;
+use ichno_stream::{
+    Batch, Boundary, Decoders, Detail, Item, LossKind, Notes, Reader, is_unfinished, map_batches,
 };
-use ichno_reader::{Error, Item, LossKind, Reader};
 use serde::Serialize;
 
-use crate::Notes;
-use crate::losses::Hole;
+use crate::Error;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -23,22 +24,6 @@ pub struct Report {
     pub advice: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_field: Option<clock::Agreement>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Finding {
-    pub kind: &'static str,
-    pub stream: String,
-    /// Of events or packets, as the kind says; `None` where nobody knows.
-    pub count: Option<u64>,
-    pub possible: Window,
-    pub likely: Window,
-    pub message: String,
-    /// For a wrong clock: the first of the events, and how many wraps early they are.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub events: Vec<clock::Suspect>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wraps: Option<i64>,
 }
 
 #[derive(Clone, Default)]
@@ -60,8 +45,8 @@ struct Part {
 pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Result<Report, Error> {
     let places = clock_field.map(|name| clock::Places::new(reader, name)).transpose()?;
     let mut comparison = places.as_ref().map(|_| clock::Comparison::new(reader));
-    let mut streams = vec![Packets::default(); catalog(reader).streams.len()];
-    let (mut events, mut findings, mut advice) = (0, Vec::new(), advice::Advice::default());
+    let mut streams = vec![Packets::default(); reader.catalog().streams.len()];
+    let (mut events, mut findings, mut advice) = (0, Vec::new(), advice::Advice::new(reader));
     let new_worker = || {
         let (mut decoders, places) = (Decoders::default(), &places);
         move |batch: Batch, part: &mut Part| {
@@ -97,7 +82,7 @@ pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Resu
         },
     );
     let clock_field = comparison.map(|comparison| comparison.finish(&mut findings));
-    for trace in &catalog(reader).traces {
+    for trace in &reader.catalog().traces {
         if is_unfinished(trace.class()) {
             findings.push(unfinished(&trace.path));
         }
@@ -135,7 +120,7 @@ fn finding(item: &Item) -> Option<Finding> {
         _ => return None,
     };
     let (possible, likely) =
-        Hole::of(item).map(|hole| (hole.possible, hole.likely)).unwrap_or_default();
+        LossWindow::of(item).map(|window| (window.possible, window.likely)).unwrap_or_default();
     let is_overwritten = matches!(item, Item::Loss(loss)
         if loss.kind() == LossKind::DiscardedEvents && loss.circumstances().is_overwritten);
     let message =

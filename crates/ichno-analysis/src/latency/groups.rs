@@ -2,19 +2,16 @@
 
 use foldhash::HashMap;
 use ichno_ctf::model::FieldClass;
-use ichno_reader::internal::{Place, catalog, nearest};
-use ichno_reader::{Error, Reader};
+use ichno_model::{Entities, key};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Measure, Need, Options, Report};
+use super::by::{By, THREAD};
+use super::question::{Measure, Options};
+use crate::Error;
 use crate::distribution::{Budget, Distribution, Summary, is_default};
-use crate::key;
-use crate::walk::World;
 
 const GROUPS: usize = 1 << 16;
-/// Groups by thread, where no field has this name.
-const THREAD: &str = "thread";
 
 #[derive(Debug, Serialize)]
 pub struct Group {
@@ -22,6 +19,11 @@ pub struct Group {
     /// The key as `ichno print` would spell it.
     #[serde(skip)]
     pub shown: Vec<String>,
+    /// For a group by thread: its last name and, where there are several, its host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     #[serde(flatten)]
     pub summary: Summary,
     /// For calls. `total_ns` then counts a recursion once.
@@ -48,8 +50,8 @@ pub(super) struct State {
     pub own: u128,
     pub probe_cost: u128,
     pub call_cost: Option<u64>,
-    /// For periods: the last occurrence.
-    pub last: Option<i64>,
+    /// For periods: the last occurrence in each run.
+    pub last: Vec<(u32, i64)>,
     label: u32,
     thread: u32,
     values: Box<[u8]>,
@@ -58,11 +60,11 @@ pub(super) struct State {
 pub(super) struct Groups {
     pub states: Vec<State>,
     pub budget: Budget,
-    /// Each group holds the events of one thread.
-    pub is_by_thread: bool,
+    /// A group was needed beyond the limit, and the first took its intervals.
+    pub is_full: bool,
     label_column: Option<&'static str>,
     thread_column: bool,
-    fields: Vec<(String, FieldClass)>,
+    fields: Vec<(String, Option<FieldClass>)>,
     indexes: HashMap<Box<[u8]>, usize>,
     /// The index for each label, where that is the whole key.
     by_label: Vec<Option<usize>>,
@@ -70,85 +72,47 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub fn new(reader: &Reader, options: &Options, needs: &mut [Need]) -> Result<Self, Error> {
-        let (mut fields, mut thread_column) = (Vec::new(), false);
-        for name in &options.by {
-            let (mut found, mut places, mut names) = (None, Vec::new(), vec![THREAD]);
-            for (need, (trace, class)) in
-                needs.iter_mut().zip(catalog(reader).classes()).filter(|(n, _)| n.begins || n.ends)
-            {
-                let place = Place::find(trace, class, name);
-                found = found.or(place.map(|(_, class)| class));
-                names.extend(Place::names(trace, class));
-                places.push((need, place.map(|(place, _)| place)));
-            }
-            match found {
-                Some(class) => {
-                    fields.push((name.clone(), class.clone()));
-                    places.into_iter().for_each(|(need, place)| need.by.push(place));
-                }
-                None if name == THREAD => thread_column = true,
-                None => {
-                    return Err(Error::new(format!(
-                        "the events have no field `{name}`{}",
-                        nearest(name, &names)
-                    )));
-                }
-            }
-        }
+    pub fn new(options: &Options, by: &By) -> Self {
         let label_column = match options.measure {
             Measure::Calls { .. } => Some("function"),
             Measure::Syscalls => Some("syscall"),
             _ => None,
         };
-        Ok(Self {
+        Self {
             states: Vec::new(),
             budget: Budget::new(options.slowest, options.bucket_cases),
-            is_by_thread: thread_column || options.by.iter().any(|name| name == "vtid"),
+            is_full: false,
             label_column,
-            thread_column,
-            fields,
+            thread_column: by.has_thread_column,
+            fields: by.columns.clone(),
             indexes: HashMap::default(),
             by_label: Vec::new(),
             scratch: Vec::new(),
-        })
+        }
     }
 
     /// Each field's value is from `first` or, where that lacks it, from `second`.
     #[inline]
-    pub fn find(
-        &mut self,
-        label: u32,
-        thread: u32,
-        first: &[u8],
-        second: &[u8],
-    ) -> Result<usize, Error> {
+    pub fn find(&mut self, label: u32, thread: u32, first: &[u8], second: &[u8]) -> usize {
         match self.by_label.get(label as usize) {
-            Some(&Some(index)) => Ok(index),
+            Some(&Some(index)) => index,
             _ => self.look_up(label, if self.thread_column { thread } else { 0 }, first, second),
         }
     }
 
-    fn look_up(
-        &mut self,
-        label: u32,
-        thread: u32,
-        first: &[u8],
-        second: &[u8],
-    ) -> Result<usize, Error> {
+    fn look_up(&mut self, label: u32, thread: u32, first: &[u8], second: &[u8]) -> usize {
         self.scratch.clear();
         self.scratch.extend([label, thread].map(u32::to_le_bytes).as_flattened());
         for (first, second) in key::split(first).zip(key::split(second)) {
             self.scratch.extend_from_slice(if key::is_absent(first) { second } else { first });
         }
         if let Some(&index) = self.indexes.get(&*self.scratch) {
-            return Ok(index);
+            return index;
         }
         let index = self.states.len();
         if index == GROUPS {
-            return Err(Error::new(format!(
-                "there are more groups than the limit of {GROUPS}\n  group by a field with fewer values"
-            )));
+            self.is_full = true;
+            return 0;
         }
         self.indexes.insert(self.scratch[..].into(), index);
         self.states.push(State {
@@ -161,11 +125,19 @@ impl Groups {
             self.by_label.resize(self.by_label.len().max(label as usize + 1), None);
             self.by_label[label as usize] = Some(index);
         }
-        Ok(index)
+        index
     }
 
-    /// `call_cost_ns` is what timing a call cost, for the functions that have no cost of their own.
-    pub fn finish(mut self, world: &World, call_cost_ns: Option<u64>) -> Report {
+    /// The names of the keys' parts, and the groups. `call_cost_ns` is what timing a call cost, for
+    /// the functions that have no cost of their own.
+    pub fn finish(
+        mut self,
+        entities: &Entities,
+        call_cost_ns: Option<u64>,
+    ) -> Result<(Vec<String>, Vec<Group>), Error> {
+        if self.is_full {
+            return Err(Error::TooManyGroups { limit: GROUPS });
+        }
         let columns = self.label_column.into_iter().chain(self.thread_column.then_some(THREAD));
         let columns: Vec<_> = columns
             .map(str::to_owned)
@@ -176,22 +148,28 @@ impl Groups {
         }
         let is_calls = self.label_column == Some("function");
         let group = |state: State| {
-            let label = self.label_column.map(|_| &world.labels[state.label as usize]);
-            let thread = self.thread_column.then(|| &world.threads[state.thread as usize]);
-            let mut parts: Vec<_> =
-                label.map(|label| (Value::from(&**label), label.clone())).into_iter().collect();
-            parts.extend(thread.map(|thread| match thread.tid().filter(|&tid| tid != 0) {
-                Some(tid) => (tid.into(), format!("{} {tid}", thread.name)),
-                None => (thread.name.clone().into(), thread.name.clone()),
-            }));
-            parts.extend(key::split(&state.values).map(key::to_json).zip(&self.fields).map(
-                |(value, (_, class))| {
-                    let text = key::to_text(&value, Some(class));
-                    (value, text)
-                },
-            ));
+            let mut parts = Vec::new();
+            if self.label_column.is_some() {
+                let label = &entities.labels[state.label as usize];
+                parts.push((Value::from(&**label), label.clone()));
+            }
+            let thread = self.thread_column.then(|| entities.thread(state.thread));
+            let host = thread.filter(|_| entities.has_several_hosts());
+            let host = host.map(|thread| entities.run(thread.run).host_label.clone());
+            if let Some(thread) = thread {
+                let place = host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
+                parts.push(match thread.tid().filter(|&tid| tid != 0) {
+                    Some(tid) => (tid.into(), format!("{place}{} {tid}", thread.name())),
+                    None => (thread.name().into(), format!("{place}{}", thread.name())),
+                });
+            }
+            for (value, (_, class)) in key::split(&state.values).map(key::to_json).zip(&self.fields)
+            {
+                let text = key::to_text(&value, class.as_ref());
+                parts.push((value, text));
+            }
             let (values, shown): (Vec<_>, _) = parts.into_iter().unzip();
-            let mut summary = state.distribution.finish();
+            let mut summary = state.distribution.finish(entities);
             summary.total_ns = if is_calls { state.total } else { summary.total_ns };
             let probe_cost_ns = state.probe_cost.min(summary.total_ns);
             let median_and_cost = summary.p50_ns.zip(state.call_cost.or(call_cost_ns));
@@ -202,6 +180,8 @@ impl Groups {
                 too_short: median_and_cost.is_some_and(|(median, cost)| median / 2 < cost),
                 key: columns.iter().cloned().zip(values).collect(),
                 shown,
+                thread_name: thread.map(|thread| thread.name().to_owned()),
+                host,
                 summary,
                 self_ns: is_calls.then_some(state.own),
             }
@@ -218,6 +198,6 @@ impl Groups {
                 summary.p99_ns.unwrap_or(0).into()
             })
         });
-        Report { call_cost_ns, groups, columns }
+        Ok((columns, groups))
     }
 }

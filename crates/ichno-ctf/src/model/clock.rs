@@ -46,21 +46,47 @@ impl ClockClass {
     }
 }
 
+/// How much faster than a clock the true time runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Drift {
+    /// Nanoseconds gained in each nanosecond, in units of 1 / [`Drift::ONE`].
+    pub rate: i64,
+    /// The time at which nothing has been gained.
+    pub since_ns: i64,
+}
+
+impl Drift {
+    pub const ONE: i64 = 1 << 56;
+
+    /// Rounded down, so that a later time is never corrected to before an earlier one.
+    #[inline]
+    pub fn gain_at(self, time_ns: i64) -> i128 {
+        ((i128::from(time_ns) - i128::from(self.since_ns)) * i128::from(self.rate)) >> 56
+    }
+}
+
 /// Turns cycles into nanoseconds. Offset and value are rounded down separately, as in Babeltrace.
 #[derive(Clone, Copy, Debug)]
 pub struct ClockScale {
     frequency: u64,
     offset_ns: i128,
+    drift: Drift,
 }
 
 impl ClockScale {
     pub fn new(frequency: u64, offset_ns: i128) -> Self {
-        Self { frequency, offset_ns }
+        Self { frequency, offset_ns, drift: Drift::default() }
+    }
+
+    /// The drift is applied after the offset.
+    pub fn with_drift(self, drift: Drift) -> Self {
+        Self { drift, ..self }
     }
 
     /// The number that cycles up to `i64::MAX - offset` need only be added to, at 1 GHz.
     pub fn plain_offset(self) -> Option<i64> {
-        i64::try_from(self.offset_ns).ok().filter(|_| self.frequency == GIGA)
+        let is_plain = self.frequency == GIGA && self.drift.rate == 0;
+        i64::try_from(self.offset_ns).ok().filter(|_| is_plain)
     }
 
     /// `None` where the time does not fit 64 bits.
@@ -75,7 +101,11 @@ impl ClockScale {
         } else {
             i128::from(cycles) * i128::from(GIGA) / i128::from(self.frequency)
         };
-        i64::try_from(self.offset_ns + elapsed).ok()
+        let time = i64::try_from(self.offset_ns + elapsed).ok()?;
+        if self.drift.rate == 0 {
+            return Some(time);
+        }
+        i64::try_from(i128::from(time) + self.drift.gain_at(time)).ok()
     }
 }
 
@@ -109,6 +139,15 @@ mod tests {
     fn very_fast_clocks_and_overflow() {
         assert_eq!(ClockScale::new(u64::MAX, 0).to_ns(u64::MAX - 1), Some(999_999_999));
         assert_eq!(ClockScale::new(1, 0).to_ns(u64::MAX), None);
+    }
+
+    #[test]
+    fn drift_grows_from_its_origin_and_keeps_the_order() {
+        let drift = Drift { rate: -Drift::ONE / 1024, since_ns: 5_000 };
+        let scale = ClockScale::new(GIGA, 5_000).with_drift(drift);
+        assert_eq!(scale.to_ns(0), Some(5_000));
+        assert_eq!(scale.to_ns(2_048), Some(7_046));
+        assert!((0..4_000).map(|cycles| scale.to_ns(cycles)).is_sorted());
     }
 
     #[test]

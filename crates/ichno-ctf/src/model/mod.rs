@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-pub use clock::{ClockClass, ClockScale, extend_clock};
+pub use clock::{ClockClass, ClockScale, Drift, extend_clock};
 pub use field::*;
 pub use mappings::{Mapping, Mappings, Range};
 pub use uuid::Uuid;

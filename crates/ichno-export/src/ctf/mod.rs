@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
-use ichno_analysis::Notes;
 use ichno_ctf::model::{FieldClass, Version};
-use ichno_reader::internal::{Detail, catalog};
-use ichno_reader::{Error, Item, Reader};
+use ichno_stream::Notes;
+use ichno_stream::{Detail, Item, Reader};
 use stream::{Folder, Output};
 
-use crate::destination::{Written, cannot_write, make_folder};
+use crate::error::{Error, cannot_write};
+use crate::written::{Written, make_folder};
 
 pub fn write(
     reader: &Reader,
@@ -21,23 +21,40 @@ pub fn write(
     root: &Path,
     notes: Notes<'_>,
 ) -> Result<Vec<Written>, Error> {
-    let traces = &catalog(reader).traces;
+    let traces = &reader.catalog().traces;
     let (mut folders, mut texts) = (HashMap::new(), Vec::new());
     for (index, trace) in traces.iter().enumerate() {
         let mut roots = trace.class().roots().flat_map(FieldClass::members);
         if roots.any(|member| matches!(member.class, FieldClass::Array { cast_from: Some(_), .. }))
         {
-            return Err(Error::new(
-                "a cast cannot be written to CTF\n  cast when you read the new trace".into(),
-            ));
+            return Err(Error::CastInCtf);
         }
         let path =
             if traces.len() == 1 { root.to_owned() } else { root.join(format!("trace_{index}")) };
         let mut class = schema::rewritten(trace.class(), version.unwrap_or(trace.class().version));
-        class.clocks.iter_mut().for_each(|clock| clock.shift(reader.shift_ns()));
+        let correction = reader.correction(trace);
+        let is_retimed = correction.drift.rate != 0;
+        let mut scales = Vec::new();
+        if is_retimed {
+            let streams = 0..class.streams.len();
+            scales = streams.map(|stream| trace.scale(stream, correction)).collect();
+        }
+        // A clock class has no drift, so such times are written as nanoseconds from the first.
+        let own = reader.catalog().streams.iter().filter(|s| is_retimed && s.trace.number == index);
+        let origin = own.filter_map(|stream| reader.scale(stream)?.to_ns(0)).min().unwrap_or(0);
+        for clock in &mut class.clocks {
+            if is_retimed {
+                clock.frequency = 1_000_000_000;
+                clock.offset_seconds = 0;
+                clock.offset_cycles = 0;
+            }
+            clock.shift(if is_retimed { origin.into() } else { correction.offset_ns });
+        }
         texts.push((path.clone(), schema::metadata(&class).map_err(cannot_write(&path))?));
-        folders
-            .insert(std::sync::Arc::as_ptr(trace), Folder { path, class, streams: 0, events: 0 });
+        folders.insert(
+            std::sync::Arc::as_ptr(trace),
+            Folder { path, class, streams: 0, events: 0, scales, origin },
+        );
     }
     make_folder(root)?;
     for (path, text) in texts {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ichno_ctf::PACKET_MAGIC;
 use ichno_ctf::model::*;
 use ichno_ctf::write::{to_json, to_tsdl};
-use ichno_reader::internal::ClassKey;
+use ichno_stream::ClassKey;
 
 /// What a packet's header and context begin with.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,13 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ichno_ctf::decode::{Decoder, Field};
-use ichno_ctf::model::TraceClass;
+use ichno_ctf::model::{ClockScale, TraceClass};
 use ichno_ctf::write::Encoder;
-use ichno_reader::internal::{Boundary, Chunk, Entry, Packet, Trace};
-use ichno_reader::{Error, Item, LossKind};
+use ichno_stream::{Boundary, Chunk, Entry, Item, LossKind, Packet, Trace};
 
 use super::schema::{HEADER_BYTES, Head};
-use crate::destination::cannot_write;
+use crate::error::{Error, cannot_write};
 
 /// A longer packet is split.
 const PACKET_BITS: u64 = 8 << 22;
@@ -23,6 +22,18 @@ pub struct Folder {
     pub class: TraceClass,
     pub streams: u64,
     pub events: u64,
+    /// By stream class, where times are written as nanoseconds from `origin`; otherwise empty.
+    pub scales: Vec<Option<ClockScale>>,
+    pub origin: i64,
+}
+
+impl Folder {
+    /// The value in the copy of a clock value of the stream class at `stream`.
+    #[inline]
+    fn cycles(&self, stream: usize, cycles: u64) -> u64 {
+        let Some(Some(scale)) = self.scales.get(stream) else { return cycles };
+        scale.to_ns(cycles).map_or(u64::MAX, |time| time.abs_diff(self.origin))
+    }
 }
 
 type Folders = HashMap<*const Trace, Folder>;
@@ -66,7 +77,11 @@ impl Output {
                 let total =
                     if is_events { &mut self.missing.events } else { &mut self.missing.packets };
                 *total = total.saturating_add(loss.count());
-                self.missing.cycles = self.missing.cycles.max(loss.cycles());
+                let stream = loss.stream();
+                let folder = &folders[&Arc::as_ptr(&stream.trace)];
+                let copied = |cycles: Option<u64>| Some(folder.cycles(stream.class, cycles?));
+                let (begin, end) = loss.cycles();
+                self.missing.cycles = self.missing.cycles.max((copied(begin), copied(end)));
             }
             // What could not be read is missing from the copy too, which must say so.
             Item::Damage(damage) if !damage.is_jump() => {
@@ -75,10 +90,12 @@ impl Output {
             }
             Item::Boundary(Boundary { stream, packet: Some(packet), is_end, cycles, .. }) => {
                 self.is_unprobed |= stream.holds_unprobed_windows();
+                let cycles =
+                    cycles.map(|cycles| folder(folders, packet).cycles(packet.head.stream, cycles));
                 if !is_end {
                     self.begin(packet, cycles.unwrap_or(self.head.times.1), folders)?;
                 } else if self.is_copying(packet) {
-                    self.close(*cycles)?;
+                    self.close(cycles)?;
                 }
             }
             _ => {}
@@ -92,33 +109,34 @@ impl Output {
         entry: &Entry,
         folders: &mut Folders,
     ) -> Result<(), Error> {
+        let cycles = folder(folders, &chunk.packet).cycles(chunk.packet.head.stream, entry.cycles);
         // barectf may stamp an event before its packet's beginning.
         if self
             .may_begin
             .take()
-            .is_some_and(|earliest| (earliest..self.head.times.0).contains(&entry.cycles))
+            .is_some_and(|earliest| (earliest..self.head.times.0).contains(&cycles))
         {
-            self.head.times = (entry.cycles, entry.cycles);
+            self.head.times = (cycles, cycles);
         }
         let (bits, packet) =
             (self.open.as_ref().map(|(encoder, _)| encoder.position()), &chunk.packet);
         if bits.is_none_or(|bits| bits > PACKET_BITS)
             || !self.is_copying(packet)
-            || entry.cycles < self.head.times.1
+            || cycles < self.head.times.1
         {
             self.close(None)?;
-            if entry.cycles < self.head.times.1 {
+            if cycles < self.head.times.1 {
                 // Time may not run backwards within a stream, so another one goes on from here.
                 self.file = None;
             }
-            self.begin(packet, entry.cycles, folders)?;
+            self.begin(packet, cycles, folders)?;
         }
         let folder = folder(folders, packet);
         let (encoder, _) = self.open.as_mut().expect("one was begun");
         encoder.align(8);
         encoder.append(&(folder.class.events[entry.record.class as usize].id as u32).to_le_bytes());
         if folder.class.streams[packet.head.stream].clock.is_some() {
-            encoder.append(&entry.cycles.to_le_bytes());
+            encoder.append(&cycles.to_le_bytes());
         }
         chunk
             .fields(&mut self.decoder, entry)
@@ -126,7 +144,7 @@ impl Output {
             .flatten()
             .for_each(|root| encoder.copy(root));
         self.may_begin = None;
-        (self.head.times.1, folder.events) = (entry.cycles, folder.events + 1);
+        (self.head.times.1, folder.events) = (cycles, folder.events + 1);
         Ok(())
     }
 

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use arrow_array::*;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use ichno_reader::internal::catalog;
-use ichno_reader::{Item, Loss, Reader};
+use ichno_stream::{Item, Loss, Reader};
 
 use crate::table::time_type;
 
 pub(super) fn schema(reader: &Reader) -> SchemaRef {
-    let time = time_type(catalog(reader).has_epoch());
+    let time = time_type(reader.catalog().has_epoch());
     Arc::new(Schema::new(vec![
         Field::new("kind", DataType::Utf8, false),
         Field::new("stream", DataType::Utf8, false),

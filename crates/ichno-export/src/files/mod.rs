@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use ichno_reader::internal::summarize;
-use ichno_reader::{Error, Item, Reader};
+use ichno_stream::{Item, Reader, summarize};
 
-use crate::destination::{Written, cannot_write, make_folder};
+use crate::error::{Error, cannot_write};
 use crate::table::{self, Names, Table};
+use crate::written::{Written, make_folder};
 
 const LOSSES: &str = "losses";
 /// What all files together may hold back, to write in large pieces.

@@ -1,14 +1,13 @@
 //! Fields as Perfetto's debug annotations.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ichno_ctf::decode::{Field, View};
-use ichno_ctf::model::{FieldClass, IntegerClass};
-use ichno_reader::Reader;
-use ichno_reader::internal::{Decoded, Place, catalog};
-use prost::Message;
+use ichno_ctf::model::{FieldClass, IntegerClass, Scope};
+use ichno_model::Survey;
+use ichno_stream::{Decoded, Place};
 
-use super::schema::{DebugAnnotation, InternedName, TrackEvent, Value};
+use super::schema::{DEBUG_ANNOTATIONS_TAG, DebugAnnotation, InternedName, Value};
 
 /// What the track already tells.
 const OF_THE_THREAD: [&str; 5] = ["vpid", "vtid", "pid", "tid", "procname"];
@@ -17,25 +16,40 @@ const OF_THE_THREAD: [&str; 5] = ["vpid", "vtid", "pid", "tid", "procname"];
 pub struct Annotations(Vec<Vec<(Place, u64)>>);
 
 impl Annotations {
-    pub fn new(reader: &Reader) -> (Self, Vec<InternedName>) {
-        let mut ids = HashMap::new();
-        let of_class = |(trace, class): (&std::sync::Arc<_>, _)| {
-            let mut fields: Vec<(Place, u64)> = Vec::new();
-            for (place, name, _) in Place::every(trace, class) {
-                let is_payload = place.scope() == ichno_ctf::model::Scope::Payload;
-                let is_hidden = !is_payload
-                    && Place::find(trace, class, name).is_some_and(|inner| inner.0 != place);
-                if is_payload || !OF_THE_THREAD.contains(&name) {
-                    let (name, next) = (
-                        format!("{}{name}", if is_hidden { "context." } else { "" }),
-                        ids.len() as u64 + 1,
-                    );
-                    fields.push((place, *ids.entry(name).or_insert(next)));
+    pub fn new(survey: &Survey) -> (Self, Vec<InternedName>) {
+        let all = || survey.reader().catalog().classes().zip(&survey.meanings);
+        let mut entry_fields = HashSet::new();
+        for ((trace, class), meaning) in all() {
+            if let Some((true, label)) = meaning.call_end() {
+                for name in Place::names(trace, class) {
+                    entry_fields.extend([
+                        (meaning.call_kind(), label, name),
+                        (meaning.call_kind(), None, name),
+                    ]);
                 }
             }
-            fields
-        };
-        let classes = catalog(reader).classes().map(of_class).collect();
+        }
+        let mut ids = HashMap::new();
+        let mut classes = Vec::new();
+        for ((trace, class), meaning) in all() {
+            let mut fields = Vec::new();
+            for (place, name, _) in Place::every(trace, class) {
+                let is_payload = place.scope() == Scope::Payload;
+                if !is_payload && OF_THE_THREAD.contains(&name) {
+                    continue;
+                }
+                let is_hidden =
+                    Place::find(trace, class, name).is_some_and(|inner| inner.0 != place);
+                // A slice has one value for each name, and gets the fields of both its events.
+                let is_taken = matches!(meaning.call_end(), Some((false, label))
+                    if entry_fields.contains(&(meaning.call_kind(), label, name)));
+                let end = if is_taken { "end." } else { "" };
+                let context = if is_hidden && !is_payload { "context." } else { "" };
+                let next = ids.len() as u64 + 1;
+                fields.push((place, *ids.entry(format!("{end}{context}{name}")).or_insert(next)));
+            }
+            classes.push(fields);
+        }
         let mut names: Vec<_> =
             ids.into_iter().map(|(name, iid)| InternedName { iid, name }).collect();
         names.sort_by_key(|name| name.iid);
@@ -43,12 +57,10 @@ impl Annotations {
     }
 
     pub fn encode(&self, event: &Decoded<'_>, out: &mut Vec<u8>) {
-        let fields = self.0[event.class_number()].iter();
-        let debug_annotations = fields
-            .map(|&(place, name_iid)| DebugAnnotation { name_iid, ..annotation(event.get(place)) });
-        let part =
-            TrackEvent { debug_annotations: debug_annotations.collect(), ..TrackEvent::default() };
-        part.encode(out).expect("a vector grows");
+        for &(place, name_iid) in &self.0[event.class_number()] {
+            let annotation = DebugAnnotation { name_iid, ..annotation(event.get(place)) };
+            prost::encoding::message::encode(DEBUG_ANNOTATIONS_TAG, &annotation, out);
+        }
     }
 }
 

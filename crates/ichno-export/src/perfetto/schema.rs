@@ -2,18 +2,18 @@
 
 use prost::{Message, Oneof};
 
-/// A file is any number of these, end to end.
-#[derive(Message)]
-pub struct Trace {
-    #[prost(message, optional, tag = 1)]
-    pub packet: Option<TracePacket>,
-}
+/// A file is any number of packets, each with this tag.
+pub const PACKET_TAG: u32 = 1;
 
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 
 #[derive(Message)]
 pub struct TracePacket {
+    #[prost(message, optional, boxed, tag = 1)]
+    pub ftrace_events: Option<Box<FtraceEventBundle>>,
+    #[prost(message, optional, boxed, tag = 2)]
+    pub process_tree: Option<Box<ProcessTree>>,
     #[prost(uint64, optional, tag = 8)]
     pub timestamp: Option<u64>,
     #[prost(uint32, tag = 10)]
@@ -27,11 +27,14 @@ pub struct TracePacket {
     pub sequence_flags: u32,
     #[prost(message, optional, boxed, tag = 60)]
     pub track_descriptor: Option<Box<TrackDescriptor>>,
+    #[prost(uint32, tag = 98)]
+    pub machine_id: u32,
 }
 
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
 pub const INSTANT: i32 = 3;
+pub const DEBUG_ANNOTATIONS_TAG: u32 = 4;
 
 #[derive(Message)]
 pub struct TrackEvent {
@@ -77,7 +80,7 @@ pub enum Value {
     Pointer(u64),
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct InternedData {
     #[prost(message, repeated, tag = 2)]
     pub event_names: Vec<InternedName>,
@@ -85,7 +88,7 @@ pub struct InternedData {
     pub debug_annotation_names: Vec<InternedName>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct InternedName {
     #[prost(uint64, tag = 1)]
     pub iid: u64,
@@ -103,11 +106,13 @@ pub struct TrackDescriptor {
     pub process: Option<ProcessDescriptor>,
     #[prost(message, optional, tag = 4)]
     pub thread: Option<ThreadDescriptor>,
+    #[prost(uint64, tag = 5)]
+    pub parent_uuid: u64,
 }
 
 #[derive(Message)]
 pub struct ProcessDescriptor {
-    #[prost(int32, tag = 1)]
+    #[prost(int32, required, tag = 1)]
     pub pid: i32,
     #[prost(string, tag = 6)]
     pub process_name: String,
@@ -115,10 +120,101 @@ pub struct ProcessDescriptor {
 
 #[derive(Message)]
 pub struct ThreadDescriptor {
-    #[prost(int32, tag = 1)]
+    #[prost(int32, required, tag = 1)]
     pub pid: i32,
-    #[prost(int32, tag = 2)]
+    #[prost(int32, required, tag = 2)]
     pub tid: i32,
     #[prost(string, tag = 5)]
     pub thread_name: String,
+}
+
+#[derive(Message)]
+pub struct FtraceEventBundle {
+    #[prost(uint32, required, tag = 1)]
+    pub cpu: u32,
+    #[prost(message, repeated, tag = 2)]
+    pub events: Vec<FtraceEvent>,
+}
+
+/// In these events, a `pid` is a thread's id.
+#[derive(Message)]
+pub struct FtraceEvent {
+    #[prost(uint64, required, tag = 1)]
+    pub timestamp: u64,
+    #[prost(uint32, required, tag = 2)]
+    pub pid: u32,
+    #[prost(message, optional, tag = 4)]
+    pub sched_switch: Option<SchedSwitch>,
+    #[prost(message, optional, tag = 20)]
+    pub sched_waking: Option<SchedWaking>,
+    #[prost(message, optional, tag = 235)]
+    pub task_newtask: Option<TaskNewtask>,
+    #[prost(message, optional, tag = 240)]
+    pub sched_process_free: Option<SchedProcessFree>,
+}
+
+#[derive(Message)]
+pub struct SchedSwitch {
+    #[prost(string, tag = 1)]
+    pub prev_comm: String,
+    #[prost(int32, required, tag = 2)]
+    pub prev_pid: i32,
+    #[prost(int64, required, tag = 4)]
+    pub prev_state: i64,
+    #[prost(string, tag = 5)]
+    pub next_comm: String,
+    #[prost(int32, required, tag = 6)]
+    pub next_pid: i32,
+    #[prost(int32, required, tag = 7)]
+    pub next_prio: i32,
+}
+
+#[derive(Message)]
+pub struct SchedWaking {
+    #[prost(string, tag = 1)]
+    pub comm: String,
+    #[prost(int32, required, tag = 2)]
+    pub pid: i32,
+}
+
+#[derive(Message)]
+pub struct TaskNewtask {
+    #[prost(int32, required, tag = 1)]
+    pub pid: i32,
+    #[prost(string, tag = 2)]
+    pub comm: String,
+    #[prost(uint64, required, tag = 3)]
+    pub clone_flags: u64,
+}
+
+#[derive(Message)]
+pub struct SchedProcessFree {
+    #[prost(int32, required, tag = 2)]
+    pub pid: i32,
+}
+
+#[derive(Message)]
+pub struct ProcessTree {
+    #[prost(message, repeated, tag = 1)]
+    pub processes: Vec<TreeProcess>,
+    #[prost(message, repeated, tag = 2)]
+    pub threads: Vec<TreeThread>,
+}
+
+#[derive(Message)]
+pub struct TreeProcess {
+    #[prost(int32, required, tag = 1)]
+    pub pid: i32,
+    #[prost(string, repeated, tag = 3)]
+    pub cmdline: Vec<String>,
+}
+
+#[derive(Message)]
+pub struct TreeThread {
+    #[prost(int32, required, tag = 1)]
+    pub tid: i32,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(int32, required, tag = 3)]
+    pub tgid: i32,
 }

@@ -5,11 +5,12 @@ mod rows;
 mod schema;
 
 use arrow_array::RecordBatch;
-use ichno_reader::internal::{Batch, catalog, map_batches};
-use ichno_reader::{Error, Item, Reader};
+use ichno_stream::{Batch, Item, Reader, map_batches};
 use rows::Rows;
 pub use schema::Table;
 pub(crate) use schema::{Names, time_type};
+
+use crate::error::Error;
 
 /// Arrow's consumers pay several microseconds for a batch, however short.
 const BATCH_EVENTS: usize = 16 << 10;
@@ -33,7 +34,7 @@ pub fn read<E: From<Error> + Send>(
     tables: &[Table],
     mut deliver: impl FnMut(Part) -> Result<(), E> + Send,
 ) -> Result<(), E> {
-    let mut by_class = vec![None; catalog(reader).classes().count()];
+    let mut by_class = vec![None; reader.catalog().classes().count()];
     for (index, table) in tables.iter().enumerate() {
         table.classes.iter().for_each(|class| by_class[class.number] = Some((index, class)));
     }
@@ -62,7 +63,7 @@ pub fn read<E: From<Error> + Send>(
         let all = all.into_iter().enumerate().filter_map(|(n, rows)| Some((n, rows?)));
         let batches = all
             .map(|(n, rows)| Ok((n, rows.finish(&mut constants[n % REMEMBERED_TABLES])?)))
-            .collect::<Result<_, _>>()?;
+            .collect::<Result<_, Error>>()?;
         Ok(Part { batches, notes: batch.notes.into_iter().map(|(_, note)| note).collect() })
     };
     map_batches(

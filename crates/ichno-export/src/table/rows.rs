@@ -4,11 +4,11 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::ArrowError;
 use ichno_ctf::decode::{Decoder, Field, Flat, FlatReader, same_bytes};
 use ichno_ctf::model::Scope;
-use ichno_reader::Error;
-use ichno_reader::internal::{Chunk, Entry, NO_TIME};
+use ichno_stream::{Chunk, Entry, NO_TIME};
 
 use super::column::Column;
 use super::schema::{ClassPlan, Group, Source, Step, Table};
+use crate::error::Error;
 
 const REMEMBERED: usize = 64;
 const CONSTANT_BYTES: usize = 256 << 10;
@@ -92,6 +92,12 @@ impl<'a> Rows<'a> {
                 false => self.columns[column].push(field),
             }
         }
+        for (column, text) in plan.origin.iter().filter(|_| group == Group::Shared) {
+            match text {
+                Some(text) => self.columns[*column].push_bytes(text.as_bytes()),
+                None => self.columns[*column].push_null(),
+            }
+        }
         plan.missing[index].iter().for_each(|&column| self.columns[column].push_null());
     }
 
@@ -108,7 +114,7 @@ impl<'a> Rows<'a> {
         });
         (arrays.collect::<Result<_, _>>())
             .and_then(|arrays| RecordBatch::try_new_with_options(schema.clone(), arrays, &options))
-            .map_err(|error| Error::new(format!("cannot make a table of `{name}`: {error}")))
+            .map_err(|cause| Error::Table { event: name.clone(), cause })
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use ichno_ctf::decode::{Flat, FlatStart};
 use ichno_ctf::model::{EventRecordClass, FieldClass, IntegerClass, Mappings, Member, Scope};
-use ichno_reader::internal::{Trace, catalog, nearest};
-use ichno_reader::{Error, Reader};
+use ichno_stream::{Reader, Trace, nearest};
+
+use crate::error::Error;
 
 const TIME: &str = "time";
 
@@ -36,6 +37,8 @@ pub(super) struct ClassPlan {
     pub sources: [Vec<Source>; 2],
     /// The columns that the class lacks, likewise.
     pub missing: [Vec<usize>; 2],
+    /// The columns of its host and its trace, with their values.
+    pub origin: Vec<(usize, Option<String>)>,
     pub flat_start: Option<FlatStart>,
     /// Where every member of the payload can be copied as it is.
     pub flat_steps: Option<Vec<Step>>,
@@ -66,7 +69,8 @@ impl Table {
         for class in classes(reader).filter(|(number, ..)| reader.wants(*number)) {
             by_name.entry(class.2.name()).or_default().push(class);
         }
-        by_name.into_iter().map(|(name, classes)| Self::new(name, &classes)).collect()
+        let has_origin = reader.catalog().traces.len() > 1;
+        by_name.into_iter().map(|(name, classes)| Self::new(name, &classes, has_origin)).collect()
     }
 
     /// Only `columns`, in that order, if they are given.
@@ -74,9 +78,11 @@ impl Table {
         let found: Vec<_> = classes(reader).filter(|class| class.2.name() == name).collect();
         if found.is_empty() {
             let names: Vec<_> = classes(reader).map(|class| class.2.name()).collect();
-            return Err(Error::new(format!("no event is named `{name}`{}", nearest(name, &names))));
+            let nearest = nearest(name, &names);
+            return Err(ichno_stream::Error::UnknownEvent { name: name.to_owned(), nearest }.into());
         }
-        let mut table = Self::new(name, &found);
+        let mut table =
+            Self::new(name, &found, columns.is_some() || reader.catalog().traces.len() > 1);
         if let Some(columns) = columns {
             table.keep(columns)?;
             table.finish(&found);
@@ -88,7 +94,8 @@ impl Table {
         self.classes.iter().map(|class| class.number)
     }
 
-    fn new(name: &str, classes: &[Class<'_>]) -> Self {
+    /// With `has_origin`, the last two columns give each event's host and trace.
+    fn new(name: &str, classes: &[Class<'_>], has_origin: bool) -> Self {
         let clocks = || classes.iter().map(|(_, trace, class)| trace.class().clock(class.stream));
         let has_epoch = clocks().all(|clock| clock.is_some_and(|clock| clock.unix_epoch));
         let mut fields =
@@ -110,7 +117,24 @@ impl Table {
                 sources[usize::from(is_own)].push(Source { column, ..source });
             }
             let missing = Default::default();
-            plans.push(ClassPlan { number, sources, missing, flat_start: None, flat_steps: None });
+            plans.push(ClassPlan {
+                number,
+                sources,
+                missing,
+                origin: Vec::new(),
+                flat_start: None,
+                flat_steps: None,
+            });
+        }
+        if has_origin {
+            for (plan, (_, trace, _)) in plans.iter_mut().zip(classes) {
+                let values =
+                    [trace.host_name().map(str::to_owned), Some(trace.path.display().to_string())];
+                plan.origin = (fields.len()..).zip(values).collect();
+            }
+            fields.push(Field::new(names.unique("host"), DataType::Utf8, true));
+            fields.push(Field::new(names.unique("trace"), DataType::Utf8, false));
+            groups.extend([Group::Shared; 2]);
         }
         let schema = Arc::new(Schema::new(fields));
         let mut table = Self { name: name.to_owned(), schema, groups, classes: plans };
@@ -122,17 +146,23 @@ impl Table {
         let names: Vec<_> = self.schema.fields().iter().map(|field| &**field.name()).collect();
         let mut kept = Vec::new();
         for name in wanted {
-            let index = names.iter().position(|known| known == name).ok_or_else(|| {
-                let hint = nearest(name, &names);
-                Error::new(format!("`{}` has no column `{name}`{hint}", self.name))
-            })?;
+            let index =
+                names.iter().position(|known| known == name).ok_or_else(|| Error::NoColumn {
+                    event: self.name.clone(),
+                    name: name.clone(),
+                    nearest: nearest(name, &names),
+                })?;
             kept.extend(Some(index).filter(|index| !kept.contains(index)));
         }
-        for sources in self.classes.iter_mut().flat_map(|class| &mut class.sources) {
-            sources.retain_mut(|source| {
-                let new = kept.iter().position(|&old| old == source.column);
-                new.inspect(|&new| source.column = new).is_some()
-            });
+        let renumber = |column: &mut usize| {
+            let new = kept.iter().position(|old| old == column);
+            new.inspect(|&new| *column = new).is_some()
+        };
+        for class in &mut self.classes {
+            for sources in &mut class.sources {
+                sources.retain_mut(|source| renumber(&mut source.column));
+            }
+            class.origin.retain_mut(|(column, _)| renumber(column));
         }
         self.groups = kept.iter().map(|&old| self.groups[old]).collect();
         self.schema = Arc::new(self.schema.project(&kept).expect("these are its columns"));
@@ -143,7 +173,8 @@ impl Table {
     fn finish(&mut self, classes: &[Class<'_>]) {
         let mut fields: Vec<_> = self.schema.fields().iter().map(|f| (**f).clone()).collect();
         for (plan, &(number, trace, class)) in self.classes.iter_mut().zip(classes) {
-            let present: HashSet<_> = plan.sources.iter().flatten().map(|s| s.column).collect();
+            let mut present: HashSet<_> = plan.sources.iter().flatten().map(|s| s.column).collect();
+            present.extend(plan.origin.iter().map(|(column, _)| *column));
             plan.missing = [Group::Shared, Group::Own].map(|group| {
                 let lacks = |n: &usize| self.groups[*n] == group && !present.contains(n);
                 (0..fields.len()).filter(lacks).collect()
@@ -159,7 +190,7 @@ impl Table {
 }
 
 fn classes(reader: &Reader) -> impl Iterator<Item = Class<'_>> {
-    catalog(reader).classes().enumerate().map(|(n, (trace, class))| (n, &**trace, class))
+    reader.catalog().classes().enumerate().map(|(n, (trace, class))| (n, &**trace, class))
 }
 
 pub(crate) fn time_type(has_epoch: bool) -> DataType {

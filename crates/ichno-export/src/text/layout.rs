@@ -2,7 +2,7 @@
 
 use ichno_ctf::decode::FlatStart;
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope, TraceClass};
-use ichno_reader::internal::Trace;
+use ichno_stream::Trace;
 
 use super::direct::Direct;
 use super::style::{EVENT_NAME, Style, UNKNOWN};

@@ -11,8 +11,7 @@ mod template;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
-use ichno_reader::internal::{Batch, catalog};
-use ichno_reader::{Item, Loss, LossKind, Reader};
+use ichno_stream::{Batch, Item, Loss, LossKind, Reader};
 use layout::trace_name;
 use printer::Printer;
 use style::{BOLD, RESET, WARNING};
@@ -29,7 +28,7 @@ pub fn write(
     note: &mut (dyn FnMut(Item) + Send),
 ) -> io::Result<()> {
     let layouts: Vec<_> =
-        catalog(reader).classes().map(|(trace, _)| (&**trace, OnceLock::new())).collect();
+        reader.catalog().classes().map(|(trace, _)| (&**trace, OnceLock::new())).collect();
     let new_worker = || {
         let mut printer = Printer::new(style, &layouts);
         move |batch: Batch, lines: &mut Lines| printer.batch(&batch, lines)

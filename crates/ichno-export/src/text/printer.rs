@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use ichno_ctf::decode::{Decoder, Window, same_bytes};
-use ichno_reader::internal::{Batch, Chunk, Entry, NO_TIME, Trace};
+use ichno_stream::{Batch, Chunk, Entry, NO_TIME, Trace};
 
 use super::layout::Layout;
 use super::style::{RESET, Style, TIME};

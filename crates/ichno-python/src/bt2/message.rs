@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use ichno_ctf::decode::same_bytes;
 use ichno_ctf::model::Scope;
-use ichno_reader::Event;
+use ichno_stream::Event;
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::prelude::*;
@@ -248,7 +248,7 @@ fn view<'py>(event: &Bound<'py, EventConst>, name: &str) -> PyResult<Object<'py>
 }
 
 #[pyclass(frozen, module = "ichno._native")]
-pub struct Packet(pub Arc<ichno_reader::internal::Packet>);
+pub struct Packet(pub Arc<ichno_stream::Packet>);
 
 #[pymethods]
 impl Packet {

@@ -7,8 +7,7 @@ pub mod shape;
 
 use std::sync::Arc;
 
-use ichno_reader::Item;
-use ichno_reader::internal::{Boundary, Detail, catalog};
+use ichno_stream::{Boundary, Detail, Item};
 use pyo3::prelude::*;
 
 use crate::feed::Items;
@@ -30,7 +29,7 @@ impl Messages {
     #[new]
     fn new(reader: &Reader, source: Py<PyAny>) -> PyResult<Self> {
         let items = Items::start(&reader.0.clone().detailed(Detail::Boundaries))?;
-        Ok(Self { items, source, classes: vec![None; catalog(&reader.0).classes().count()] })
+        Ok(Self { items, source, classes: vec![None; reader.0.catalog().classes().count()] })
     }
 
     fn __iter__(this: PyRef<'_, Self>) -> PyRef<'_, Self> {

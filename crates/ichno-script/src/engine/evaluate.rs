@@ -10,6 +10,7 @@ use super::{Host, Moment, State};
 use crate::diagnostic::Diagnostic;
 use crate::plan::{Binding, Source};
 use crate::program::Program;
+use crate::program::format::Format;
 use crate::program::node::{Node, Op};
 use crate::syntax::expression::Operator::{self, *};
 use crate::value::{CAPTURED_BYTES, Value};
@@ -100,7 +101,8 @@ fn mixed(node: &Node, operator: Operator, left: &Value, right: &Value) -> Outcom
             Value::Integer(operator.holds(Some(a.cmp(b))).into())
         }
         _ if operator.is_comparison() => {
-            Value::Integer(operator.holds(float(left)?.partial_cmp(&float(right)?)).into())
+            float(left).and(float(right))?;
+            Value::Integer(operator.holds(left.compare(right)).into())
         }
         (Add, ..) => Value::Float(float(left)? + float(right)?),
         (Subtract, ..) => Value::Float(float(left)? - float(right)?),
@@ -366,7 +368,7 @@ impl<'a> Run<'a> {
                 })
             }
             Op::Print { format, is_kept } => {
-                let start = self.push(parts)?;
+                let start = self.push_printed(format, parts)?;
                 let State { stack, output, .. } = &mut *self.state;
                 let before = output.len();
                 let written =
@@ -401,12 +403,52 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn access(&mut self, access: usize, node: &Node) -> Outcome {
-        match self.captured(access, node)? {
+        let value = self.captured(access, node)?;
+        Ok(self.usable(value, node))
+    }
+
+    /// What a script computes with for a hit's value, which may draw a warning.
+    #[inline]
+    fn usable(&mut self, value: Value, node: &Node) -> Value {
+        match value {
             Value::Cut(text) => {
                 self.warn_of_cut(node);
-                Ok(Value::Text(text))
+                Value::Text(text)
             }
-            value => Ok(value),
+            Value::Wrapped(bits) => {
+                self.warn_of_sign(bits, node);
+                Value::Integer(bits)
+            }
+            value => value,
+        }
+    }
+
+    /// Pushes what is printed. A field that is printed as unsigned does not turn negative.
+    fn push_printed(&mut self, format: &Format, nodes: &[Node]) -> Outcome<usize> {
+        let start = self.state.stack.len();
+        for (index, node) in nodes.iter().enumerate() {
+            let value = match node.op {
+                Op::Access(access, _) => match self.captured(access, node)? {
+                    Value::Wrapped(bits) if format.is_unsigned(index) => Value::Integer(bits),
+                    value => self.usable(value, node),
+                },
+                _ => self.value(node)?,
+            };
+            self.state.stack.push(value);
+        }
+        Ok(start)
+    }
+
+    #[cold]
+    fn warn_of_sign(&mut self, bits: i64, node: &Node) {
+        if self.state.warned_places.insert(node.span) {
+            self.state.flush(self.host);
+            self.host.warn(&node.span.says(format!(
+                "this unsigned field holds {}, which turns negative in a script: {bits}\n \
+                 a script's integers have 64 bits and a sign; printf's %u and %x show the field as \
+                 it is, and --where compares it exactly",
+                bits as u64
+            )));
         }
     }
 
@@ -426,7 +468,7 @@ impl<'a> Run<'a> {
     }
 
     fn warn_of_cut(&mut self, node: &Node) {
-        if self.state.cut_places.insert(node.span) {
+        if self.state.warned_places.insert(node.span) {
             self.state.flush(self.host);
             self.host.warn(&node.span.says(format!(
                 "this string was cut at the limit of {CAPTURED_BYTES} bytes\n \
@@ -492,7 +534,9 @@ impl<'a> Run<'a> {
                 }
                 let shown = members.iter().map(|(name, source)| {
                     match source.map(|source| self.source(source)) {
-                        Some(Value::Integer(number)) => format!("{name}={number:#x}"),
+                        Some(Value::Integer(number) | Value::Wrapped(number)) => {
+                            format!("{name}={number:#x}")
+                        }
                         Some(Value::Float(number)) => format!("{name}={number:?}"),
                         Some(Value::Text(text) | Value::Cut(text)) => {
                             format!("{name}={:?}", String::from_utf8_lossy(&text))

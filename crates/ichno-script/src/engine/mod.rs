@@ -85,8 +85,8 @@ struct State {
     stack: Vec<Value>,
     output: Vec<u8>,
     library: library::Memory,
-    /// The places in the script that have warned of a string that was cut.
-    cut_places: HashSet<Span>,
+    /// The places in the script that have warned of a cut string or of a number's sign.
+    warned_places: HashSet<Span>,
     wants_exit: bool,
     /// The process that was started or attached to, or 0.
     target: u32,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ichno_ctf::model::{FieldClass, Mappings};
-use ichno_reader::internal::nearest;
+use ichno_stream::nearest;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::evaluate::{Node, Value};
@@ -20,6 +20,8 @@ pub type Find<'a, 'b, P> = &'b dyn Fn(&str) -> Option<(P, &'a FieldClass)>;
 pub struct Selection {
     expression: Expression,
     shared: Shared,
+    /// Names that stand for the same text in every event of the next class.
+    pub constants: Vec<(&'static str, String)>,
 }
 
 impl Selection {
@@ -29,12 +31,13 @@ impl Selection {
         if *parser.peek() != Kind::End {
             return Err(parser.expected("an operator such as `&&`"));
         }
-        Ok(Self { expression, shared: Shared::default() })
+        Ok(Self { expression, shared: Shared::default(), constants: Vec::new() })
     }
 
     /// Fails only for what no other class could make right.
     pub fn compile<P: Copy>(&mut self, class_name: &str, find: Find<'_, '_, P>) -> Result<Node<P>> {
-        let mut compiler = Compiler { class_name, find, shared: &mut self.shared };
+        let mut compiler =
+            Compiler { class_name, find, constants: &self.constants, shared: &mut self.shared };
         compiler.typed(&self.expression, Type::Number)
     }
 
@@ -118,6 +121,7 @@ impl Type<'_> {
 struct Compiler<'a, 'b, P> {
     class_name: &'b str,
     find: Find<'a, 'b, P>,
+    constants: &'b [(&'static str, String)],
     shared: &'b mut Shared,
 }
 
@@ -158,6 +162,10 @@ impl<'a, P: Copy> Compiler<'a, '_, P> {
             Form::Text(text) => Ok((Node::Constant(Value::Text(text.clone().into())), Type::Text)),
             Form::Name(name) => {
                 let name = name.trim_start_matches('$');
+                if let Some((_, text)) = self.constants.iter().find(|constant| constant.0 == name) {
+                    let text = Value::Text(text.clone().into_bytes().into());
+                    return Ok((Node::Constant(text), Type::Text));
+                }
                 let found = (self.find)(name);
                 self.judge(*span, false, found.is_some(), || Fault::Absent(*span, name.to_owned()));
                 Ok(found.map_or((Node::Unknown, Type::Any), |(place, class)| {

@@ -10,6 +10,7 @@ use ichno_ctf::model::{FieldClass, IntegerClass};
 use regex::bytes::Regex;
 
 use crate::syntax::expression::Operator::{self, *};
+use crate::value::mixed_order;
 
 /// An event in which a `P` says where a field is.
 pub trait Event<P> {
@@ -177,11 +178,6 @@ fn text(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
         },
         _ => None,
     }
-}
-
-/// Converting the integer alone would make neighbours above 2^53 equal.
-fn mixed_order(integer: i128, float: f64) -> Option<Ordering> {
-    Some((integer as f64).partial_cmp(&float)?.then(integer.cmp(&(float as i128))))
 }
 
 fn arithmetic<'a>(operator: Operator, left: Value<'a>, right: Value<'a>) -> Option<Value<'a>> {

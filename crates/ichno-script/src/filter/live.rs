@@ -7,11 +7,10 @@ use ichno_ctf::model::{
     ByteOrder, Encoding, EventRecordClass, FieldClass, FieldLocation, FixedLength, IntegerClass,
     Length, Member, Name,
 };
-use ichno_reader::Error;
 
 use super::compile::Selection;
 use super::evaluate::{Event, Node};
-use crate::diagnostic::{Diagnostic, Source};
+use crate::diagnostic::{Diagnostic, SelectionError, Source};
 
 const CONTEXTS: [(&str, Place); 4] =
     [("vpid", Place::Pid), ("vtid", Place::Tid), ("procname", Place::Name), ("cpu_id", Place::Cpu)];
@@ -92,10 +91,10 @@ impl ContextClasses {
 }
 
 impl Live {
-    /// Fails for what is wrong whatever the events are, such as the syntax. The error is rendered.
-    pub fn new(text: &str) -> Result<Self, Error> {
+    /// Fails for what is wrong whatever the events are, such as the syntax.
+    pub fn new(text: &str) -> Result<Self, SelectionError> {
         let source = Source { name: "where".into(), text: text.into() };
-        let render = |error| Error::new(source.render(&error));
+        let render = |fault| SelectionError::new(text, fault);
         let contexts = ContextClasses::new();
         // A trial on a class without fields finds unknown functions and bad patterns at once.
         let mut trial = Selection::parse(text).map_err(render)?;

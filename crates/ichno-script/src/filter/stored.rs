@@ -3,31 +3,37 @@
 use std::sync::Arc;
 
 use ichno_ctf::decode::Field;
-use ichno_reader::internal::{Decoded, Filter, NO_TIME, Place, catalog, field_names};
-use ichno_reader::{Error, Reader};
+use ichno_stream::{Decoded, Filter, NO_TIME, Place, Reader};
 
 use super::compile::Selection;
 use super::evaluate::{Event, Node};
-use crate::diagnostic::{Result, Source};
+use crate::diagnostic::{Result, SelectionError};
 
 /// Narrows `reader` to the events for which `text` is true.
-pub fn select(reader: Reader, text: &str) -> Result<Reader, Error> {
-    let source = Source { name: "where".into(), text: text.into() };
-    let nodes = compile(&reader, text).map_err(|error| Error::new(source.render(&error)))?;
+pub fn select(reader: Reader, text: &str) -> Result<Reader, SelectionError> {
+    let nodes = compile(&reader, text).map_err(|fault| SelectionError::new(text, fault))?;
     Ok(reader.filtered(Arc::new(Where(nodes))))
 }
 
 fn compile(reader: &Reader, text: &str) -> Result<Vec<Node<Place>>> {
     let mut selection = Selection::parse(text)?;
     let mut nodes = Vec::new();
-    for (number, (trace, class)) in catalog(reader).classes().enumerate() {
+    // These two names mean an event's origin only where no event has such a field.
+    let fields = reader.field_names();
+    let [means_host, means_trace] = ["host", "trace"].map(|name| !fields.contains(&name));
+    for (number, (trace, class)) in reader.catalog().classes().enumerate() {
+        selection.constants.clear();
+        selection.constants.extend(means_host.then(|| ("host", trace.host_label())));
+        selection
+            .constants
+            .extend(means_trace.then(|| ("trace", trace.path.display().to_string())));
         nodes.push(if reader.wants(number) {
             selection.compile(class.name(), &|name| Place::find(trace, class, name))?
         } else {
             Node::Unknown
         });
     }
-    selection.complaint(|| field_names(reader)).map_or(Ok(nodes), Err)
+    selection.complaint(|| fields).map_or(Ok(nodes), Err)
 }
 
 /// The expression, by class number.

@@ -1,6 +1,6 @@
 //! From calls to nodes.
 
-use ichno_reader::internal::nearest;
+use ichno_stream::nearest;
 
 use super::Type;
 use super::format::Format;

@@ -43,6 +43,24 @@ fn size(rest: &mut &[u8]) -> Option<Size> {
 }
 
 impl Format {
+    /// Whether the argument at `index` is printed without a sign.
+    pub fn is_unsigned(&self, index: usize) -> bool {
+        let mut arguments = Vec::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(_) => {}
+                Piece::Value => arguments.push(false),
+                Piece::Directive(Directive { width, precision, letter, .. }) => {
+                    let sizes = [width, precision].into_iter();
+                    arguments
+                        .extend(sizes.filter(|size| **size == Some(Size::Given)).map(|_| false));
+                    arguments.push(b"uxXopb".contains(letter));
+                }
+            }
+        }
+        arguments.get(index) == Some(&true)
+    }
+
     pub fn joined(count: usize, delimiter: &[u8], is_line: bool) -> Self {
         let pieces =
             (0..count).flat_map(|_| [Piece::Text(delimiter.to_vec()), Piece::Value]).skip(1);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ichno_reader::internal::nearest;
+use ichno_stream::nearest;
 
 use super::node::{Node, Op};
 use super::{Body, Global, Type, Types, Unknown};

@@ -3,9 +3,8 @@
 use std::io::IsTerminal;
 
 use ichno_export::text;
-use ichno_reader::internal::Follow;
-use ichno_reader::{Item, LossKind};
 use ichno_session::trace::OnPackets;
+use ichno_stream::{Follow, Item, LossKind};
 use jiff::tz::TimeZone;
 
 use crate::report::{self, Failure, say};

@@ -6,7 +6,8 @@ use ichno_session::trace::Written;
 use ichno_session::{FileReport, Summary, listed};
 
 use super::Arguments;
-use crate::report::{counted, grouped, printable};
+use crate::report::printable;
+use crate::units::{counted, grouped};
 
 pub fn describe(summary: &Summary, written: &Written, arguments: &Arguments) -> Vec<String> {
     let lost =

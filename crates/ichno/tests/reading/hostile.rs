@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ichno_export::TimeFormat;
 use ichno_export::text::{Fields, Names, Style};
-use ichno_reader::Reader;
+use ichno_stream::Reader;
 
 use crate::fixture::*;
 
@@ -52,9 +52,9 @@ fn read_every_way(folder: &Path) -> Option<usize> {
         },
     };
     ichno_export::text::write(&reader, &style, &mut io::sink(), &mut drop).unwrap();
-    ichno_export::json::write(&reader, &mut io::sink(), &mut drop).unwrap();
-    let count = reader.items().filter(|item| matches!(item, ichno_reader::Item::Event(_))).count();
-    let summary = ichno_reader::internal::summarize(&reader, drop);
+    ichno_export::json::write(&reader, false, &mut io::sink(), &mut drop).unwrap();
+    let count = reader.items().filter(|item| matches!(item, ichno_stream::Item::Event(_))).count();
+    let summary = ichno_stream::summarize(&reader, drop);
     assert_eq!(summary.by_class.iter().sum::<u64>(), count as u64);
     if let Ok(reader) = reader.begin(2000).and_then(Reader::intersected) {
         reader.items().for_each(drop);

@@ -145,7 +145,8 @@ impl Parser<'_> {
         }
         let major = attributes.require("major", Attribute::unsigned)?;
         let minor = attributes.require("minor", Attribute::unsigned)?;
-        if (major, minor) != (1, 8) {
+        // GstShark writes CTF 1.8 and calls it 1.3.
+        if !matches!((major, minor), (1, 3 | 8)) {
             return Err(Error::new(attributes.at, format!("version {major}.{minor} is not 1.8")));
         }
         attributes

@@ -1,0 +1,22 @@
+//! Why a question has no answer.
+
+use ichno_stream::Nearest;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Model(#[from] ichno_model::Error),
+    #[error("the events have no field `{name}`{nearest}")]
+    NoField { name: String, nearest: Nearest },
+    #[error("no event has an integer field `{name}`{nearest}")]
+    NoIntegerField { name: String, nearest: Nearest },
+    #[error(
+        "there are more groups than the limit of {limit}\n  group by a field with fewer values"
+    )]
+    TooManyGroups { limit: usize },
+    #[error(
+        "the trace has no `sched_switch` events\n  record a kernel trace with \
+         `lttng enable-event --kernel 'sched_*'` or `perf sched record`"
+    )]
+    NoSwitches,
+}

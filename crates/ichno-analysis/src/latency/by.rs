@@ -1,0 +1,100 @@
+//! What results are grouped by, and where each event class has it.
+
+use std::ops::Range;
+
+use ichno_ctf::model::{FieldClass, Scope};
+use ichno_model::key;
+use ichno_stream::{Decoded, Place, Reader, nearest};
+
+use crate::Error;
+
+/// These names have their own meanings where no field has them.
+pub(super) const THREAD: &str = "thread";
+const HOST: &str = "host";
+const TRACE: &str = "trace";
+
+/// Where an event's values are, among the bytes of its batch.
+pub(super) type Values = Range<u32>;
+
+#[derive(Clone)]
+enum Source {
+    Field(Option<Place>),
+    Text(String),
+}
+
+pub(super) struct By {
+    pub has_thread_column: bool,
+    /// The other columns, each with the class of its field.
+    pub columns: Vec<(String, Option<FieldClass>)>,
+    /// By class number and column.
+    sources: Vec<Vec<Source>>,
+}
+
+impl By {
+    pub fn new(reader: &Reader, names: &[String], is_used: &[bool]) -> Result<Self, Error> {
+        let classes = reader.catalog().classes().enumerate();
+        let used: Vec<_> = classes.filter(|(number, _)| is_used[*number]).collect();
+        let mut by = Self {
+            has_thread_column: false,
+            columns: Vec::new(),
+            sources: vec![Vec::new(); is_used.len()],
+        };
+        for name in names {
+            let field = used.iter().find_map(|(_, (trace, class))| Place::find(trace, class, name));
+            if field.is_none() && name == THREAD {
+                by.has_thread_column = true;
+                continue;
+            }
+            if field.is_none() && name != HOST && name != TRACE {
+                let fields = used.iter().flat_map(|(_, (trace, class))| Place::names(trace, class));
+                let known: Vec<_> = fields.chain([THREAD, HOST, TRACE]).collect();
+                return Err(Error::NoField { name: name.clone(), nearest: nearest(name, &known) });
+            }
+            by.columns.push((name.clone(), field.map(|(_, class)| class.clone())));
+            for (number, (trace, class)) in &used {
+                by.sources[*number].push(match field {
+                    Some(_) => {
+                        Source::Field(Place::find(trace, class, name).map(|(place, _)| place))
+                    }
+                    None if name == HOST => Source::Text(trace.host_label()),
+                    None => Source::Text(trace.path.display().to_string()),
+                });
+            }
+        }
+        Ok(by)
+    }
+
+    /// Whether each group holds the events of one thread.
+    pub fn is_by_thread(&self) -> bool {
+        self.has_thread_column || self.columns.iter().any(|(name, _)| name == "vtid")
+    }
+
+    pub fn tells_runs_apart(&self) -> bool {
+        let is_trace = |(name, field): &(String, Option<_>)| name == TRACE && field.is_none();
+        self.has_thread_column || self.columns.iter().any(is_trace)
+    }
+
+    pub fn depth(&self, class: usize) -> Scope {
+        Place::depth(self.sources[class].iter().filter_map(|source| match source {
+            Source::Field(place) => *place,
+            Source::Text(_) => None,
+        }))
+    }
+
+    #[inline]
+    pub fn take(&self, event: &Decoded<'_>, bytes: &mut Vec<u8>) -> Values {
+        let start = bytes.len() as u32;
+        for source in &self.sources[event.class_number()] {
+            match source {
+                Source::Field(place) => key::push(bytes, place.map(|place| event.get(place))),
+                Source::Text(text) => key::push_text(bytes, text),
+            }
+        }
+        start..bytes.len() as u32
+    }
+}
+
+#[inline]
+pub(super) fn values<'a>(seen: &ichno_model::Seen<'a, Values>) -> &'a [u8] {
+    &seen.bytes[seen.taken.start as usize..seen.taken.end as usize]
+}

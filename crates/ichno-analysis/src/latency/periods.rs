@@ -1,0 +1,48 @@
+//! The time between occurrences of an event.
+
+use ichno_model::{Ending, Facts, Observer, Seen, Topic};
+
+use super::by::{Values, values};
+use super::groups::Groups;
+use crate::distribution::Interval;
+
+pub(super) struct Periods<'a, F> {
+    groups: &'a mut Groups,
+    /// By class number.
+    is_used: &'a F,
+    is_by_thread: bool,
+}
+
+impl<'a, F> Periods<'a, F> {
+    pub fn new(groups: &'a mut Groups, is_used: &'a F, is_by_thread: bool) -> Self {
+        Self { groups, is_used, is_by_thread }
+    }
+}
+
+impl<F: Fn(usize) -> bool + Sync> Observer for Periods<'_, F> {
+    type Taken = Values;
+    type Open = ();
+
+    #[inline]
+    fn step(&mut self, seen: &Seen<'_, Values>, facts: &Facts) {
+        let step = &seen.step;
+        if step.selected != Some(true) || !(self.is_used)(step.class as usize) {
+            return;
+        }
+        let group = self.groups.find(0, step.thread, values(seen), values(seen));
+        let state = &mut self.groups.states[group];
+        let thread = facts.entities.thread(step.thread);
+        let Some((_, last)) = state.last.iter_mut().rfind(|(run, _)| *run == thread.run) else {
+            return state.last.push((thread.run, step.time));
+        };
+        let begin = std::mem::replace(last, step.time);
+        let ids = if self.is_by_thread { (thread.tid(), thread.pid) } else { (None, None) };
+        let doubt = facts.losses.of_thread(Topic::Own, thread.run, ids, begin, step.time);
+        let interval = Interval::new(begin, step.time, thread, Ending::Return);
+        state.distribution.add(interval, doubt, &mut self.groups.budget);
+    }
+
+    fn is_done(&self) -> bool {
+        self.groups.is_full
+    }
+}

@@ -1,0 +1,208 @@
+//! The second pass, which writes slices, instants and losses.
+
+use std::ops::Range;
+
+use ichno_model::{
+    Act, Doubt, Ending, Entities, Facts, Frame, LossWindow, Observer, Seen, Slice, SliceKind,
+    State, StateSpan,
+};
+use ichno_stream::{Item, Window};
+
+use super::fates::{Fate, Fates};
+use super::fields::named;
+use super::kernel::Kernel;
+use super::output::Output;
+use super::schema::*;
+use super::tracks::Tracks;
+use crate::error::Error;
+
+pub struct Timeline<'a> {
+    out: Output<'a>,
+    entities: &'a Entities,
+    fates: &'a Fates,
+    tracks: Tracks<'a>,
+    kernel: Kernel<'a>,
+    /// The ids of the calls' names follow those of the classes.
+    classes: u64,
+    /// The current step has been written as one end of a slice.
+    is_written: bool,
+    events: u64,
+}
+
+/// Where an event's encoded fields are, among the bytes of its batch.
+type Fields = Range<usize>;
+
+impl<'a> Timeline<'a> {
+    pub fn new(out: Output<'a>, entities: &'a Entities, fates: &'a Fates, classes: u64) -> Self {
+        let tracks = Tracks::new(entities);
+        let kernel = Kernel::new(entities);
+        Self { out, entities, fates, tracks, kernel, classes, is_written: false, events: 0 }
+    }
+
+    /// Returns the number of events that were written.
+    pub fn finish(mut self) -> Result<u64, Error> {
+        self.kernel.finish(&mut self.out);
+        self.out.finish().map(|()| self.events)
+    }
+
+    #[inline]
+    fn write(&mut self, event: &TrackEvent, seen: &Seen<'_, Fields>) {
+        let run = self.entities.thread(seen.step.thread).run;
+        self.out.event(run, seen.step.time, event, &seen.bytes[seen.taken.clone()]);
+        self.is_written = true;
+        self.events += 1;
+    }
+}
+
+fn remark(text: Option<&str>) -> Vec<DebugAnnotation> {
+    Vec::from_iter(text.map(|text| named("ichno", Value::String(text.to_owned()))))
+}
+
+impl Observer for Timeline<'_> {
+    type Taken = Fields;
+    /// With the track that the slice is on.
+    type Open = (Fate, u64);
+
+    #[inline]
+    fn begin(
+        &mut self,
+        seen: &Seen<'_, Fields>,
+        _: SliceKind,
+        label: u32,
+        _: usize,
+        _: &Facts,
+    ) -> Self::Open {
+        let step = &seen.step;
+        let fate = self.fates.of(step);
+        let track_uuid = match fate {
+            Fate::Hidden => return (fate, 0),
+            Fate::Interleaved => self.tracks.take_lane(step.stack, step.time, &mut self.out),
+            Fate::Nested | Fate::Endless => {
+                self.tracks.thread(step.stack, step.time, &mut self.out)
+            }
+        };
+        let is_endless = fate == Fate::Endless;
+        let event = TrackEvent {
+            kind: if is_endless { INSTANT } else { SLICE_BEGIN },
+            name_iid: self.classes + 1 + u64::from(label),
+            track_uuid,
+            debug_annotations: remark(is_endless.then_some("its end is not in the trace")),
+            ..TrackEvent::default()
+        };
+        self.write(&event, seen);
+        (fate, track_uuid)
+    }
+
+    #[inline]
+    fn end(
+        &mut self,
+        slice: Slice<Self::Open>,
+        _: &mut [Frame<Self::Open>],
+        seen: Option<&Seen<'_, Fields>>,
+        _: &Facts,
+    ) {
+        let (fate, track_uuid) = slice.open.data;
+        if !slice.ending.has_time() || matches!(fate, Fate::Hidden | Fate::Endless) {
+            return;
+        }
+        let text = match (slice.doubt, slice.ending) {
+            (Doubt::Likely, _) => Some("it overlaps a likely loss, so its length may be wrong"),
+            (Doubt::UnknownThread, _) => Some("its two events may be those of different threads"),
+            (_, Ending::Exception) => Some("it left by an exception"),
+            (_, Ending::TailCall) => Some("it left by a tail call, and its time stops at the jump"),
+            _ => None,
+        };
+        let event = TrackEvent {
+            kind: SLICE_END,
+            track_uuid,
+            debug_annotations: remark(text),
+            ..TrackEvent::default()
+        };
+        match seen.filter(|_| slice.is_own_exit) {
+            Some(seen) => self.write(&event, seen),
+            None => self.out.event(self.entities.thread(slice.stack).run, slice.end, &event, &[]),
+        }
+        if fate == Fate::Interleaved {
+            self.tracks.free_lane(slice.open.stack, track_uuid);
+        }
+    }
+
+    fn state(&mut self, span: StateSpan, _: &Facts) {
+        if span.state == State::Woken && span.is_selected {
+            self.kernel.woken(&span, &mut self.out);
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, seen: &Seen<'_, Fields>, _: &Facts) {
+        let step = &seen.step;
+        if step.selected == Some(true) {
+            match (step.act, step.cpu) {
+                (Act::Switch(switch), Some(cpu)) => {
+                    self.kernel.switch(switch, cpu, step, &mut self.out)
+                }
+                (Act::Wake(thread), Some(cpu)) => {
+                    self.kernel.wake(thread, cpu, step, &mut self.out)
+                }
+                _ => {}
+            }
+            if !self.is_written {
+                let track_uuid = self.tracks.thread(step.stack, step.time, &mut self.out);
+                let name_iid = u64::from(step.class) + 1;
+                self.write(
+                    &TrackEvent { kind: INSTANT, name_iid, track_uuid, ..TrackEvent::default() },
+                    seen,
+                );
+            }
+        }
+        self.is_written = false;
+    }
+
+    fn note(&mut self, item: &Item, _: &Facts) {
+        let (kind, path, count, message) = match item {
+            Item::Loss(loss) => {
+                (loss.kind().name(), loss.stream_path(), loss.known_count(), loss.to_string())
+            }
+            Item::Damage(damage) => ("damage", damage.path(), None, damage.to_string()),
+            _ => return,
+        };
+        let name = match (item, count) {
+            (_, Some(count)) => format!("lost {count} {kind}"),
+            (Item::Loss(_), None) => kind.to_owned(),
+            _ => format!("lost {kind}"),
+        };
+        let extent = self.fates.extent.unwrap_or_default();
+        let close = |window: Window| {
+            let begin = window.0.unwrap_or(extent.0.min(window.1.unwrap_or(extent.0)));
+            (begin, window.1.unwrap_or(extent.1).max(begin))
+        };
+        let windows = LossWindow::of(item).map(|window| [window.possible, window.likely]);
+        // Windows of one kind do not overlap, as the slices of a track must not.
+        for (window, word) in windows.unwrap_or_default().into_iter().zip(["possible", "likely"]) {
+            let title = format!("Loss ({kind}, {word}): {}", path.display());
+            let track_uuid = self.tracks.named(title, &mut self.out);
+            let mut debug_annotations =
+                Vec::from_iter(count.map(|count| named("count", Value::Uint(count))));
+            debug_annotations.push(named("message", Value::String(message.clone())));
+            let (begin, end) = close(window);
+            let first = TrackEvent {
+                kind: SLICE_BEGIN,
+                track_uuid,
+                name: name.clone(),
+                debug_annotations,
+                name_iid: 0,
+            };
+            self.out.event(0, begin, &first, &[]);
+            self.out.event(
+                0,
+                end,
+                &TrackEvent { kind: SLICE_END, track_uuid, ..TrackEvent::default() },
+                &[],
+            );
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.out.error.is_some()
+    }
+}

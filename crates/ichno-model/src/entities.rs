@@ -1,0 +1,199 @@
+//! The runs, threads, CPUs and names of calls that the model has met. Steps refer to them by index.
+
+use foldhash::HashMap;
+
+use crate::runs::Run;
+
+/// A thread that is renamed more often keeps its first names and its last.
+const NAMES: usize = 32;
+
+/// What tells a thread from the others that are alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    Tid {
+        run: u32,
+        tid: u32,
+    },
+    /// A thread whose id another process's thread has too, as in two containers.
+    Namesake {
+        run: u32,
+        tid: u32,
+        pid: u32,
+    },
+    /// Of a CPU.
+    Idle(u32),
+    /// Whoever runs on a CPU that never switches.
+    Unknown(u32),
+    /// All threads of a trace that names none.
+    Unnamed(u32),
+    /// The goroutines that have had this address, one after another, in a Go process.
+    Goroutine {
+        run: u32,
+        pid: Option<u32>,
+        address: u64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub identity: Identity,
+    pub run: u32,
+    /// The trace in which it was first met.
+    pub trace: u32,
+    pub pid: Option<u32>,
+    /// Each name, with the time from which it is known to have had it.
+    pub names: Vec<(i64, String)>,
+    /// `None` where it began before the trace, or the trace does not tell.
+    pub begin: Option<i64>,
+    pub end: Option<i64>,
+    /// The thread that had its identity before.
+    pub(crate) predecessor: Option<u32>,
+}
+
+impl Thread {
+    #[inline]
+    pub fn tid(&self) -> Option<u32> {
+        match self.identity {
+            Identity::Tid { tid, .. } | Identity::Namesake { tid, .. } => Some(tid),
+            Identity::Idle(_) => Some(0),
+            _ => None,
+        }
+    }
+
+    /// Whether an earlier thread had its id.
+    pub fn has_predecessor(&self) -> bool {
+        self.predecessor.is_some()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.identity, Identity::Idle(_))
+    }
+
+    /// The last that it had; empty if the trace gives none.
+    #[inline]
+    pub fn name(&self) -> &str {
+        self.names.last().map_or("", |(_, name)| name)
+    }
+
+    pub fn name_at(&self, time: i64) -> &str {
+        let known = self.names.partition_point(|(since, _)| *since <= time);
+        self.names.get(known.saturating_sub(1)).map_or("", |(_, name)| name)
+    }
+
+    pub(crate) fn rename(&mut self, time: i64, name: String) {
+        if self.names.len() == NAMES || self.names.last().is_some_and(|last| last.0 >= time) {
+            self.names.pop();
+        }
+        if self.name() != name {
+            self.names.push((time, name));
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cpu {
+    pub run: u32,
+    /// The trace in which it was first met.
+    pub trace: u32,
+    pub number: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Entities {
+    pub runs: Vec<Run>,
+    pub threads: Vec<Thread>,
+    pub cpus: Vec<Cpu>,
+    pub labels: Vec<String>,
+    /// The last thread to have each identity.
+    pub(crate) latest: HashMap<Identity, u32>,
+    /// By run and pid, for the processes that make calls with frames.
+    pub(crate) callers: HashMap<(u32, u32), Vec<u32>>,
+    pub(crate) cpu_indexes: HashMap<(u32, u32), u32>,
+    label_indexes: HashMap<String, u32>,
+    /// Labels, by address space and address.
+    pub(crate) functions: HashMap<(u64, u64), u32>,
+}
+
+impl Entities {
+    /// The label of a call whose event does not name it.
+    pub const UNKNOWN: u32 = 0;
+
+    pub(crate) fn new(runs: Vec<Run>) -> Self {
+        let mut entities = Self { runs, ..Self::default() };
+        entities.label("(unknown)");
+        entities
+    }
+
+    pub(crate) fn label(&mut self, name: &str) -> u32 {
+        if let Some(&label) = self.label_indexes.get(name) {
+            return label;
+        }
+        let label = self.labels.len() as u32;
+        self.labels.push(name.to_owned());
+        self.label_indexes.insert(name.to_owned(), label);
+        label
+    }
+
+    #[inline]
+    pub fn thread(&self, thread: u32) -> &Thread {
+        &self.threads[thread as usize]
+    }
+
+    pub fn run(&self, run: u32) -> &Run {
+        &self.runs[run as usize]
+    }
+
+    pub fn has_several_hosts(&self) -> bool {
+        // Runs are sorted by host.
+        self.runs.first().zip(self.runs.last()).is_some_and(|(a, b)| a.host != b.host)
+    }
+
+    /// The first thread of `thread`'s process, whose name is the process's.
+    pub fn main_thread(&self, thread: u32) -> Option<u32> {
+        let own = self.thread(thread);
+        let (run, pid) = (own.run, own.pid?);
+        if own.tid() == Some(pid) {
+            return Some(thread);
+        }
+        let identities =
+            [Identity::Namesake { run, tid: pid, pid }, Identity::Tid { run, tid: pid }];
+        let mut main = *identities.iter().find_map(|identity| self.latest.get(identity))?;
+        // The id may have been reused since.
+        while self.thread(main).begin > own.begin
+            && main > thread
+            && let Some(earlier) = self.thread(main).predecessor
+        {
+            main = earlier;
+        }
+        self.thread(main).pid.is_none_or(|own| own == pid).then_some(main)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_hold_from_their_time_and_stay_bounded() {
+        let mut thread = Thread {
+            identity: Identity::Tid { run: 0, tid: 1 },
+            run: 0,
+            trace: 0,
+            pid: None,
+            names: Vec::new(),
+            begin: None,
+            end: None,
+            predecessor: None,
+        };
+        thread.rename(10, "bash".into());
+        thread.rename(20, "ls".into());
+        assert_eq!([0, 19, 20].map(|time| thread.name_at(time)), ["bash", "bash", "ls"]);
+        for time in 21..1_000 {
+            thread.rename(time, format!("job {time}"));
+        }
+        assert_eq!(
+            (thread.names.len(), thread.name_at(0), thread.name()),
+            (NAMES, "bash", "job 999")
+        );
+    }
+}

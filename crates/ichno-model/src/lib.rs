@@ -1,0 +1,56 @@
+//! What a trace says happened: its hosts, processes and threads, their states and their slices.
+//!
+//! Only this crate pairs events, names threads and follows the scheduler. Whatever shows a number
+//! takes it from here, so two views of one trace cannot disagree.
+//!
+//! **The caller** makes a [`Survey`] of the open traces and runs an [`Observer`] over it. The
+//! observer is told of each [`Slice`], [`StateSpan`] and [`CpuRun`] as it ends, with the [`Doubt`]
+//! that lost events cast on it.
+//!
+//! **The library** learns what each event class means from its producer's file in `producers`.
+//! It keeps only what is open, so memory does not grow with the events. A [`History`] saves that
+//! state at any step, and a later [`Model`] goes on from there.
+//!
+//! **It is fast** because all cores reduce events to [`Record`]s of a few words, and only those
+//! pass through the one thread that keeps the state.
+//!
+//! This crate is internal to ichno and has no stable API.
+
+mod addresses;
+mod calls;
+mod entities;
+mod error;
+mod history;
+mod intervals;
+pub mod key;
+mod losses;
+mod meaning;
+mod model;
+mod observer;
+mod pairing;
+mod producers;
+mod record;
+mod resolve;
+mod runs;
+mod scheduler;
+mod stacks;
+mod step;
+mod survey;
+pub mod sync;
+mod tasks;
+mod waiting;
+
+pub use entities::{Cpu, Entities, Identity, Thread};
+pub use error::Error;
+pub use history::History;
+pub use losses::{Doubt, LossWindow, Losses, Topic};
+pub use meaning::Meaning;
+pub use model::{Model, Options};
+pub use observer::{CpuRun, Facts, Observer, Seen, Slice, State, StateSpan};
+pub use pairing::{Pairing, classes_matching};
+pub use producers::{Shortage, shortage_hint, thread_hint};
+pub use record::Record;
+pub use runs::Run;
+pub use stacks::{Ending, Frame};
+pub use step::{Act, Callee, SliceKind, Step, Switch};
+pub use survey::{Input, Survey};

@@ -1,0 +1,212 @@
+//! What an event class can mean. The files in `producers` say which class means what.
+
+use std::sync::Arc;
+
+use ichno_ctf::model::Scope;
+use ichno_stream::Place;
+
+use crate::step::{FrameMeaning, SliceKind};
+
+/// How an event names what it enters or leaves.
+#[derive(Clone, Debug)]
+pub(crate) enum Naming {
+    Fixed(u32),
+    Address(Place),
+    /// An index into these labels, and the call's frame.
+    Listed {
+        labels: Vec<u32>,
+        index: Place,
+        frame: Place,
+        meaning: FrameMeaning,
+    },
+    /// A system call's number, which is an index into these labels where it is known.
+    Numbered {
+        labels: Arc<[Option<u32>]>,
+        number: Place,
+    },
+    /// The innermost call of its kind.
+    Innermost,
+}
+
+/// The fields that name a thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Who {
+    pub tid: Option<Place>,
+    pub pid: Option<Place>,
+    pub name: Option<Place>,
+}
+
+/// What the kernel says of a thread, which need not be the one that runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum News {
+    /// A waker has begun to wake it. `Woken` follows a little later, if it is recorded.
+    Waking,
+    Woken,
+    /// It is new, and ready to run.
+    WokenFirst,
+    /// It exists, as a state dump says.
+    Exists,
+    Forked,
+    /// Its name field holds the path of the program.
+    Executed,
+    Renamed,
+    /// It has begun to exit, and runs on until its last context switch.
+    Exiting,
+    Freed,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Role {
+    Plain,
+    Call {
+        kind: SliceKind,
+        naming: Naming,
+        is_entry: bool,
+    },
+    /// `target_recorded` is the field that says whether the jump can lead to a recorded function.
+    Jump {
+        naming: Naming,
+        target_recorded: Option<Place>,
+    },
+    Unwind {
+        frame: Place,
+        landing: Place,
+    },
+    /// `priority` is that of the next thread, with what must be added to give the kernel's own.
+    Switch {
+        from: Who,
+        to: Who,
+        state: Option<Place>,
+        priority: Option<(Place, u64)>,
+    },
+    /// `detail` is whether a wake-up succeeded, or the thread's id before `exec`.
+    Thread {
+        news: News,
+        who: Who,
+        detail: Option<Place>,
+    },
+}
+
+/// One end of a pair: which of the user's pairs it belongs to, and the fields that must be equal.
+#[derive(Clone, Debug)]
+pub(crate) struct PairEnd {
+    pub pair: u8,
+    pub matching: Vec<Place>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Meaning {
+    pub(crate) role: Role,
+    /// The thread that emitted the event.
+    pub(crate) who: Who,
+    pub(crate) cpu: Option<Place>,
+    pub(crate) goroutine: Option<Place>,
+    /// As a beginning, and as an end.
+    pub(crate) pair_ends: [Option<PairEnd>; 2],
+    pub(crate) trace: u32,
+    pub(crate) run: u32,
+    /// Its trace holds context switches, which tell who runs on each CPU.
+    pub(crate) has_switches: bool,
+}
+
+impl Meaning {
+    /// The kind of the calls that its events begin or end.
+    pub fn call_kind(&self) -> Option<SliceKind> {
+        match self.role {
+            Role::Call { kind, .. } => Some(kind),
+            Role::Jump { .. } | Role::Unwind { .. } => Some(SliceKind::Function),
+            _ => None,
+        }
+    }
+
+    /// Whether it is one end of the calls of functions that ichno has probed.
+    pub fn is_probed_call(&self) -> bool {
+        matches!(self.role, Role::Call { naming: Naming::Listed { .. }, .. } | Role::Jump { .. })
+    }
+
+    /// For a span or function: whether it is the entry, and the labels that it can have.
+    /// `None` for those stands for any that an address is given.
+    pub fn callees(&self) -> Option<(bool, Option<&[u32]>)> {
+        let Role::Call { kind: SliceKind::Span | SliceKind::Function, naming, is_entry } =
+            &self.role
+        else {
+            return None;
+        };
+        let labels = match naming {
+            Naming::Fixed(label) => Some(std::slice::from_ref(label)),
+            Naming::Listed { labels, .. } => Some(&labels[..]),
+            _ => None,
+        };
+        Some((*is_entry, labels))
+    }
+
+    /// Whether it enters a call or leaves one, and that call's label if it is always the same.
+    pub fn call_end(&self) -> Option<(bool, Option<u32>)> {
+        match self.role {
+            Role::Call { naming: Naming::Fixed(label), is_entry, .. } => {
+                Some((is_entry, Some(label)))
+            }
+            Role::Call { is_entry, .. } => Some((is_entry, None)),
+            _ => None,
+        }
+    }
+
+    pub fn is_pair_end(&self) -> bool {
+        self.pair_ends.iter().any(Option::is_some)
+    }
+
+    /// The field that gives the CPU.
+    pub fn cpu(&self) -> Option<Place> {
+        self.cpu
+    }
+
+    /// The context that has the thread's name at the event.
+    pub fn thread_name(&self) -> Option<Place> {
+        self.who.name
+    }
+
+    pub fn is_switch(&self) -> bool {
+        matches!(self.role, Role::Switch { .. })
+    }
+
+    pub(crate) fn is_wake(&self) -> bool {
+        matches!(
+            self.role,
+            Role::Thread { news: News::Waking | News::Woken | News::WokenFirst, .. }
+        )
+    }
+
+    /// Whether it tells who runs, what a thread is called, or when one begins or ends.
+    pub(crate) fn shapes_threads(&self) -> bool {
+        match self.role {
+            Role::Switch { .. } => true,
+            Role::Thread { news, .. } => !matches!(news, News::Waking | News::Woken),
+            _ => false,
+        }
+    }
+
+    pub fn has_switches(&self) -> bool {
+        self.has_switches
+    }
+
+    pub fn names_thread(&self) -> bool {
+        self.who.tid.is_some() || self.has_switches
+    }
+
+    pub fn trace(&self) -> usize {
+        self.trace as usize
+    }
+
+    /// The last scope that must be decoded.
+    pub(crate) fn depth(&self) -> Scope {
+        match self.role {
+            _ if self.goroutine.is_some() => Scope::Payload,
+            Role::Plain | Role::Call { naming: Naming::Fixed(_) | Naming::Innermost, .. } => {
+                let own = [self.who.tid, self.who.pid, self.who.name, self.cpu];
+                let matched = self.pair_ends.iter().flatten().flat_map(|end| &end.matching);
+                Place::depth(own.into_iter().flatten().chain(matched.copied()))
+            }
+            _ => Scope::Payload,
+        }
+    }
+}

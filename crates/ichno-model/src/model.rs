@@ -1,0 +1,410 @@
+//! The state of a trace at one moment, and what each event does to it.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use ichno_ctf::model::Scope;
+use ichno_stream::{Decoded, Item, Notes};
+
+use crate::calls::Calls;
+use crate::history::{History, Save};
+use crate::intervals::{Address, Intervals, OPEN_PAIRS};
+use crate::losses::Losses;
+use crate::meaning::{Meaning, News, Role};
+use crate::observer::{Facts, Observer, Seen};
+use crate::record::Record;
+use crate::resolve::Resolver;
+use crate::scheduler::{CpuState, Scheduler};
+use crate::stacks::Ending;
+use crate::step::{Act, SliceKind, Step};
+use crate::survey::{Input, Survey};
+use crate::tasks::Tasks;
+use crate::waiting::Waiting;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Without this, a thread's index passes to the next thread with its id, so that memory does
+    /// not grow with the number of threads that have lived.
+    pub keeps_threads: bool,
+    pub pairs_calls: bool,
+}
+
+pub struct Model<'a, O: Observer> {
+    survey: &'a Survey,
+    pairs_calls: bool,
+    facts: Facts,
+    /// A replay already knows every loss.
+    is_replay: bool,
+    steps: u64,
+    tasks: Tasks<'a, O::Open>,
+    resolver: Resolver,
+    cpus: Vec<Option<CpuState>>,
+    /// By run: the time of its last event.
+    run_ends: Vec<i64>,
+    intervals: Intervals<O::Open>,
+    suspended: Waiting<O::Open>,
+}
+
+impl Survey {
+    /// Runs a model over the selected times. `wants`, `depth` and `take` are as for
+    /// [`read`](Self::read), and the wanted classes are those of [`Topic::Own`](crate::Topic).
+    pub fn run<O: Observer>(
+        &self,
+        options: Options,
+        wants: impl Fn(usize) -> bool,
+        depth: impl Fn(usize) -> Scope,
+        take: impl Fn(&Decoded<'_>, &mut Vec<u8>) -> O::Taken + Sync,
+        observer: &mut O,
+        notes: Notes<'_>,
+    ) -> Facts {
+        let losses = Losses::new(self.stream_facts(&wants), true);
+        let mut model = Model::new(self, options, losses);
+        let outcome = self.read(self.reader(), wants, depth, take, |input| {
+            match input {
+                Input::Event { record, record_bytes, taken, bytes } => {
+                    model.apply(record, record_bytes, taken, bytes, observer);
+                }
+                Input::Note(item) => {
+                    model.note(&item, observer);
+                    notes(item);
+                }
+            }
+            if observer.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if outcome.is_continue() {
+            model.finish(observer);
+        }
+        if model.intervals.given_up > 0 {
+            notes(Item::warning(format!(
+                "{} beginnings were given up, since more than the limit of {OPEN_PAIRS} waited for \
+                 their ends",
+                model.intervals.given_up
+            )));
+        }
+        model.facts
+    }
+
+    /// A history whose save 0 is the start of the selection.
+    pub fn history<T>(&self) -> History<T> {
+        let losses = Losses::new(self.stream_facts(&|_| false), false);
+        History::new(Facts { entities: self.entities.clone(), losses: Arc::new(losses) })
+    }
+}
+
+impl<'a, O: Observer> Model<'a, O> {
+    fn new(survey: &'a Survey, options: Options, losses: Losses) -> Self {
+        Self {
+            survey,
+            pairs_calls: options.pairs_calls,
+            facts: Facts { entities: survey.entities.clone(), losses: Arc::new(losses) },
+            is_replay: false,
+            steps: 0,
+            tasks: Tasks::new(options.keeps_threads),
+            resolver: Resolver::new(survey),
+            cpus: Vec::new(),
+            run_ends: vec![i64::MIN; survey.entities.runs.len()],
+            intervals: Intervals {
+                waiting: Waiting::new(),
+                given_up: 0,
+                across_threads: survey.pairs_across_threads,
+            },
+            suspended: Waiting::new(),
+        }
+    }
+
+    /// A model at the start of the selection. It can be saved if it keeps its threads.
+    pub fn start(survey: &'a Survey, options: Options) -> Self {
+        Self::new(survey, options, Losses::new(survey.stream_facts(&|_| false), false))
+    }
+
+    pub fn save(&mut self, history: &mut History<O::Open>) {
+        let number = history.saves.len() as u32;
+        history.facts = self.facts.clone();
+        self.tasks.save(&mut history.tasks, number);
+        history.pairs.save(&mut self.intervals.waiting, number);
+        history.suspended.save(&mut self.suspended, number);
+        history.saves.push(Save {
+            steps: self.steps,
+            threads: self.tasks.count(),
+            cpus: self.cpus.clone(),
+            run_ends: self.run_ends.clone(),
+        });
+    }
+
+    /// A model as it was at the save with this number. It must be given the same events.
+    pub fn resume(survey: &'a Survey, history: &'a History<O::Open>, save: u32) -> Self {
+        let Save { steps, threads, cpus, run_ends } = history.saves[save as usize].clone();
+        Self {
+            survey,
+            pairs_calls: true,
+            facts: history.facts.clone(),
+            is_replay: true,
+            steps,
+            tasks: Tasks::resume(&history.tasks, save, threads),
+            resolver: Resolver::new(survey),
+            cpus,
+            run_ends,
+            intervals: Intervals {
+                waiting: history.pairs.restore(save),
+                given_up: 0,
+                across_threads: survey.pairs_across_threads,
+            },
+            suspended: history.suspended.restore(save),
+        }
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn note(&mut self, item: &Item, observer: &mut O) {
+        if !self.is_replay && matches!(item, Item::Loss(_) | Item::Damage(_)) {
+            Arc::make_mut(&mut self.facts.losses).note(item);
+        }
+        observer.note(item, &self.facts);
+    }
+
+    /// Takes the parts of an [`Input::Event`].
+    #[inline]
+    pub fn apply(
+        &mut self,
+        record: &Record,
+        record_bytes: &[u8],
+        taken: &O::Taken,
+        bytes: &[u8],
+        observer: &mut O,
+    ) {
+        let meaning = &self.survey.meanings[record.class as usize];
+        let cpu = record.cpu.map(|number| self.meet_cpu(number, meaning, record, observer));
+        let running = cpu.and_then(|cpu| self.cpus[cpu as usize]).map(|state| state.running);
+        let mut lookup = self.resolver.lookup(
+            self.survey,
+            &mut self.tasks,
+            &mut self.facts.entities,
+            meaning,
+            record,
+        );
+        let mut step = lookup.step(self.steps, cpu, running, record_bytes);
+        if let Some((news, thread)) = lookup.subject() {
+            let thread = self.hear(news, thread, (record, record_bytes), &step, observer);
+            if meaning.is_wake() {
+                step.act = Act::Wake(thread);
+            }
+        }
+        self.steps += 1;
+        self.run_ends[meaning.run as usize] = step.time;
+        let seen = Seen { step, taken, bytes };
+
+        match step.act {
+            Act::Switch(switch) if let Some(cpu) = cpu => {
+                self.scheduler(observer).switch(cpu, switch, &step);
+                if switch.is_dead {
+                    self.end_thread(switch.from, step.time, observer);
+                }
+            }
+            Act::Plain | Act::Switch(_) | Act::Wake(_) => {}
+            _ if self.pairs_calls => self.call(meaning, &seen, observer),
+            _ => {}
+        }
+        if meaning.is_pair_end() {
+            self.pair(meaning, (record, record_bytes), &seen, observer);
+        }
+        observer.step(&seen, &self.facts);
+    }
+
+    #[inline]
+    fn meet_cpu(
+        &mut self,
+        number: u32,
+        meaning: &Meaning,
+        record: &Record,
+        observer: &mut O,
+    ) -> u32 {
+        let mut lookup = self.resolver.lookup(
+            self.survey,
+            &mut self.tasks,
+            &mut self.facts.entities,
+            meaning,
+            record,
+        );
+        let cpu = lookup.cpu(number);
+        if let Some(Some(state)) = self.cpus.get_mut(cpu as usize) {
+            state.last = record.time;
+            return cpu;
+        }
+        let (running, stream) = lookup.first_on_cpu(cpu);
+        self.cpus.resize(self.cpus.len().max(cpu as usize + 1), None);
+        self.scheduler(observer).start(cpu, running, stream, record.time);
+        cpu
+    }
+
+    fn scheduler<'b>(&'b mut self, observer: &'b mut O) -> Scheduler<'b, 'a, O> {
+        Scheduler { cpus: &mut self.cpus, tasks: &mut self.tasks, facts: &self.facts, observer }
+    }
+
+    fn is_crowded(&self, meaning: &Meaning) -> bool {
+        !meaning.names_thread() && self.survey.traces[meaning.trace()].has_several_threads
+    }
+
+    #[inline]
+    fn call(&mut self, meaning: &Meaning, seen: &Seen<'_, O::Taken>, observer: &mut O) {
+        let step = &seen.step;
+        if let Act::Enter(callee) = step.act
+            && callee.frame != 0
+            && !self.tasks.status(step.stack).is_listed_as_caller
+        {
+            self.tasks.list_as_caller(&mut self.facts.entities, step.stack);
+        }
+        let is_crowded = self.is_crowded(meaning);
+        let mut calls = Calls {
+            is_crowded,
+            has_nameless_syscall_exits: is_crowded
+                && self.survey.traces[meaning.trace()].has_nameless_syscall_exits,
+            suspended: &mut self.suspended,
+            facts: &self.facts,
+            observer,
+            seen: Some(seen),
+        };
+        calls.apply(&mut self.tasks, seen);
+        if let Role::Call { kind: SliceKind::Syscall, is_entry, .. } = meaning.role {
+            self.scheduler(observer).syscall(step, is_entry);
+        }
+    }
+
+    #[inline]
+    fn pair(
+        &mut self,
+        meaning: &Meaning,
+        (record, record_bytes): (&Record, &[u8]),
+        seen: &Seen<'_, O::Taken>,
+        observer: &mut O,
+    ) {
+        let generation = self.tasks.status(seen.step.thread).generation;
+        let address = |side: usize| {
+            let pair = meaning.pair_ends[side].as_ref()?.pair;
+            Some(Address { pair, generation, matched: record.key(side, record_bytes) })
+        };
+        if let Some(address) = address(1) {
+            let setting = (&self.survey.clocks[..], self.is_crowded(meaning));
+            self.intervals.end(address, setting, seen, &self.facts, observer);
+        }
+        if let Some(address) = address(0) {
+            self.intervals.begin(address, seen, &self.facts, observer);
+        }
+    }
+
+    /// Takes what the kernel says of `thread`. Returns it, or the new thread that has its id.
+    fn hear(
+        &mut self,
+        news: News,
+        mut thread: u32,
+        (record, record_bytes): (&Record, &[u8]),
+        step: &Step,
+        observer: &mut O,
+    ) -> u32 {
+        let meaning = &self.survey.meanings[record.class as usize];
+        let status = self.tasks.status(thread);
+        let is_born = matches!(news, News::Forked | News::WokenFirst);
+        if is_born && (status.has_run || status.is_dead) {
+            // Its id is in use again, so it has ended, whether or not the trace shows when.
+            self.end_thread(thread, step.time, observer);
+        }
+        let mut lookup = self.resolver.lookup(
+            self.survey,
+            &mut self.tasks,
+            &mut self.facts.entities,
+            meaning,
+            record,
+        );
+        if is_born {
+            thread = lookup.newborn();
+        }
+        lookup.name(thread, 1, record_bytes);
+        match news {
+            News::Executed => {
+                let former = lookup.former_self(thread);
+                self.execute(thread, former, step.time, observer);
+            }
+            News::Waking if meaning.has_switches => self.scheduler(observer).waking(thread, step),
+            News::Woken | News::WokenFirst if meaning.has_switches => {
+                self.scheduler(observer).wake(thread, step)
+            }
+            News::Exiting => {
+                self.tasks.status(thread).is_exiting = true;
+                self.tasks.describe(&mut self.facts.entities, thread, |thread| {
+                    thread.end = Some(step.time)
+                });
+                self.close_calls(thread, Ending::Unknown, observer);
+            }
+            // The kernel frees a thread late, when its id may be another's already.
+            News::Freed if self.tasks.status(thread).is_exiting => {
+                self.end_thread(thread, step.time, observer)
+            }
+            _ => {}
+        }
+        thread
+    }
+
+    /// `exec` leaves every call but its own. In a process with several threads, the `former` one
+    /// that called it goes on under the first one's id.
+    fn execute(&mut self, thread: u32, former: Option<u32>, time: i64, observer: &mut O) {
+        let stack = &mut self.tasks.get(former.unwrap_or(thread)).stack;
+        let is_in_syscall = stack.last().is_some_and(|call| call.kind == SliceKind::Syscall);
+        let exec = is_in_syscall.then(|| stack.pop()).flatten();
+        self.close_calls(thread, Ending::Unknown, observer);
+        if let Some(former) = former {
+            self.scheduler(observer).hand_over(former, thread, time);
+            self.end_thread(former, time, observer);
+        }
+        let task = self.tasks.get(thread);
+        task.status.is_exiting = false;
+        if let Some(exec) = exec {
+            task.stack.push(exec);
+        }
+        self.tasks.describe(&mut self.facts.entities, thread, |thread| thread.end = None);
+    }
+
+    fn end_thread(&mut self, thread: u32, time: i64, observer: &mut O) {
+        if std::mem::replace(&mut self.tasks.status(thread).is_dead, true) {
+            return;
+        }
+        self.close_calls(thread, Ending::Unknown, observer);
+        self.scheduler(observer).stop(thread, time);
+        self.tasks.get(thread).stack.shrink();
+        self.tasks.describe(&mut self.facts.entities, thread, |thread| thread.end = Some(time));
+    }
+
+    fn calls<'b>(
+        suspended: &'b mut Waiting<O::Open>,
+        facts: &'b Facts,
+        observer: &'b mut O,
+    ) -> Calls<'b, 'b, O> {
+        Calls {
+            suspended,
+            facts,
+            observer,
+            seen: None,
+            is_crowded: false,
+            has_nameless_syscall_exits: false,
+        }
+    }
+
+    fn close_calls(&mut self, thread: u32, ending: Ending, observer: &mut O) {
+        let mut calls = Self::calls(&mut self.suspended, &self.facts, observer);
+        calls.close_all(self.tasks.get(thread), thread, ending);
+    }
+
+    /// Ends all that is open.
+    pub fn finish(&mut self, observer: &mut O) {
+        for thread in 0..self.tasks.count() as u32 {
+            self.close_calls(thread, Ending::Open, observer);
+            let end = self.run_ends[self.facts.entities.thread(thread).run as usize];
+            self.scheduler(observer).stop(thread, end);
+        }
+        self.scheduler(observer).finish();
+        for call in self.suspended.give_up(0) {
+            Self::calls(&mut self.suspended, &self.facts, observer).give_up(call, Ending::Open);
+        }
+        self.intervals.give_up(0, Ending::Open, &self.facts, observer);
+    }
+}

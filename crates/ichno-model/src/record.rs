@@ -1,0 +1,183 @@
+//! Reduces an event to the few words that the model needs. This runs on all cores.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+use ichno_ctf::decode::View;
+use ichno_stream::{Decoded, Place};
+
+use crate::key;
+use crate::meaning::{Meaning, Naming, News, Role, Who};
+
+/// In the record of a jump, this bit beside the function's index says that the target is not
+/// recorded.
+pub(crate) const UNRECORDED: u64 = 1 << 63;
+/// The kernel's names of threads have this many bytes at most.
+const COMM_BYTES: usize = 15;
+
+/// A thread as an event names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Ids {
+    pub tid: Option<u32>,
+    pub pid: Option<u32>,
+}
+
+/// An event, before its threads are looked up.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub time: i64,
+    /// Of the event in its file.
+    pub bytes: u32,
+    pub(crate) class: u32,
+    pub(crate) stream: u32,
+    pub(crate) actor: Ids,
+    pub(crate) cpu: Option<u32>,
+    /// An address, or the ids and the state that the role names.
+    pub(crate) values: [u64; 2],
+    /// The goroutine's address, or 0.
+    pub(crate) goroutine: u64,
+    pub(crate) selected: Option<bool>,
+    /// The lengths of the names of the actor and of the two threads that the role names, or 0 for
+    /// one that has not changed. In the batch's bytes, they come just before the keys.
+    name_lengths: [u8; 3],
+    /// Where its key as a beginning starts, where its key as an end starts, and where that stops.
+    keys: [u32; 3],
+}
+
+impl Record {
+    #[inline]
+    pub(crate) fn name<'a>(&self, slot: usize, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let length = usize::from(self.name_lengths[slot]);
+        if length == 0 {
+            return None;
+        }
+        let from_here: usize = self.name_lengths[slot..].iter().copied().map(usize::from).sum();
+        Some(&bytes[self.keys[0] as usize - from_here..][..length])
+    }
+
+    #[inline]
+    pub(crate) fn key<'a>(&self, side: usize, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.keys[side] as usize..self.keys[side + 1] as usize]
+    }
+}
+
+/// Makes the records of one batch.
+pub(crate) struct Recorder<'a> {
+    bytes: &'a mut Vec<u8>,
+    /// Hashes of the names that threads had last, by the low bits of their ids.
+    names: [u64; 256],
+}
+
+#[inline]
+pub(crate) fn number(event: &Decoded<'_>, place: Option<Place>) -> Option<u64> {
+    let field = event.get(place?);
+    field.class.fixed_length().map(|_| field.bits())
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(bytes: &'a mut Vec<u8>) -> Self {
+        bytes.clear();
+        Self { bytes, names: [0; 256] }
+    }
+
+    #[inline]
+    pub fn record(
+        &mut self,
+        event: &Decoded<'_>,
+        meaning: &Meaning,
+        selected: Option<bool>,
+    ) -> Record {
+        let mut name_lengths = [0; 3];
+        let mut meet = |slot: usize, who: Who, news: Option<News>| {
+            let id = |place| number(event, place).map(|id| id as u32);
+            // perf writes -1 for a thread that has given up its id.
+            let ids = Ids {
+                tid: id(who.tid).filter(|&tid| tid != u32::MAX),
+                pid: id(who.pid).filter(|&pid| pid != u32::MAX),
+            };
+            if let Some(place) = who.name {
+                name_lengths[slot] = self.name(event, place, (meaning.trace, ids), news);
+            }
+            ids
+        };
+        let actor = meet(0, meaning.who, None);
+        let value = |place| number(event, Some(place)).unwrap_or(0);
+        let values = match meaning.role {
+            Role::Call { naming: Naming::Address(place), .. }
+            | Role::Call { naming: Naming::Numbered { number: place, .. }, .. } => {
+                [value(place), 0]
+            }
+            Role::Call { naming: Naming::Listed { index, frame, .. }, .. } => {
+                [value(index), value(frame)]
+            }
+            Role::Jump { naming: Naming::Listed { index, frame, .. }, target_recorded } => {
+                let flag = if number(event, target_recorded) == Some(0) { UNRECORDED } else { 0 };
+                [value(index) & !UNRECORDED | flag, value(frame)]
+            }
+            Role::Unwind { frame, landing } => [value(frame), value(landing)],
+            Role::Switch { from, to, state, priority } => {
+                let from = meet(1, from, None).tid.unwrap_or(0);
+                let to = meet(2, to, None).tid.unwrap_or(0);
+                let state = number(event, state).unwrap_or(0) as u32;
+                let priority = priority.map_or(0, |(place, base)| value(place).wrapping_add(base));
+                [u64::from(from) << 32 | u64::from(to), priority << 32 | u64::from(state)]
+            }
+            Role::Thread { news, who, detail } => {
+                let Ids { tid, pid } = meet(1, who, Some(news));
+                let ids = u64::from(pid.unwrap_or(0)) << 32 | u64::from(tid.unwrap_or(0));
+                [ids, number(event, detail).unwrap_or(u64::MAX)]
+            }
+            _ => [0, 0],
+        };
+        let mut keys = [self.bytes.len() as u32; 3];
+        for (side, end) in meaning.pair_ends.iter().enumerate() {
+            for &place in end.iter().flat_map(|end| &end.matching) {
+                key::push(self.bytes, Some(event.get(place)));
+            }
+            keys[side + 1] = self.bytes.len() as u32;
+        }
+        Record {
+            time: event.entry.time,
+            bytes: (event.entry.record.end - event.entry.record.start) / 8,
+            class: event.class_number() as u32,
+            stream: event.chunk.stream.rank as u32,
+            actor,
+            cpu: number(event, meaning.cpu.filter(|_| meaning.has_switches)).map(|cpu| cpu as u32),
+            values,
+            goroutine: number(event, meaning.goroutine).unwrap_or(0),
+            selected,
+            name_lengths,
+            keys,
+        }
+    }
+
+    /// Writes a thread's name unless it is the one that was written last, and returns its length.
+    #[inline]
+    fn name(
+        &mut self,
+        event: &Decoded<'_>,
+        place: Place,
+        owner: (u32, Ids),
+        news: Option<News>,
+    ) -> u8 {
+        let (trace, Ids { tid, pid }) = owner;
+        let Some(tid) = tid.filter(|&tid| tid != 0) else { return 0 };
+        let field = event.get(place);
+        let ichno_ctf::model::FieldClass::String { .. } = field.class else { return 0 };
+        let seed = u64::from(tid) << 32 | u64::from(pid.unwrap_or(0) ^ trace.rotate_right(10));
+        let hash = FixedState::with_seed(seed).hash_one(field.bytes());
+        let known = std::mem::replace(&mut self.names[tid as usize % 256], hash);
+        if known == hash && news != Some(News::Forked) {
+            return 0;
+        }
+        let View::Text(text) = field.view() else { return 0 };
+        let (name, most) = match news {
+            Some(News::Executed) => (text.rsplit(|&byte| byte == b'/').next(), COMM_BYTES),
+            _ => (Some(&text[..]), usize::from(u8::MAX)),
+        };
+        let name = name.unwrap_or_default();
+        let length = name.len().min(most);
+        self.bytes.extend_from_slice(&name[..length]);
+        length as u8
+    }
+}

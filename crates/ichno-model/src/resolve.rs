@@ -1,0 +1,307 @@
+//! Looks up the threads, CPUs and labels that a record names by number.
+
+use std::sync::Arc;
+
+use crate::addresses::address_space;
+use crate::entities::{Cpu, Entities, Identity};
+use crate::meaning::{Meaning, Naming, News, Role};
+use crate::record::{Ids, Record, UNRECORDED};
+use crate::scheduler::departure;
+use crate::step::{Act, Callee, SliceKind, Step, Switch, Target};
+use crate::survey::Survey;
+use crate::tasks::{Meeting, Tasks};
+
+/// The address space in which system calls' unknown numbers get their labels.
+const SYSCALL_NUMBERS: u64 = u64::MAX;
+
+/// What each stream's last event named, since the next one mostly names the same.
+pub(crate) struct Resolver(Vec<Recent>);
+
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    thread: Option<(Ids, u32, u32)>,
+    cpu: Option<(u32, u32)>,
+}
+
+impl Resolver {
+    pub fn new(survey: &Survey) -> Self {
+        Self(vec![Recent::default(); survey.reader().catalog().streams.len()])
+    }
+
+    #[inline]
+    pub fn lookup<'a, 'b, T>(
+        &'a mut self,
+        survey: &'a Survey,
+        tasks: &'a mut Tasks<'b, T>,
+        entities: &'a mut Arc<Entities>,
+        meaning: &'a Meaning,
+        record: &'a Record,
+    ) -> Lookup<'a, 'b, T> {
+        Lookup {
+            recent: &mut self.0[record.stream as usize],
+            survey,
+            tasks,
+            entities,
+            meaning,
+            record,
+        }
+    }
+}
+
+pub(crate) struct Lookup<'a, 'b, T> {
+    recent: &'a mut Recent,
+    survey: &'a Survey,
+    tasks: &'a mut Tasks<'b, T>,
+    entities: &'a mut Arc<Entities>,
+    meaning: &'a Meaning,
+    record: &'a Record,
+}
+
+impl<T: Clone> Lookup<'_, '_, T> {
+    #[inline]
+    fn meeting(&self) -> Meeting {
+        Meeting { run: self.meaning.run, trace: self.meaning.trace, time: self.record.time }
+    }
+
+    #[inline]
+    pub fn cpu(&mut self, number: u32) -> u32 {
+        if let Some((_, cpu)) = self.recent.cpu.filter(|recent| recent.0 == number) {
+            return cpu;
+        }
+        let run = self.meaning.run;
+        let cpu = self.entities.cpu_indexes.get(&(run, number)).copied().unwrap_or_else(|| {
+            let entities = Arc::make_mut(self.entities);
+            let cpu = entities.cpus.len() as u32;
+            entities.cpus.push(Cpu { run, trace: self.meaning.trace, number });
+            entities.cpu_indexes.insert((run, number), cpu);
+            cpu
+        });
+        self.recent.cpu = Some((number, cpu));
+        cpu
+    }
+
+    /// Who runs on a CPU at its first event, and the stream that holds its switches.
+    pub fn first_on_cpu(&mut self, cpu: u32) -> (u32, Option<u32>) {
+        let Cpu { run, number, .. } = self.entities.cpus[cpu as usize];
+        match self.survey.first_switches.get(&(run, number)) {
+            Some(&(tid, stream)) => {
+                (self.running(Ids { tid: Some(tid), pid: None }, Some(cpu)), Some(stream))
+            }
+            None => (self.of_cpu(Identity::Unknown(cpu), cpu, "unknown thread"), None),
+        }
+    }
+
+    fn of_cpu(&mut self, identity: Identity, cpu: u32, what: &str) -> u32 {
+        let describe =
+            |all: &Entities| (format!("{what} on CPU {}", all.cpus[cpu as usize].number), None);
+        self.tasks.special(self.entities, identity, self.meeting(), describe)
+    }
+
+    /// A thread that is seen to run.
+    #[inline]
+    fn running(&mut self, ids: Ids, cpu: Option<u32>) -> u32 {
+        if let Some(cpu) = cpu.filter(|_| ids.tid == Some(0)) {
+            return self.of_cpu(Identity::Idle(cpu), cpu, "idle");
+        }
+        let thread = self.tasks.with_ids(self.entities, ids, self.meeting(), true);
+        self.tasks.status(thread).has_run = true;
+        thread
+    }
+
+    #[inline]
+    fn actor(&mut self, cpu: Option<u32>, running: Option<u32>) -> u32 {
+        let ids = self.record.actor;
+        if ids.tid.is_none() {
+            return running.unwrap_or_else(|| self.unnamed());
+        }
+        if let Some((known, thread, generation)) = self.recent.thread
+            && known == ids
+            && let status = self.tasks.status(thread)
+            && !status.is_dead
+            && status.generation == generation
+        {
+            return thread;
+        }
+        let thread = self.running(ids, cpu);
+        // The idle threads of all CPUs have one id.
+        if ids.tid != Some(0) || cpu.is_none() {
+            self.recent.thread = Some((ids, thread, self.tasks.status(thread).generation));
+        }
+        thread
+    }
+
+    fn unnamed(&mut self) -> u32 {
+        let trace = &self.survey.traces[self.meaning.trace()];
+        let describe = |_: &Entities| {
+            (trace.process_name.clone().unwrap_or_else(|| "all threads".to_owned()), trace.pid)
+        };
+        self.tasks.special(
+            self.entities,
+            Identity::Unnamed(self.meaning.trace),
+            self.meeting(),
+            describe,
+        )
+    }
+
+    /// Gives `thread` the name that the record has in this slot, if it has one.
+    #[inline]
+    pub fn name(&mut self, thread: u32, slot: usize, record_bytes: &[u8]) {
+        let Some(name) = self.record.name(slot, record_bytes) else { return };
+        let status = self.tasks.status(thread);
+        let is_from_kernel = self.meaning.has_switches;
+        if !status.is_dead && (is_from_kernel || slot > 0 || !status.is_named_by_kernel) {
+            status.is_named_by_kernel |= is_from_kernel;
+            self.tasks.rename(self.entities, thread, self.record.time, name);
+        }
+    }
+
+    #[inline]
+    pub fn step(
+        &mut self,
+        number: u64,
+        cpu: Option<u32>,
+        running: Option<u32>,
+        record_bytes: &[u8],
+    ) -> Step {
+        let &Record { time, class, stream, selected, values, goroutine, .. } = self.record;
+        let mut thread = self.actor(cpu, running);
+        self.name(thread, 0, record_bytes);
+        let act = match &self.meaning.role {
+            Role::Call { kind, naming, is_entry: true } => {
+                Act::Enter(self.callee(*kind, naming, values))
+            }
+            Role::Call { kind, naming, is_entry: false } => {
+                Act::Leave(self.callee(*kind, naming, values))
+            }
+            Role::Jump { naming, .. } => {
+                let [index, frame] = values;
+                let callee = self.callee(SliceKind::Function, naming, [index & !UNRECORDED, frame]);
+                let is_recorded = index & UNRECORDED == 0;
+                Act::Jump(
+                    callee,
+                    if is_recorded { Target::MaybeRecorded } else { Target::Unrecorded },
+                )
+            }
+            Role::Unwind { .. } => Act::Unwind { frame: values[0], landing: values[1] },
+            Role::Switch { .. } if cpu.is_some() => {
+                let switch = self.switch(cpu, record_bytes);
+                thread = switch.from;
+                Act::Switch(switch)
+            }
+            _ => Act::Plain,
+        };
+        let stack = if goroutine == 0 { thread } else { self.goroutine(thread, goroutine) };
+        Step { number, time, class, stream, thread, stack, cpu, act, selected }
+    }
+
+    fn switch(&mut self, cpu: Option<u32>, record_bytes: &[u8]) -> Switch {
+        let [tids, details] = self.record.values;
+        let state = details & 0xFFFF_FFFF;
+        let [from, to] = [tids >> 32, tids]
+            .map(|tid| self.running(Ids { tid: Some(tid as u32), pid: None }, cpu));
+        self.name(from, 1, record_bytes);
+        self.name(to, 2, record_bytes);
+        let is_old_kernel = self.survey.traces[self.meaning.trace()].has_old_task_states;
+        let (is_preempted, is_dead) =
+            departure(state, self.tasks.status(from).is_exiting, is_old_kernel);
+        Switch {
+            from,
+            to,
+            is_preempted,
+            is_dead: is_dead && tids >> 32 != 0 && from != to,
+            is_uninterruptible: state & 2 != 0,
+            priority: (details >> 32) as i32,
+        }
+    }
+
+    fn subject_ids(&self) -> Ids {
+        let ids = self.record.values[0];
+        Ids { tid: Some(ids as u32), pid: Some((ids >> 32) as u32).filter(|&pid| pid != 0) }
+    }
+
+    /// What the kernel says, and of which thread.
+    #[inline]
+    pub fn subject(&mut self) -> Option<(News, u32)> {
+        let Role::Thread { news, .. } = self.meaning.role else { return None };
+        let mut ids = self.subject_ids();
+        let is_wake = self.meaning.is_wake();
+        if ids.tid == Some(0) || (is_wake && self.record.values[1] == 0) {
+            return None;
+        }
+        if news == News::Forked {
+            // The id's last owner may be of any process.
+            ids.pid = None;
+        }
+        let must_live = matches!(news, News::Waking | News::Woken | News::Executed);
+        Some((news, self.tasks.with_ids(self.entities, ids, self.meeting(), must_live)))
+    }
+
+    /// The thread that the record says is new. Any earlier one with its id has ended.
+    pub fn newborn(&mut self) -> u32 {
+        let Ids { tid, pid } = self.subject_ids();
+        let thread =
+            self.tasks.with_ids(self.entities, Ids { tid, pid: None }, self.meeting(), true);
+        if pid.is_some() {
+            self.tasks.set_pid(self.entities, thread, pid);
+        }
+        let time = self.record.time;
+        self.tasks
+            .describe(self.entities, thread, |thread| thread.begin = thread.begin.or(Some(time)));
+        thread
+    }
+
+    /// The thread that called `exec`, if it had another id than it has now.
+    pub fn former_self(&mut self, thread: u32) -> Option<u32> {
+        let tid = u32::try_from(self.record.values[1]).ok()?;
+        let former =
+            self.tasks.find(self.entities, Identity::Tid { run: self.meaning.run, tid })?;
+        // After `exec`, a thread is the first and only one of its process.
+        let pid = self.subject_ids().tid;
+        if self.tasks.status(thread).pid.is_none() {
+            self.tasks.set_pid(self.entities, thread, pid);
+        }
+        (former != thread).then_some(former)
+    }
+
+    fn goroutine(&mut self, thread: u32, address: u64) -> u32 {
+        let pid = self.tasks.status(thread).pid;
+        let identity = Identity::Goroutine { run: self.meaning.run, pid, address };
+        let describe = |_: &Entities| (format!("goroutine {address:#x}"), pid);
+        self.tasks.special(self.entities, identity, self.meeting(), describe)
+    }
+
+    #[inline]
+    fn callee(&mut self, kind: SliceKind, naming: &Naming, [value, frame]: [u64; 2]) -> Callee {
+        let label = match naming {
+            Naming::Fixed(label) => Some(*label),
+            Naming::Listed { labels, meaning, .. } => {
+                let label = labels.get(value as usize).copied().unwrap_or(Entities::UNKNOWN);
+                return Callee { kind, label: Some(label), frame, meaning: *meaning };
+            }
+            Naming::Address(_) => {
+                let space = address_space(self.meaning, self.record.actor);
+                Some(self.label_of((space, value), || format!("{value:#X}")))
+            }
+            // `rt_sigreturn` has lost its number by the time that it exits.
+            Naming::Numbered { .. } if value as i32 == -1 => None,
+            Naming::Numbered { labels, .. } => {
+                let known = labels.get(value as usize).copied().flatten();
+                known.or_else(|| {
+                    Some(self.label_of((SYSCALL_NUMBERS, value), || format!("syscall {value}")))
+                })
+            }
+            Naming::Innermost => None,
+        };
+        Callee::frameless(kind, label)
+    }
+
+    #[inline]
+    fn label_of(&mut self, place: (u64, u64), name: impl FnOnce() -> String) -> u32 {
+        self.entities.functions.get(&place).copied().unwrap_or_else(|| {
+            let entities = Arc::make_mut(self.entities);
+            let label = entities.label(&name());
+            entities.functions.insert(place, label);
+            label
+        })
+    }
+}

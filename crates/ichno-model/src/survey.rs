@@ -1,0 +1,352 @@
+//! What is known of the open traces before the model sees an event, and the reading of them.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use ichno_ctf::model::Scope;
+use ichno_stream::{Batch, Decoded, Decoders, Item, Notes, Producer, Reader, Trace, map_batches};
+
+use crate::entities::Entities;
+use crate::error::Error;
+use crate::losses::{StreamFacts, Topic};
+use crate::meaning::{Meaning, Naming, Role};
+use crate::pairing::Pairing;
+use crate::record::{Record, Recorder, number};
+use crate::step::SliceKind;
+use crate::{addresses, producers, runs};
+
+/// What the model must know of one trace.
+#[derive(Clone, Debug)]
+pub(crate) struct TraceFacts {
+    /// Its events without a thread's id can be those of several threads.
+    pub has_several_threads: bool,
+    pub has_nameless_syscall_exits: bool,
+    pub has_old_task_states: bool,
+    /// Where LTTng gave a process buffers of its own.
+    pub pid: Option<u32>,
+    pub process_name: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Survey {
+    reader: Reader,
+    /// By class number.
+    pub meanings: Vec<Meaning>,
+    pub entities: Arc<Entities>,
+    pub(crate) traces: Vec<TraceFacts>,
+    /// By stream. Times are on one clock where these numbers are equal.
+    pub(crate) clocks: Vec<u32>,
+    /// By run and CPU number: the thread that the first switch ends, and that switch's stream.
+    pub(crate) first_switches: HashMap<(u32, u32), (u32, u32)>,
+    pub(crate) pairs_across_threads: bool,
+}
+
+/// One element of the merged stream.
+pub enum Input<'a, T> {
+    Event {
+        record: &'a Record,
+        /// The names and keys of the batch's records.
+        record_bytes: &'a [u8],
+        taken: &'a T,
+        bytes: &'a [u8],
+    },
+    Note(Item),
+}
+
+struct Records<T> {
+    events: Vec<(Record, T)>,
+    record_bytes: Vec<u8>,
+    bytes: Vec<u8>,
+    notes: Vec<(usize, Item)>,
+}
+
+impl<T> Default for Records<T> {
+    fn default() -> Self {
+        Self { events: Vec::new(), record_bytes: Vec::new(), bytes: Vec::new(), notes: Vec::new() }
+    }
+}
+
+impl Survey {
+    pub fn new(reader: &Reader) -> Result<Self, Error> {
+        let catalog = reader.catalog();
+        if let Some(stream) = catalog.streams.iter().find(|stream| reader.scale(stream).is_none()) {
+            return Err(Error::NoClock(stream.path().to_owned()));
+        }
+        let mut entities = Entities::new(runs::find(reader));
+        let mut run_of = vec![0; catalog.traces.len()];
+        for (run, number) in entities.runs.iter().zip(0..) {
+            for &trace in &run.traces {
+                run_of[trace] = number;
+            }
+        }
+        let mut stream_counts = vec![0; catalog.traces.len()];
+        for stream in &catalog.streams {
+            stream_counts[stream.trace.number] += 1;
+        }
+        let mut meanings = Vec::new();
+        let mut traces = Vec::new();
+        for trace in &catalog.traces {
+            let own = producers::meanings(trace, run_of[trace.number], &mut entities);
+            traces.push(TraceFacts::new(trace, &own, stream_counts[trace.number]));
+            meanings.extend(own);
+        }
+        let mut survey = Self {
+            reader: reader.clone(),
+            meanings,
+            entities: Arc::new(entities),
+            traces,
+            clocks: clocks(reader),
+            first_switches: HashMap::default(),
+            pairs_across_threads: false,
+        };
+        survey.find_first_switches();
+        Ok(survey)
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// A CPU's first switch tells who ran before it. A trace may also declare switches and hold
+    /// none, and then tells nothing of threads.
+    fn find_first_switches(&mut self) {
+        let Self { reader, meanings, first_switches, .. } = self;
+        let is_switch = |class: usize| meanings[class].is_switch() && meanings[class].cpu.is_some();
+        let holders = stream_classes(reader, is_switch);
+        let switches = reader.unselected().0.narrowed(is_switch);
+        let mut decoders = Decoders::default();
+        let mut switching = HashSet::default();
+        let streams = reader.catalog().streams.iter();
+        for stream in
+            streams.filter(|stream| holders.contains(&(stream.trace.number, stream.class)))
+        {
+            for batch in switches.read_on(stream).filter(|batch| !batch.events.is_empty()) {
+                switching.insert(stream.trace.number);
+                let mut is_of_one_cpu = true;
+                decoders.each(
+                    &batch,
+                    |_| Scope::Payload,
+                    |event| {
+                        let Meaning { role, cpu, run, .. } = &meanings[event.class_number()];
+                        let Role::Switch { from, .. } = role else { return };
+                        is_of_one_cpu &=
+                            cpu.is_some_and(|place| place.scope() == Scope::PacketContext);
+                        let [cpu, tid] =
+                            [*cpu, from.tid].map(|place| number(event, place).unwrap_or(0));
+                        first_switches
+                            .entry((*run, cpu as u32))
+                            .or_insert((tid as u32, stream.rank as u32));
+                    },
+                );
+                if is_of_one_cpu {
+                    break;
+                }
+            }
+        }
+        for meaning in meanings {
+            meaning.has_switches = meaning.cpu.is_some() && switching.contains(&meaning.trace());
+        }
+    }
+
+    /// Has the model pair these events too.
+    pub fn pair(&mut self, pairing: &Pairing) -> Result<(), Error> {
+        for (meaning, ends) in self.meanings.iter_mut().zip(pairing.ends(&self.reader)?) {
+            meaning.pair_ends = ends;
+        }
+        self.pairs_across_threads = pairing.across_threads;
+        Ok(())
+    }
+
+    /// Gives addresses their names. This reads the trace once, if there are any `binaries`.
+    pub fn name_functions(&mut self, binaries: &[PathBuf], notes: Notes<'_>) -> Result<(), Error> {
+        let names = addresses::name(&self.reader, &self.meanings, binaries, notes)?;
+        let entities = Arc::make_mut(&mut self.entities);
+        for (place, name) in names {
+            let label = entities.label(&name);
+            entities.functions.insert(place, label);
+        }
+        Ok(())
+    }
+
+    /// The labels that [`name_functions`](Self::name_functions) has given.
+    pub fn named_functions(&self) -> BTreeSet<u32> {
+        self.entities.functions.values().copied().collect()
+    }
+
+    /// A warning, if the events of the classes that `is_used` accepts do not all name their thread.
+    pub fn unnamed_threads(&self, is_used: impl Fn(usize) -> bool) -> Option<Item> {
+        let mut used = self.meanings.iter().enumerate().filter(|(class, _)| is_used(*class));
+        let (_, meaning) = used.find(|(_, meaning)| !meaning.names_thread())?;
+        let outcome = if self.traces[meaning.trace()].has_several_threads {
+            "intervals of one kind that overlap are set aside, and the rest are taken as one thread's"
+        } else {
+            "all events are taken as one thread's"
+        };
+        let hint = producers::thread_hint(self.reader.catalog().traces[meaning.trace()].producer);
+        Some(Item::warning(format!("the trace does not name threads, so {outcome}\n  {hint}")))
+    }
+
+    /// A warning, if results would pool runs that have nothing to do with each other.
+    pub fn separate_runs(&self) -> Option<Item> {
+        let traces = &self.reader.catalog().traces;
+        let [first, other] =
+            runs::separate(&self.entities.runs)?.map(|run| traces[run.traces[0]].path.display());
+        Some(Item::warning(format!(
+            "{first} and {other} are separate runs, whose results are pooled\n  \
+             open one at a time, or group with `latency --by trace`"
+        )))
+    }
+
+    /// Whether the classes that `is_used` accepts are stamped by more than one clock.
+    pub fn has_several_clocks(&self, is_used: impl Fn(usize) -> bool) -> bool {
+        let holders = stream_classes(&self.reader, is_used);
+        let streams = self.reader.catalog().streams.iter();
+        let used = streams.filter(|stream| holders.contains(&(stream.trace.number, stream.class)));
+        used.map(|stream| self.clocks[stream.rank]).collect::<HashSet<_>>().len() > 1
+    }
+
+    /// By stream: the topics that its losses matter to. `is_own` accepts the classes of the last.
+    pub(crate) fn stream_facts(&self, is_own: &dyn Fn(usize) -> bool) -> Vec<StreamFacts> {
+        let holders = Topic::ALL.map(|topic| {
+            let is_about = |class: usize| {
+                let meaning = &self.meanings[class];
+                let kind = meaning.call_kind();
+                match topic {
+                    Topic::Calls => kind.is_some_and(|kind| kind != SliceKind::Syscall),
+                    Topic::Syscalls => kind == Some(SliceKind::Syscall),
+                    Topic::Pairs => meaning.is_pair_end(),
+                    Topic::Scheduling => meaning.is_switch() || meaning.is_wake(),
+                    Topic::Own => is_own(class),
+                }
+            };
+            // Where only the switches tell an event's thread, a lost one gives it to another.
+            let all = self.meanings.iter().enumerate();
+            let switched: HashSet<_> = all
+                .filter(|(class, meaning)| meaning.who.tid.is_none() && is_about(*class))
+                .map(|(_, meaning)| meaning.trace)
+                .collect();
+            stream_classes(&self.reader, |class| {
+                let meaning = &self.meanings[class];
+                is_about(class) || (meaning.is_switch() && switched.contains(&meaning.trace))
+            })
+        });
+        let streams = self.reader.catalog().streams.iter();
+        let facts = streams.map(|stream| StreamFacts {
+            run: self.meanings.get(stream.trace.first_class).map_or(0, |meaning| meaning.run),
+            pid: self.traces[stream.trace.number].pid,
+            matters: holders
+                .each_ref()
+                .map(|all| all.contains(&(stream.trace.number, stream.class))),
+        });
+        facts.collect()
+    }
+
+    /// Gives `sink` the events of `reader` whose classes it `wants`, whatever else is selected, and
+    /// those that tell their threads. `take` may read the scopes up to `depth`, and has bytes that
+    /// are empty at each new batch. `reader` is the survey's, or a part of it.
+    pub fn read<T: Send>(
+        &self,
+        reader: &Reader,
+        wants: impl Fn(usize) -> bool,
+        depth: impl Fn(usize) -> Scope,
+        take: impl Fn(&Decoded<'_>, &mut Vec<u8>) -> T + Sync,
+        mut sink: impl FnMut(Input<'_, T>) -> ControlFlow<()> + Send,
+    ) -> ControlFlow<()> {
+        let meanings = &self.meanings[..];
+        let (all, filter) = reader.unselected();
+        let depth = |class: usize| match &filter {
+            Some(filter) if filter.applies(class) => Scope::Payload,
+            _ => depth(class).max(meanings[class].depth()),
+        };
+        let depths: Vec<_> = (0..meanings.len()).map(depth).collect();
+        let selection = |event: &Decoded<'_>, class: usize| match &filter {
+            _ if !reader.wants(class) => Some(false),
+            Some(filter) => filter.applies(class).then(|| filter.test(event)).flatten(),
+            None => Some(true),
+        };
+        let new_worker = || {
+            let mut decoders = Decoders::default();
+            let (depths, selection, take) = (&depths, &selection, &take);
+            move |mut batch: Batch, records: &mut Records<T>| {
+                records.events.clear();
+                records.bytes.clear();
+                records.notes = std::mem::take(&mut batch.notes);
+                let mut recorder = Recorder::new(&mut records.record_bytes);
+                decoders.each(
+                    &batch,
+                    |class| depths[class],
+                    |event| {
+                        let class = event.class_number();
+                        let record =
+                            recorder.record(event, &meanings[class], selection(event, class));
+                        records.events.push((record, take(event, &mut records.bytes)));
+                    },
+                );
+            }
+        };
+        let wanted = all.narrowed(|class| wants(class) || meanings[class].shapes_threads());
+        let outcome = map_batches(&wanted, new_worker, |records| {
+            let Records { events, record_bytes, bytes, notes } = records;
+            let mut done = 0;
+            let stops = notes.drain(..).map(|(after, note)| (after, Some(note)));
+            for (after, note) in stops.chain([(events.len(), None)]) {
+                for (record, taken) in &events[done..after] {
+                    sink(Input::Event { record, record_bytes, taken, bytes })
+                        .continue_value()
+                        .ok_or(())?;
+                }
+                done = after;
+                if let Some(note) = note {
+                    sink(Input::Note(note)).continue_value().ok_or(())?;
+                }
+            }
+            Ok(())
+        });
+        outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+}
+
+impl TraceFacts {
+    fn new(trace: &Trace, meanings: &[Meaning], streams: usize) -> Self {
+        let class = trace.class();
+        let is_nameless_exit = |meaning: &Meaning| {
+            matches!(
+                meaning.role,
+                Role::Call { kind: SliceKind::Syscall, naming: Naming::Innermost, .. }
+            )
+        };
+        // One stream from bare metal is one thread of execution, as far as anyone can tell.
+        let is_bare = matches!(trace.producer, Producer::Barectf | Producer::Other)
+            && class.environment_text("domain").is_none();
+        Self {
+            has_several_threads: !is_bare || streams > 1,
+            has_nameless_syscall_exits: meanings.iter().any(is_nameless_exit),
+            has_old_task_states: producers::has_old_task_states(trace),
+            pid: class.environment_integer("vpid").and_then(|pid| pid.try_into().ok()),
+            process_name: class.environment_text("procname").map(str::to_owned),
+        }
+    }
+}
+
+/// The traces and stream classes that can hold the event classes that `is_used` accepts.
+fn stream_classes(reader: &Reader, is_used: impl Fn(usize) -> bool) -> HashSet<(usize, usize)> {
+    let used = reader.catalog().classes().enumerate().filter(|(number, _)| is_used(*number));
+    used.map(|(_, (trace, class))| (trace.number, class.stream)).collect()
+}
+
+/// On one host, all clocks that count from the epoch are taken to agree.
+fn clocks(reader: &Reader) -> Vec<u32> {
+    let mut numbers = HashMap::default();
+    let mut clocks = Vec::new();
+    for stream in &reader.catalog().streams {
+        let clock = stream.trace.class().clock(stream.class).filter(|clock| !clock.unix_epoch);
+        let next = numbers.len() as u32;
+        clocks.push(
+            *numbers.entry((stream.trace.host, clock.map(|clock| &clock.id))).or_insert(next),
+        );
+    }
+    clocks
+}

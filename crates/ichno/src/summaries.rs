@@ -1,0 +1,107 @@
+//! A distribution of durations, as `latency` and `sched` show it.
+
+use ichno_analysis::distribution::{Case, Summary};
+use ichno_export::{TimeFormat, format_time};
+
+use crate::table::{Table, remark};
+use crate::units::{counted, duration, grouped};
+
+const BAR: u128 = 40;
+/// A remark names this many rows.
+const NAMED: usize = 8;
+
+pub const STATISTICS: [&str; 8] = ["count", "min", "mean", "p50", "p90", "p99", "p99.9", "max"];
+/// Those that a narrow table can do without.
+pub const LESSER_STATISTICS: &[&str] = &["p90", "p99.9", "min", "mean"];
+
+pub fn statistics(summary: &Summary) -> [String; 8] {
+    let exact = |value: Option<u64>| value.map_or("-".to_owned(), duration);
+    let mark = if summary.percentiles_are_exact { "" } else { "~" };
+    let percentile = |value| format!("{mark}{}", exact(value));
+    [
+        grouped(summary.count),
+        exact(summary.min_ns),
+        exact(summary.mean_ns),
+        percentile(summary.p50_ns),
+        percentile(summary.p90_ns),
+        percentile(summary.p99_ns),
+        percentile(summary.p999_ns),
+        exact(summary.max_ns),
+    ]
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn listed(names: &[String]) -> String {
+    let shown = names[..names.len().min(NAMED)].join(", ");
+    match names.len().saturating_sub(NAMED) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// What the reader of a table must know. Each summary comes with the name of its row.
+pub fn caveats(rows: &[(String, &Summary)]) -> String {
+    let line = |count: fn(&Summary) -> u64, noun, text| {
+        let mut concerned: Vec<_> = rows.iter().filter(|(_, summary)| count(summary) > 0).collect();
+        concerned.sort_by_key(|(_, summary)| std::cmp::Reverse(count(summary)));
+        let total: u64 = concerned.iter().map(|(_, summary)| count(summary)).sum();
+        let named = concerned.iter().filter(|(name, _)| !name.is_empty());
+        let names: Vec<_> =
+            named.map(|(name, summary)| format!("{name} ({})", grouped(count(summary)))).collect();
+        let which = if names.is_empty() { String::new() } else { format!(": {}", listed(&names)) };
+        (total > 0).then(|| remark(&format!("{} {text}{which}", counted(total, noun))))
+    };
+    let is_near = rows.iter().any(|(_, summary)| !summary.percentiles_are_exact);
+    let lines = [
+        is_near.then(|| remark("percentiles with ~ are within 0.1%")),
+        line(|s| s.across_loss, "interval", "set aside, for overlapping a likely loss"),
+        line(|s| s.without_thread, "interval", "set aside, since the ends may be two threads'"),
+        line(|s| s.without_beginning, "end", "set aside, for having no beginning"),
+        line(|s| s.without_end, "beginning", "without an end"),
+        line(|s| s.in_possible_loss, "interval", "kept, though overlapping a possible loss"),
+        line(|s| s.across_clocks, "interval", "kept, though timed by two different clocks"),
+        line(|s| s.by_exception, "call", "left by an exception, and timed up to there"),
+        line(|s| s.by_tail_call, "call", "left by a tail call, whose time stops at the jump"),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+pub fn histogram(summary: &Summary) -> String {
+    let most = summary.histogram.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
+    let buckets = summary.histogram.iter();
+    let rows = buckets.clone().map(|b| [duration(b.from_ns), duration(b.to_ns), grouped(b.count)]);
+    let bars =
+        buckets.map(|b| "#".repeat((BAR * u128::from(b.count)).div_ceil(most.into()) as usize));
+    let table = Table::new(["from", "to", "count"], 0, rows).text().unwrap_or_default();
+    let lines = table.lines().zip(std::iter::once(String::new()).chain(bars));
+    lines.map(|(line, bar)| format!("{line}  {bar}").trim_end().to_owned() + "\n").collect()
+}
+
+fn left_by(case: &Case) -> &'static str {
+    if case.by_exception {
+        "exception"
+    } else if case.by_tail_call {
+        "tail call"
+    } else {
+        ""
+    }
+}
+
+pub fn slowest(summary: &Summary, format: &TimeFormat) -> Option<String> {
+    let has_hosts = summary.slowest.iter().any(|case| case.host.is_some());
+    let has_threads = summary.slowest.iter().any(|case| case.tid.is_some());
+    let has_endings = summary.slowest.iter().any(|case| !left_by(case).is_empty());
+    let rows = summary.slowest.iter().map(|case| {
+        let mut row = Vec::from_iter(case.host.clone());
+        row.push(duration(case.duration_ns));
+        row.extend([case.begin_ns, case.end_ns].map(|time| format_time(time, format)));
+        row.extend(has_threads.then(|| case.tid.map(|tid| tid.to_string()).unwrap_or_default()));
+        row.extend(has_endings.then(|| left_by(case).to_owned()));
+        row
+    });
+    let mut header = Vec::from_iter(has_hosts.then_some("host"));
+    header.extend(["slowest", "from", "to"]);
+    header.extend(has_threads.then_some("thread"));
+    header.extend(has_endings.then_some("left by"));
+    Table::new(header, has_hosts.into(), rows).text()
+}
