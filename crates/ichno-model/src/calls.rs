@@ -5,6 +5,7 @@ use crate::losses::{Doubt, Topic};
 use crate::observer::{Facts, Observer, Seen, Slice};
 use crate::stacks::{End, Ending, Frame, Phase};
 use crate::step::{Act, Callee, SliceKind, both};
+use crate::survey::TraceFacts;
 use crate::tasks::{Status, Task, Tasks};
 use crate::waiting::{Key, Waiting};
 
@@ -21,8 +22,8 @@ pub(crate) struct Calls<'a, 'b, O: Observer> {
     pub seen: Option<&'a Seen<'b, O::Taken>>,
     /// The stack stands for several threads, which the trace does not tell apart.
     pub is_crowded: bool,
-    /// One event ends every system call, as in old versions of LTTng.
-    pub has_nameless_syscall_exits: bool,
+    /// Of the step.
+    pub trace: Option<&'a TraceFacts>,
 }
 
 impl<O: Observer> Calls<'_, '_, O> {
@@ -49,6 +50,14 @@ impl<O: Observer> Calls<'_, '_, O> {
             && callee.kind == SliceKind::Syscall
         {
             return false;
+        }
+        if frames.last().is_some_and(|top| top.kind == SliceKind::Syscall)
+            && self.trace.is_some_and(|trace| !trace.has_syscalls)
+            && let Some(call) = frames.pop()
+        {
+            // The thread runs in user space again, so the exit of its system call was lost.
+            let end = End::new(call.last_seen, Ending::Unknown);
+            self.close(status, stack, call, frames, end, false);
         }
         frames.settle(act, time, &mut |frame: Frame<_>, callers: &mut [_], end: End| {
             let can_return =
@@ -106,7 +115,8 @@ impl<O: Observer> Calls<'_, '_, O> {
             Some(pid) => [thread.run, pid],
             None => [u32::MAX, stack],
         };
-        let has_nameless_exits = self.has_nameless_syscall_exits;
+        let has_nameless_exits =
+            self.is_crowded && self.trace.is_some_and(|trace| trace.has_nameless_syscall_exits);
         let label = if kind == SliceKind::Syscall && has_nameless_exits { 0 } else { label };
         let words = [owner[0], owner[1], kind as u32, label].map(u32::to_le_bytes);
         let mut key = Key::from_slice(words.as_flattened());

@@ -22,7 +22,7 @@ pub enum Identity {
     },
     /// Of a CPU.
     Idle(u32),
-    /// Whoever runs on a CPU that never switches.
+    /// Whoever runs on a CPU that never switches, or from a lost switch to the next one.
     Unknown(u32),
     /// All threads of a trace that names none.
     Unnamed(u32),

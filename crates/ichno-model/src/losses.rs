@@ -252,6 +252,7 @@ impl Losses {
         self.of_scope(Topic::Calls, run, Scope::ThreadOf(pid), begin, end).min(Doubt::Possible)
     }
 
+    #[inline]
     pub(crate) fn of_stream(&self, stream: u32, begin: i64, end: i64) -> Doubt {
         self.by_stream[stream as usize].doubt(begin, end).max(self.at_least(begin, end))
     }

@@ -7,6 +7,7 @@ use ichno_ctf::model::Scope;
 use ichno_stream::{Decoded, Item, Notes};
 
 use crate::calls::Calls;
+use crate::entities::Identity;
 use crate::history::{History, Save};
 use crate::intervals::{Address, Intervals, OPEN_PAIRS};
 use crate::losses::Losses;
@@ -176,7 +177,9 @@ impl<'a, O: Observer> Model<'a, O> {
     ) {
         let meaning = &self.survey.meanings[record.class as usize];
         let cpu = record.cpu.map(|number| self.meet_cpu(number, meaning, record, observer));
-        let running = cpu.and_then(|cpu| self.cpus[cpu as usize]).map(|state| state.running);
+        let running = cpu.and_then(|cpu| {
+            self.cpus[cpu as usize].as_ref()?.surely_running(record.time, &self.facts.losses)
+        });
         let mut lookup = self.resolver.lookup(
             self.survey,
             &mut self.tasks,
@@ -197,6 +200,14 @@ impl<'a, O: Observer> Model<'a, O> {
 
         match step.act {
             Act::Switch(switch) if let Some(cpu) = cpu => {
+                if running.is_none()
+                    && let Some(unknown) =
+                        self.tasks.find(&self.facts.entities, Identity::Unknown(cpu))
+                {
+                    self.close_calls(unknown, Ending::Unknown, observer);
+                    // The next thread that it stands for is another, whose pairs are its own.
+                    self.tasks.status(unknown).generation += 1;
+                }
                 self.scheduler(observer).switch(cpu, switch, &step);
                 if switch.is_dead {
                     self.end_thread(switch.from, step.time, observer);
@@ -258,8 +269,7 @@ impl<'a, O: Observer> Model<'a, O> {
         let is_crowded = self.is_crowded(meaning);
         let mut calls = Calls {
             is_crowded,
-            has_nameless_syscall_exits: is_crowded
-                && self.survey.traces[meaning.trace()].has_nameless_syscall_exits,
+            trace: Some(&self.survey.traces[meaning.trace()]),
             suspended: &mut self.suspended,
             facts: &self.facts,
             observer,
@@ -379,14 +389,7 @@ impl<'a, O: Observer> Model<'a, O> {
         facts: &'b Facts,
         observer: &'b mut O,
     ) -> Calls<'b, 'b, O> {
-        Calls {
-            suspended,
-            facts,
-            observer,
-            seen: None,
-            is_crowded: false,
-            has_nameless_syscall_exits: false,
-        }
+        Calls { suspended, facts, observer, seen: None, is_crowded: false, trace: None }
     }
 
     fn close_calls(&mut self, thread: u32, ending: Ending, observer: &mut O) {

@@ -112,7 +112,10 @@ impl<T: Clone> Lookup<'_, '_, T> {
     fn actor(&mut self, cpu: Option<u32>, running: Option<u32>) -> u32 {
         let ids = self.record.actor;
         if ids.tid.is_none() {
-            return running.unwrap_or_else(|| self.unnamed());
+            return running.unwrap_or_else(|| match cpu {
+                Some(cpu) => self.of_cpu(Identity::Unknown(cpu), cpu, "unknown thread"),
+                None => self.unnamed(),
+            });
         }
         if let Some((known, thread, generation)) = self.recent.thread
             && known == ids

@@ -1,13 +1,13 @@
 //! Follows who runs on each CPU, and the state of each thread.
 
-use crate::losses::{Doubt, Topic};
+use crate::losses::{Doubt, Losses, Topic};
 use crate::observer::{CpuRun, Facts, Observer, State, StateSpan};
 use crate::step::{SliceKind, Step, Switch, both};
 use crate::tasks::{Since, Tasks};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CpuState {
-    pub running: u32,
+    running: u32,
     /// The time of the last switch, or of the CPU's first event.
     since: i64,
     /// What is said of the last switch. The switch that begins a run selects it.
@@ -16,6 +16,16 @@ pub(crate) struct CpuState {
     stream: Option<u32>,
     /// The time of its last event.
     pub last: i64,
+}
+
+impl CpuState {
+    /// The thread that runs at `time`, unless a switch has likely been lost since the last one.
+    #[inline]
+    pub fn surely_running(&self, time: i64, losses: &Losses) -> Option<u32> {
+        let is_sure =
+            |stream| losses.of_stream(stream, self.since, time.max(self.since)) != Doubt::Likely;
+        self.stream.is_none_or(is_sure).then_some(self.running)
+    }
 }
 
 /// How the kernel's `prev_state` says that a thread left its CPU.

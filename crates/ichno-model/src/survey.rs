@@ -23,6 +23,7 @@ use crate::{addresses, producers, runs};
 pub(crate) struct TraceFacts {
     /// Its events without a thread's id can be those of several threads.
     pub has_several_threads: bool,
+    pub has_syscalls: bool,
     pub has_nameless_syscall_exits: bool,
     pub has_old_task_states: bool,
     /// Where LTTng gave a process buffers of its own.
@@ -323,6 +324,9 @@ impl TraceFacts {
             && class.environment_text("domain").is_none();
         Self {
             has_several_threads: !is_bare || streams > 1,
+            has_syscalls: meanings
+                .iter()
+                .any(|meaning| meaning.call_kind() == Some(SliceKind::Syscall)),
             has_nameless_syscall_exits: meanings.iter().any(is_nameless_exit),
             has_old_task_states: producers::has_old_task_states(trace),
             pid: class.environment_integer("vpid").and_then(|pid| pid.try_into().ok()),

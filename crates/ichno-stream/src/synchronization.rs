@@ -20,8 +20,9 @@ pub struct HostClock {
     pub error_ns: Option<u64>,
     /// The same, from the first event of its traces to the last.
     pub error_at_ends_ns: Option<u64>,
-    /// The messages that the estimate rests on.
+    /// The messages that the estimate rests on, and the corrected times of the first and the last.
     pub messages: u64,
+    pub message_times: (i64, i64),
 }
 
 impl Synchronization {
@@ -29,10 +30,17 @@ impl Synchronization {
         self.hosts.iter().find(|clock| clock.host == host)
     }
 
-    /// The most by which a duration from one host to the other can be wrong, if that is known.
-    pub fn error_between(&self, a: usize, b: usize) -> Option<u64> {
-        let a = self.of_host(a)?;
-        let b = self.of_host(b).filter(|b| b.reference == a.reference)?;
-        Some(a.error_at_ends_ns?.saturating_add(b.error_at_ends_ns?))
+    /// The most by which a duration can be wrong, if that is known. Each end has a host and a time.
+    pub fn error_between(&self, ends: [(usize, i64); 2]) -> Option<u64> {
+        let [first, last] = ends.map(|(host, time)| {
+            let clock = self.of_host(host)?;
+            let is_among = (clock.message_times.0..=clock.message_times.1).contains(&time);
+            Some((
+                clock.reference,
+                if is_among { clock.error_ns? } else { clock.error_at_ends_ns? },
+            ))
+        });
+        let (first, last) = first.zip(last).filter(|(first, last)| first.0 == last.0)?;
+        Some(first.1.saturating_add(last.1))
     }
 }

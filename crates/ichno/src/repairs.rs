@@ -83,13 +83,17 @@ impl Repairs {
 
 fn describe(correction: &Correction) -> String {
     let Correction { host, reference, offset_ns, drift_ppb, messages, .. } = correction;
-    let mut text = format!(
-        "ichno: the clock of {} is moved by {} and {} a second to agree with {}",
-        printable(host),
-        signed_duration((*offset_ns).into()),
-        signed_duration((*drift_ppb).into()),
-        printable(reference),
-    );
+    // All digits are given, so that the offset can be passed to --trace-offset.
+    let sign = if *offset_ns < 0 { '-' } else { '+' };
+    let size = offset_ns.unsigned_abs();
+    let offset = format!("{sign}{}.{:06} ms", size / 1_000_000, size % 1_000_000);
+    let drift = match drift_ppb {
+        0 => String::new(),
+        _ => format!(" and {} a second", signed_duration((*drift_ppb).into())),
+    };
+    let [host, reference] = [host, reference].map(|name| printable(name));
+    let mut text =
+        format!("ichno: the clock of {host} is moved by {offset}{drift} to agree with {reference}");
     if let Some((error, at_ends)) = correction.error_ns.zip(correction.error_at_ends_ns) {
         text += &format!(
             "\n  by {}, it is then right within {} among them and {} at the trace's ends",

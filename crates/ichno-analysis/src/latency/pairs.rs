@@ -93,9 +93,10 @@ impl Observer for Pairs<'_> {
         if is_kept && slice.is_across_clocks {
             distribution.across_clocks();
             let host = |thread| facts.entities.run(facts.entities.thread(thread).run).host;
-            let hosts = Some((host(slice.stack), host(slice.thread))).filter(|(a, b)| a != b);
-            let sync = self.reader.synchronization();
-            let bound = hosts.zip(sync).and_then(|((a, b), sync)| sync.error_between(a, b));
+            let ends = [(host(slice.stack), slice.open.begin), (host(slice.thread), slice.end)];
+            // Nothing relates two clocks of one host.
+            let sync = self.reader.synchronization().filter(|_| ends[0].0 != ends[1].0);
+            let bound = sync.and_then(|sync| sync.error_between(ends));
             self.unbounded += u64::from(bound.is_none());
             self.clock_error_ns = self.clock_error_ns.max(bound);
         }

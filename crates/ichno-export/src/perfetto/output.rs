@@ -27,7 +27,10 @@ impl<'a> Output<'a> {
     }
 
     pub fn packet(&mut self, run: u32, packet: TracePacket) {
-        let packet = TracePacket { trusted_packet_sequence_id: run + 1, machine_id: run, ..packet };
+        // Perfetto gives an event without a thread to the last thread that its sequence described.
+        let sequence = 2 * run + 1 + u32::from(packet.track_descriptor.is_some());
+        let packet =
+            TracePacket { trusted_packet_sequence_id: sequence, machine_id: run, ..packet };
         prost::encoding::message::encode(PACKET_TAG, &packet, &mut self.buffer);
         if !packet.track_event.is_empty() {
             self.event = packet.track_event;

@@ -129,13 +129,13 @@ impl Network {
         let is_reference = host == reference;
         let mut error_ns = is_reference.then_some(0);
         let mut error_at_ends_ns = error_ns;
+        let among = self.limits(host, lines).extent();
         // Each neighbour gives a bound: its own error, and that between the two.
         for neighbour in &placed.hosts {
             let mut only = vec![None; lines.len()];
             only[neighbour.host] = lines[neighbour.host];
             let limits = self.limits(host, &only);
-            let bounds =
-                [(&mut error_ns, limits.extent()), (&mut error_at_ends_ns, self.extents[host])];
+            let bounds = [(&mut error_ns, among), (&mut error_at_ends_ns, self.extents[host])];
             for (bound, times) in bounds {
                 let own = times.and_then(|times| limits.error(line, times));
                 let sum = own
@@ -148,7 +148,10 @@ impl Network {
             .traffic
             .iter()
             .filter(|((sender, receiver), _)| host == *sender || host == *receiver);
+        let corrected = |time: i64| i64::try_from(i128::from(time) + line.at(time)).unwrap_or(time);
+        let (first, last) = among.unwrap_or_default();
         Ok(HostClock {
+            message_times: (corrected(first), corrected(last)),
             host,
             reference,
             offset_ns,
