@@ -3,8 +3,9 @@
 import re
 
 import pytest
+from simulator import World
 from trace_processor import export_and_query
-from traces import KERNEL, answer, build, command, public, story, switch, threaded
+from traces import KERNEL, answer, build, command, story, switch, threaded
 from viewing import served
 
 SYSCALLS = {f"syscall_{end}_{name}": "" for end in ("entry", "exit") for name in ("read", "exit")}
@@ -31,6 +32,12 @@ int main(void) {
     pthread_create(&thread, 0, turn, 0);
     return pthread_join(thread, 0);
 }"""
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a folder with a name that makes every path long" + "!" * 40)
+    return World(folder, seed=5, steps=8000, losses=3).folder
 
 
 def groups(*arguments):
@@ -82,15 +89,15 @@ def test_a_dead_thread_ends_and_its_id_passes_to_a_new_one(tmp_path):
     assert (group["count"], group["without_end"], group["without_beginning"]) == (0, 1, 1)
 
 
-def test_no_flame_is_wider_than_its_range():
-    with served(public("tc-kernel")) as viewer:
+def test_no_flame_is_wider_than_its_range(kernel):
+    with served(kernel) as viewer:
         first, last = map(int, viewer.ask("outline")["extent"])
         begin = (first + last) // 2
-        flame = viewer.ask("flame", begin=begin, end=begin + 85_000_000)
+        flame = viewer.ask("flame", begin=begin, end=begin + 1_000_000)
     calls = [node for node in flame["nodes"] if node[0] is not None]
     assert calls
     assert not [node for node in calls if "exit" in node[1]]
-    assert all(int(total) <= 85_000_000 * count for _, _, total, _, count in calls)
+    assert all(int(total) <= 1_000_000 * count for _, _, total, _, count in calls)
 
 
 def test_calls_in_coroutines_are_paired_on_any_thread(tmp_path):
@@ -121,24 +128,24 @@ def test_viewer_and_latency_select_the_same_pairs(tmp_path):
     [["info"], ["check", "-v"], ["sched"], ["latency", "--syscalls", "--by=thread"]],
     ids=lambda words: words[0],
 )
-def test_tables_fit_100_columns_and_scale_their_units(words):
-    text = command(*words, public("tc-kernel"), check=False).stdout
+def test_tables_fit_100_columns_and_scale_their_units(words, kernel):
+    text = command(*words, kernel, check=False).stdout
     # A path is one word, which only a table's cell may shorten.
     assert (
-        max(len(line) for line in text.splitlines() if "/corpus/" not in line or "…" in line) <= 100
+        max(len(line) for line in text.splitlines() if str(kernel) not in line or "…" in line) <= 100
     )
     assert not re.search(r"\d{4} ns|,\d{3} ns", text)
 
 
-def test_sort_and_top_choose_the_rows():
-    trace = public("tc-kernel")
+def test_sort_and_top_choose_the_rows(kernel):
+    trace = kernel
     every = answer("latency", "--syscalls", trace)["groups"]
     assert [g["total_ns"] for g in every] == sorted((g["total_ns"] for g in every), reverse=True)
-    most = sorted(every, key=lambda group: -group["count"])[:3]
-    assert answer("latency", "--syscalls", "--sort=count", "--top=3", trace)["groups"] == most
-    lines = command("latency", "--syscalls", "--sort=count", "--top=3", trace).stdout.splitlines()
-    assert [line.split()[0] for line in lines[1:4]] == [group["key"]["syscall"] for group in most]
-    assert lines[4].startswith(f"and {len(every) - 3} more")
+    most = sorted(every, key=lambda group: -group["count"])[:2]
+    assert answer("latency", "--syscalls", "--sort=count", "--top=2", trace)["groups"] == most
+    lines = command("latency", "--syscalls", "--sort=count", "--top=2", trace).stdout.splitlines()
+    assert [line.split()[0] for line in lines[1:3]] == [group["key"]["syscall"] for group in most]
+    assert lines[3].startswith(f"and {len(every) - 2} more")
     [thread] = answer("sched", "--sort=preemption", "--top=1", trace)["threads"]
     assert thread["preemption"]["max_ns"] == answer("sched", trace)["preemption"]["max_ns"]
     by_name = answer("info", trace)["by_name"]

@@ -185,9 +185,9 @@ impl Distribution {
             budget.samples -= self.samples.len();
             let buckets =
                 self.buckets.insert(Histogram::new(3).expect("three digits are allowed").into());
-            std::mem::take(&mut self.samples)
-                .into_iter()
-                .for_each(|sample| record(buckets, sample));
+            for sample in std::mem::take(&mut self.samples) {
+                record(buckets, sample);
+            }
         }
     }
 
@@ -223,7 +223,8 @@ impl Distribution {
         }
         let count = u128::from(summary.count);
         let percentile = |permille: u128| {
-            let (rank, mut seen) = ((count * permille).div_ceil(1000), 0);
+            let rank = (count * permille).div_ceil(1000);
+            let mut seen = 0;
             let reached = counted.iter().find(|(_, count)| {
                 seen += u128::from(*count);
                 seen >= rank
@@ -232,13 +233,14 @@ impl Distribution {
         };
         [summary.p50_ns, summary.p90_ns, summary.p99_ns, summary.p999_ns] =
             [500, 900, 990, 999].map(percentile);
-        (summary.min_ns, summary.max_ns) = (Some(min), Some(max));
+        summary.min_ns = Some(min);
+        summary.max_ns = Some(max);
         summary.mean_ns = Some(((summary.total_ns + count / 2) / count) as u64);
 
         let mut powers: BTreeMap<_, _> = (width(min)..=width(max)).map(|bits| (bits, 0)).collect();
-        counted
-            .iter()
-            .for_each(|&(value, count)| *powers.entry(width(value)).or_default() += count);
+        for &(value, count) in counted.iter() {
+            *powers.entry(width(value)).or_default() += count;
+        }
         let bucket = |(bits, count): (u32, u64)| {
             let past = 1_u128 << bits;
             let slowest = self.bucket_cases.iter().find(|case| width(case.duration) == bits);
@@ -264,7 +266,8 @@ mod tests {
     use super::*;
 
     fn summarize(durations: impl Iterator<Item = i64>) -> Summary {
-        let (mut distribution, mut budget) = (Distribution::default(), Budget::new(2, false));
+        let mut distribution = Distribution::default();
+        let mut budget = Budget::new(2, false);
         for end in durations {
             let interval = Interval {
                 duration: end as u64,

@@ -69,8 +69,8 @@ impl WideFloat {
             };
             let numerator = &self.significand * factor(self.exponent, scale);
             let denominator = factor(-self.exponent, -scale);
-            let (quotient, twice_rest) =
-                (&numerator / &denominator, (&numerator % &denominator) << 1);
+            let quotient = &numerator / &denominator;
+            let twice_rest = (&numerator % &denominator) << 1;
             let up = twice_rest > denominator || (twice_rest == denominator && quotient.bit(0));
             let digits = (quotient + u8::from(up)).to_string();
             if digits.len() == count {

@@ -119,7 +119,8 @@ impl Buffer {
     /// Appends text that is already in the buffer.
     #[inline(always)]
     pub fn repeat(&mut self, earlier: Range<usize>) {
-        let (start, end) = (self.length, self.length + earlier.len());
+        let start = self.length;
+        let end = self.length + earlier.len();
         if self.bytes.len() < end + 3 * CHUNK {
             self.grow(earlier.len());
         }
@@ -223,7 +224,8 @@ pub(crate) fn eight_digits(value: u32) -> u64 {
         table
     };
     let digits = |group: u32| u64::from(THREE[group as usize % 1024]);
-    let (millions, thousands) = (value / 1_000_000, value / 1000);
+    let millions = value / 1_000_000;
+    let thousands = value / 1000;
     digits(millions) >> 8
         | digits(thousands - 1000 * millions) << 16
         | digits(value - 1000 * thousands) << 40
@@ -263,7 +265,8 @@ mod tests {
         #[test]
         fn numbers_are_written_as_the_standard_library_does(bits: u64, shift in 0..64) {
             let value = bits >> shift;
-            let (signed, nanoseconds) = (bits as i64 >> shift, (value % 1_000_000_000) as u32);
+            let signed = bits as i64 >> shift;
+            let nanoseconds = (value % 1_000_000_000) as u32;
             let mut buffer = Buffer::default();
             buffer.short(|out| {
                 out.unsigned(value);

@@ -45,15 +45,16 @@ pub(crate) fn name(
     let binaries = binaries.collect::<Result<Vec<_>, _>>()?;
     let Found { calls, loads } = gather(reader, meanings);
     let mut processes = BTreeMap::<u64, BTreeSet<u64>>::new();
-    calls
-        .into_iter()
-        .for_each(|(process, address)| _ = processes.entry(process).or_default().insert(address));
+    for (process, address) in calls {
+        processes.entry(process).or_default().insert(address);
+    }
 
     for binary in &binaries {
         let same_file = loads.iter().filter(|(path, _)| is_file(path, binary));
         let known: BTreeSet<_> =
             if binary.is_relocatable { same_file.map(|load| load.1).collect() } else { [0].into() };
-        let (before, path) = (names.len(), binary.path.display());
+        let before = names.len();
+        let path = binary.path.display();
         // Threads share a base, so one that called too little takes another's.
         let inferred =
             || processes.values().filter_map(|addresses| infer_base(binary, addresses)).collect();
@@ -104,16 +105,15 @@ fn starts<'a>(
 /// The page at which the most addresses start functions, if that is two or more and no other ties.
 fn infer_base(binary: &Binary, addresses: &BTreeSet<u64>) -> Option<u64> {
     let mut by_offset = HashMap::<u64, BTreeSet<u64>>::default();
-    binary
-        .functions
-        .iter()
-        .for_each(|f| _ = by_offset.entry(f.address % PAGE).or_default().insert(f.address));
+    for f in binary.functions.iter() {
+        by_offset.entry(f.address % PAGE).or_default().insert(f.address);
+    }
     let mut votes = HashMap::<u64, usize>::default();
     for address in addresses.iter().step_by(addresses.len().div_ceil(256).max(1)) {
         let candidates = by_offset.get(&(address % PAGE)).into_iter().flatten();
-        candidates
-            .filter_map(|start| address.checked_sub(*start))
-            .for_each(|base| *votes.entry(base).or_default() += 1);
+        for base in candidates.filter_map(|start| address.checked_sub(*start)) {
+            *votes.entry(base).or_default() += 1;
+        }
     }
     let (&base, &most) = votes.iter().max_by_key(|(_, count)| **count)?;
     let end = base.saturating_add(binary.functions.last()?.address);
@@ -133,7 +133,8 @@ fn gather(reader: &Reader, meanings: &[Meaning]) -> Found {
     };
     let mut all = Found::default();
     let new_worker = || {
-        let (mut decoders, loads) = (Decoders::default(), &loads);
+        let mut decoders = Decoders::default();
+        let loads = &loads;
         move |batch: Batch, found: &mut Found| {
             decoders.each(
                 &batch,

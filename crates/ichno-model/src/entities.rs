@@ -151,7 +151,8 @@ impl Entities {
     /// The first thread of `thread`'s process, whose name is the process's.
     pub fn main_thread(&self, thread: u32) -> Option<u32> {
         let own = self.thread(thread);
-        let (run, pid) = (own.run, own.pid?);
+        let run = own.run;
+        let pid = own.pid?;
         if own.tid() == Some(pid) {
             return Some(thread);
         }

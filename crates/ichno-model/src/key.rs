@@ -38,11 +38,15 @@ pub fn push(out: &mut Vec<u8>, field: Option<Field<'_>>) {
             put(TEXT, bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().as_bytes())
         }
         Some(View::Array(elements)) => {
-            elements.for_each(|element| push(out, Some(element)));
+            for element in elements {
+                push(out, Some(element));
+            }
             LIST
         }
         Some(_) => {
-            field.iter().flat_map(Field::members).for_each(|(_, member)| push(out, Some(member)));
+            for (_, member) in field.iter().flat_map(Field::members) {
+                push(out, Some(member));
+            }
             LIST
         }
         None => ABSENT,
@@ -56,7 +60,9 @@ pub fn push_all<'a>(
     fields: impl Iterator<Item = Option<Field<'a>>>,
 ) -> Range<usize> {
     let start = out.len();
-    fields.for_each(|field| push(out, field));
+    for field in fields {
+        push(out, field);
+    }
     start..out.len()
 }
 

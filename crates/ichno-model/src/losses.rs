@@ -285,7 +285,8 @@ mod tests {
         let matters = Topic::ALL.map(|topic| topic == Topic::Calls);
         let mut losses = Losses::new(vec![StreamFacts { run: 0, pid: None, matters }], true);
         let window = (Some(10), Some(20));
-        let (tid, pid) = (Some(7), Some(5));
+        let tid = Some(7);
+        let pid = Some(5);
         losses.add(&LossWindow { stream: 0, tid, pid, possible: window, likely: window });
         assert_eq!(losses.of_thread(Topic::Calls, 0, (tid, pid), 0, 15), Doubt::Likely);
         assert_eq!(losses.of_thread(Topic::Calls, 0, (None, None), 0, 15), Doubt::Likely);

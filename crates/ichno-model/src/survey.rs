@@ -270,7 +270,9 @@ impl Survey {
         };
         let new_worker = || {
             let mut decoders = Decoders::default();
-            let (depths, selection, take) = (&depths, &selection, &take);
+            let depths = &depths;
+            let selection = &selection;
+            let take = &take;
             move |mut batch: Batch, records: &mut Records<T>| {
                 records.events.clear();
                 records.bytes.clear();

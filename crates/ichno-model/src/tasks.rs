@@ -206,7 +206,8 @@ impl<'a, T: Clone> Tasks<'a, T> {
         at: Meeting,
         must_live: bool,
     ) -> u32 {
-        let (run, tid) = (at.run, ids.tid.unwrap_or(0));
+        let run = at.run;
+        let tid = ids.tid.unwrap_or(0);
         let mut identity = Identity::Tid { run, tid };
         let mut found = self.find(entities, identity);
         if let Some((thread, pid)) = found.zip(ids.pid)

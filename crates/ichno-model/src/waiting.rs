@@ -123,7 +123,9 @@ mod tests {
     use crate::step::{Act, Callee, SliceKind, Step};
 
     fn frame(number: u64) -> Frame<()> {
-        let (act, cpu, selected) = (Act::Plain, None, None);
+        let act = Act::Plain;
+        let cpu = None;
+        let selected = None;
         let step =
             Step { number, time: 0, class: 0, stream: 0, thread: 0, stack: 0, cpu, act, selected };
         Frame::new(Callee::frameless(SliceKind::Pair, None), 0, &step, ())

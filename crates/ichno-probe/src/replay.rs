@@ -361,7 +361,8 @@ pub fn replay(
     }
     let classes: Vec<_> =
         reader.catalog().classes().map(|(trace, class)| (&**trace, class)).collect();
-    let (paths, is_wanted) = (vec![RefCell::default(); classes.len()], vec![false; classes.len()]);
+    let paths = vec![RefCell::default(); classes.len()];
+    let is_wanted = vec![false; classes.len()];
     let saved = classes.iter().map(|&(trace, class)| SavedProbe::new(trace, class)).collect();
     let places = Places::default();
     let mut binder = Binder { classes, saved, survey: &survey, paths, is_wanted, places };

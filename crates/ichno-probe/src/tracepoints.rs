@@ -70,7 +70,8 @@ impl Tracepoint {
             all.push(bytes);
         }
         values.extend(self.captured.iter().map(|&(index, is_label, element)| {
-            let (FieldDescription { field, labels, .. }, bytes) = (&self.fields[index], all[index]);
+            let FieldDescription { field, labels, .. } = &self.fields[index];
+            let bytes = all[index];
             let mut elements =
                 bytes.chunks(usize::from(field.bytes).max(1)).map(|bytes| scalar(field, bytes));
             match (element, field.shape) {

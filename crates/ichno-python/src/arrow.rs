@@ -118,9 +118,12 @@ impl TableReader {
     }
 
     fn load(&self, py: Python<'_>, listener: Listener) -> PyResult<Vec<Batches>> {
-        let (mut all, mut pass) = (self.empty(), self.pass(listener));
+        let mut all = self.empty();
+        let mut pass = self.pass(listener);
         while let Some(batches) = Pass::next(&mut pass, py)? {
-            batches.into_iter().for_each(|(table, batch)| all[table].batches.push(batch));
+            for (table, batch) in batches {
+                all[table].batches.push(batch);
+            }
         }
         Ok(all)
     }

@@ -22,7 +22,8 @@ impl<T: Send + 'static> Feed<T> {
         reader: &Reader,
         work: impl FnOnce(Reader, SyncSender<T>) + Send + 'static,
     ) -> PyResult<Self> {
-        let (watch, (sender, receiver)) = (Arc::<Watch>::default(), sync_channel(2));
+        let watch = Arc::<Watch>::default();
+        let (sender, receiver) = sync_channel(2);
         let reader = reader.clone().watched(watch.clone());
         let thread = thread::Builder::new().stack_size(8 << 20).spawn(|| work(reader, sender))?;
         Ok(Self { receiver: Mutex::new(receiver), thread: Some(thread), watch })

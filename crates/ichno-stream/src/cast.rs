@@ -49,13 +49,14 @@ impl Cast {
         &self,
         traces: impl Iterator<Item = &'a mut TraceClass>,
     ) -> Result<(), Error> {
-        let (mut names, mut is_done) = (Vec::new(), false);
+        let mut names = Vec::new();
+        let mut is_done = false;
         for trace in traces {
             // Bytes have no order of their own, so they take that of the trace's first number.
             let mut order = None;
-            trace.roots().for_each(|root| {
-                root.walk(&mut |c| order = order.or(c.fixed_length().map(|b| b.byte_order)))
-            });
+            for root in trace.roots() {
+                root.walk(&mut |c| order = order.or(c.fixed_length().map(|b| b.byte_order)));
+            }
             let roots =
                 trace.events.iter_mut().flat_map(|e| [&mut e.specific_context, &mut e.payload]);
             for root in roots.flatten() {
@@ -66,7 +67,8 @@ impl Cast {
                         && let Some(cast) = class
                             .cast(order.unwrap_or(ByteOrder::Little), |order| self.element(order))
                     {
-                        (*class, is_done) = (cast, true);
+                        *class = cast;
+                        is_done = true;
                     }
                 }
             }

@@ -35,7 +35,8 @@ impl Catalog {
     }
 
     pub(crate) fn new(loaded: Vec<Loaded>, mut notes: Vec<Item>) -> Self {
-        let (mut traces, mut streams) = (Vec::new(), Vec::new());
+        let mut traces = Vec::new();
+        let mut streams = Vec::new();
         for (trace, files) in loaded {
             streams.extend(group(&trace, files, &mut notes));
             traces.push(trace);

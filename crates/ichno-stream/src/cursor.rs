@@ -62,7 +62,9 @@ impl Rest {
     pub fn split(&mut self, bytes: u64) -> Option<Self> {
         let mut first = (self.quota > 0).then(|| self.clone())?;
         first.sequence.forget_blocks();
-        first.next.iter_mut().for_each(|step| step.block = None);
+        for step in first.next.iter_mut() {
+            step.block = None;
+        }
         if !self.source.is_absolute && self.source.scale(self.source.stream.class).is_some() {
             self.quota = 0;
             return Some(first);
@@ -300,7 +302,8 @@ impl Cursor {
             return;
         }
         let time = time(cycles).map(|time| time.max(source.begin).min(source.end));
-        let (stream, packet) = (source.stream.clone(), packet.cloned());
+        let stream = source.stream.clone();
+        let packet = packet.cloned();
         let boundary = Item::Boundary(Boundary { stream, packet, is_end, cycles, time });
         self.ready.push_back(Piece::Note(time.unwrap_or(NO_TIME), boundary));
     }

@@ -136,12 +136,13 @@ impl Decoders {
             if index as usize == firsts.len()
                 && let Some([for_packet, for_event]) = decoders.next()
             {
-                let (packet, window) = (chunk.packet.context(for_packet), chunk.window());
+                let packet = chunk.packet.context(for_packet);
+                let window = chunk.window();
                 let first = Decoded::new(chunk, entry, packet, for_event, Scope::CommonContext);
                 firsts.push((first, window, trace.plan.context_bytes(head, &window, entry.record)));
             }
-            let ((first, window, context), depth) =
-                (&mut firsts[index as usize], depth(chunk.class_number(entry)));
+            let (first, window, context) = &mut firsts[index as usize];
+            let depth = depth(chunk.class_number(entry));
             let is_known = match depth {
                 Scope::SpecificContext | Scope::Payload => false,
                 Scope::CommonContext => context

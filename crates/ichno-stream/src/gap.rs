@@ -52,7 +52,9 @@ impl Gap {
     }
 
     fn between(before: &Counters, now: &Counters, is_adjacent: bool) -> Self {
-        let (mut events, mut packets, mut doubt) = (0, 0, None);
+        let mut events = 0;
+        let mut packets = 0;
+        let mut doubt = None;
         if let Some((old, new)) = before.discarded.zip(now.discarded) {
             if new.value >= old.value || new.length < 64 {
                 events = rise(old, new);
@@ -90,7 +92,8 @@ impl Gap {
         } else {
             Preview::default()
         };
-        let (begin, last) = (packet.begin, seen.last.or(packet.begin));
+        let begin = packet.begin;
+        let last = seen.last.or(packet.begin);
         // A short timestamp gives the end only after the events.
         let end = packet.head.reading(Role::EndTimestamp).filter(|_| packet.end.is_some());
         let end = end.map(|end| extend_clock(last.unwrap_or(0), end.value, end.length));
@@ -122,7 +125,8 @@ impl Gap {
         for (kind, count) in self.counts.into_iter().filter(|(_, count)| *count > 0) {
             let is_window = is_unprobed && kind == LossKind::LostPackets;
             let kind = if is_window { LossKind::Unprobed } else { kind };
-            let (before, through) = ((self.previous_end, begin), (self.previous_end, end));
+            let before = (self.previous_end, begin);
+            let through = (self.previous_end, end);
             let (cycles, likely) = match kind {
                 LossKind::DiscardedEvents if self.is_first => ((begin, end), after_last()),
                 LossKind::DiscardedEvents if self.previous_end.is_none() => (through, through),
@@ -133,14 +137,16 @@ impl Gap {
                     (before, before)
                 }
             };
-            let (from, to) = (time(cycles.0), time(cycles.1));
+            let from = time(cycles.0);
+            let to = time(cycles.1);
             if from.is_some_and(|from| from > source.end) || to.is_some_and(|to| to < source.begin)
             {
                 continue;
             }
-            let (window, likely) =
-                ((clip(cycles.0), clip(cycles.1)), (time(likely.0), time(likely.1)));
-            let (clipped, stream) = (window != (from, to), source.stream.clone());
+            let window = (clip(cycles.0), clip(cycles.1));
+            let likely = (time(likely.0), time(likely.1));
+            let clipped = window != (from, to);
+            let stream = source.stream.clone();
             items.push(Item::Loss(Loss {
                 kind,
                 count,

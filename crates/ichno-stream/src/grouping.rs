@@ -159,7 +159,8 @@ impl Probe {
         let mut damage = Vec::new();
         let packet = Walker::new(trace.clone(), file.clone(), 0).next(&mut damage);
         let magic = trace.plan.magic();
-        let (mut has_magic, mut is_text) = (true, false);
+        let mut has_magic = true;
+        let mut is_text = false;
         if packet.is_none() || magic.is_none() {
             // A file that cannot be read is no stray: the walker has reported it as damage.
             if let Ok(block) = file.read(0, 1024) {

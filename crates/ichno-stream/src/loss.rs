@@ -134,9 +134,10 @@ impl fmt::Display for Loss {
                 return write!(f, " ran without its probes for a time, so events may be missing");
             }
         };
-        let (path, count) = (self.stream_path().display(), self.count);
-        let (bound, plural) =
-            (if self.clipped { "up to " } else { "" }, if count == 1 { "" } else { "s" });
+        let path = self.stream_path().display();
+        let count = self.count;
+        let bound = if self.clipped { "up to " } else { "" };
+        let plural = if count == 1 { "" } else { "s" };
         write!(f, "{path}: {bound}{count} {unit}{plural} {fate}")
     }
 }

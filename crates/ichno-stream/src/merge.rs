@@ -204,8 +204,9 @@ impl Merger {
             if !has_more {
                 self.hungry.push(due.position.feed.clone());
             }
-            (due.position.piece, due.position.next_entry, due.position.listed) =
-                (Some(piece), 0, None);
+            due.position.piece = Some(piece);
+            due.position.next_entry = 0;
+            due.position.listed = None;
             return Some(bytes);
         }
     }

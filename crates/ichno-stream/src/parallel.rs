@@ -72,7 +72,8 @@ pub fn map_batches<T: Default + Send, E: Send, W: FnMut(Batch, &mut T)>(
     let backlog = 2 * thread_count();
     let merger = Mutex::new((reader.merger(), 0));
     let deliver = Mutex::new(deliver);
-    let (finished, spare) = (BTreeMap::new(), Vec::new());
+    let finished = BTreeMap::new();
+    let spare = Vec::new();
     let queue = Mutex::new(Queue { finished, spare, delivered: 0, stopped: false, error: None });
     let progress = Condvar::new();
 
@@ -87,7 +88,9 @@ pub fn map_batches<T: Default + Send, E: Send, W: FnMut(Batch, &mut T)>(
                 *count += 1;
                 (batch, *count - 1, std::mem::take(&mut merger.hungry))
             };
-            hungry.iter().filter(|_| read_ahead).for_each(|feed| feed.read_ahead());
+            for feed in hungry.iter().filter(|_| read_ahead) {
+                feed.read_ahead();
+            }
             worker(batch, &mut result);
 
             let mut state = lock(&queue);
@@ -106,7 +109,8 @@ pub fn map_batches<T: Default + Send, E: Send, W: FnMut(Batch, &mut T)>(
                     progress.notify_all();
                 }
                 if let Err(error) = outcome {
-                    (state.stopped, state.error) = (true, Some(error));
+                    state.stopped = true;
+                    state.error = Some(error);
                 }
             }
             let is_full =

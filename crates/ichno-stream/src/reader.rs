@@ -127,10 +127,12 @@ impl Reader {
         let names: Vec<_> = self.catalog.classes().map(|(_, class)| class.name()).collect();
         let mut wanted = vec![false; names.len()];
         for glob in globs {
-            let (glob, mut found) = (glob.as_ref(), false);
+            let glob = glob.as_ref();
+            let mut found = false;
             let pattern = WildMatch::new(glob);
             for (wanted, _) in wanted.iter_mut().zip(&names).filter(|(_, n)| pattern.matches(n)) {
-                (*wanted, found) = (true, true);
+                *wanted = true;
+                found = true;
             }
             if !found && glob.contains(['*', '?']) {
                 self.warnings.push(Warning::new(format!("no event matches `{glob}`")));
@@ -296,7 +298,8 @@ impl Reader {
             (ALL_BLOCKS / self.catalog.streams.len().max(1) as u64).clamp(BLOCK.0, BLOCK.1);
         let cursors = self.sources(block_bytes).map(|source| Cursor::new(Rest::new(source)));
         let mut merger = Merger::new(cursors, self.opening_notes());
-        (merger.previous, merger.batch_events) = (self.previous, self.batch_events);
+        merger.previous = self.previous;
+        merger.batch_events = self.batch_events;
         merger
     }
 

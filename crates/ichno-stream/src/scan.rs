@@ -88,8 +88,8 @@ impl Scan {
     pub fn next_chunk(&mut self, decoder: &mut Decoder, source: &Source) -> Option<Chunk> {
         let packet = self.packet.clone();
         let start = self.position / 8;
-        let (from, content_end) =
-            (packet.offset + start, packet.offset + packet.content.div_ceil(8));
+        let from = packet.offset + start;
+        let content_end = packet.offset + packet.content.div_ceil(8);
         let wanted = (from + self.needed.max(1)).min(content_end);
         let block = match self.block.take().filter(|block| block.holds(from, wanted)) {
             Some(block) => block,
@@ -102,7 +102,8 @@ impl Scan {
             }
         };
         let limit = (8 * (block.end() - from)).min(packet.content - 8 * start);
-        let (stream, entries) = (source.stream.clone(), Vec::new());
+        let stream = source.stream.clone();
+        let entries = Vec::new();
         let mut chunk = Chunk { stream, packet, entries, block: block.clone(), start, limit };
         // Tiny events must not make the list much larger than the bytes.
         let mut entries = pool::take(
@@ -137,7 +138,8 @@ impl Scan {
         entries: &mut Vec<Entry>,
     ) -> Result<(), Stop> {
         let packet = self.packet.clone();
-        let (plan, scale) = (&packet.trace.plan, self.scale);
+        let plan = &packet.trace.plan;
+        let scale = self.scale;
         let stream = plan.stream(packet.head.stream);
         let mut position = self.position - origin;
         while position < window.limit() && entries.len() < entries.capacity() {
@@ -168,7 +170,8 @@ impl Scan {
             };
             entries.push(Entry { time, cycles, record });
             position = self.skip_usual(decoder, stream, window, end, entries);
-            (self.position, self.previous) = (origin + position, decoder.clock);
+            self.position = origin + position;
+            self.previous = decoder.clock;
         }
         Ok(())
     }
@@ -267,8 +270,8 @@ impl Scan {
         if decoder.clock < self.previous {
             if !std::mem::replace(&mut self.has_jumped, true) {
                 let cause = format!(" {} cycles", self.previous - decoder.clock);
-                let (path, outcome) =
-                    (&self.packet.file.path, "the events were read in the order of the file");
+                let path = &self.packet.file.path;
+                let outcome = "the events were read in the order of the file";
                 self.damage.push(Damage::jump(
                     path,
                     self.packet.offset + self.position / 8,
@@ -318,10 +321,12 @@ impl Scan {
 /// The clock to start `packet` with, where its producer may have read the first event's time
 /// before the packet's. A short timestamp would then be taken for one that had wrapped.
 pub(crate) fn early_clock(packet: &Packet, decoder: &Decoder) -> Option<u64> {
-    let (begin, end) = (packet.begin?, packet.end?);
+    let begin = packet.begin?;
+    let end = packet.end?;
     let block = packet.file.read(packet.offset, packet.content.div_ceil(8).min(4096)).ok()?;
     let mut trial = decoder.clone();
-    let (plan, window) = (&packet.trace.plan, Window::new(block.data(), 0, packet.content));
+    let plan = &packet.trace.plan;
+    let window = Window::new(block.data(), 0, packet.content);
     // Only the header matters, which sets the clock whatever becomes of the rest.
     let _ =
         plan.skip_event(&mut trial, plan.stream(packet.head.stream), &window, packet.head.length);
@@ -346,8 +351,8 @@ pub(crate) fn preview(
 ) -> Preview {
     // It is no progress.
     let source = Source { watch: Arc::default(), ..source.clone() };
-    let (mut scan, mut preview) =
-        (Scan::new(packet.clone(), None, &source, 0, None), Preview::default());
+    let mut scan = Scan::new(packet.clone(), None, &source, 0, None);
+    let mut preview = Preview::default();
     while !scan.is_finished() && (whole || preview.first.is_none()) {
         let Some(chunk) = scan.next_chunk(&mut decoder, &source) else { break };
         preview.first = preview.first.or(chunk.entries.first().map(|entry| entry.cycles));

@@ -56,14 +56,16 @@ impl OpenFile {
 
 impl Sequence {
     pub fn new(source: Arc<Source>) -> Self {
-        let (open, trailing) = (Vec::new(), Vec::new());
+        let open = Vec::new();
+        let trailing = Vec::new();
         Self { source, opened: 0, open, finished: None, started: false, trailing }
     }
 
     /// Frees the bytes that were read ahead, before the sequence is stored for later.
     pub fn forget_blocks(&mut self) {
         for file in &mut self.open {
-            (file.walker.block, file.head.block) = (None, None);
+            file.walker.block = None;
+            file.head.block = None;
         }
     }
 

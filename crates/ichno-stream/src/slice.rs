@@ -45,7 +45,8 @@ pub fn slices(reader: &Reader, bytes: u64) -> Vec<Slice> {
     let mut selected: Vec<_> = all.filter(|place| (first..=last).contains(&place.begin)).collect();
     selected.sort_by_key(|place| place.begin);
 
-    let (mut begins, mut taken) = (vec![first], 0);
+    let mut begins = vec![first];
+    let mut taken = 0;
     for place in selected {
         if taken >= bytes && Some(&place.begin) > begins.last() {
             begins.push(place.begin);
@@ -68,7 +69,8 @@ pub fn slices(reader: &Reader, bytes: u64) -> Vec<Slice> {
 fn places(source: &Source, file: usize, spacing: u64) -> Option<Vec<Place>> {
     let mut walker = source.stream.walker(file, 0);
     let mut damage = Vec::new();
-    let (mut places, mut latest_before) = (Vec::<Place>::new(), i64::MIN);
+    let mut places = Vec::<Place>::new();
+    let mut latest_before = i64::MIN;
     let mut next = walker.next(&mut damage);
     while let Some(packet) = next {
         next = walker.next(&mut damage);

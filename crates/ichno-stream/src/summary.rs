@@ -56,27 +56,38 @@ pub fn summarize(reader: &Reader, report: impl FnMut(Item) + Send) -> Summary {
         by_class: vec![0; catalog.classes().count()],
         streams: vec![StreamSummary::default(); catalog.streams.len()],
     };
-    let (partitions, report) = (Mutex::new(reader.partitions(PARTITION_BYTES)), Mutex::new(report));
+    let partitions = Mutex::new(reader.partitions(PARTITION_BYTES));
+    let report = Mutex::new(report);
     let report = |item| lock(&report)(item);
     let parts = on_all_cores(|| {
         let mut summary = empty.clone();
         // The lock is released before the partition is read.
         while let Some(partition) = { lock(&partitions).next() } {
-            partition.notes.into_iter().for_each(report);
+            for note in partition.notes {
+                report(note);
+            }
             let mut cursors: Vec<_> = partition.rest.map(Cursor::new).into_iter().collect();
             while let Some(cursor) = cursors.last_mut() {
                 match cursor.next() {
                     None => drop(cursors.pop()),
                     Some(Piece::Fork(_, fork)) => cursors.insert(0, *fork),
-                    Some(piece) => summary.count(piece).into_iter().for_each(report),
+                    Some(piece) => {
+                        if let Some(note) = summary.count(piece) {
+                            report(note);
+                        }
+                    }
                 }
             }
         }
         summary
     });
     parts.iter().fold(empty, |mut total, part| {
-        total.by_class.iter_mut().zip(&part.by_class).for_each(|(sum, count)| *sum += count);
-        total.streams.iter_mut().zip(&part.streams).for_each(|(sum, stream)| sum.add(stream));
+        for (sum, count) in total.by_class.iter_mut().zip(&part.by_class) {
+            *sum += count;
+        }
+        for (sum, stream) in total.streams.iter_mut().zip(&part.streams) {
+            sum.add(stream);
+        }
         total
     })
 }

@@ -74,7 +74,8 @@ type Outcome<T> = (OnceLock<Result<T, Error>>, Mutex<()>, Condvar);
 impl<T: Send + Sync + 'static> Job<T> {
     pub fn start(work: Work<T>) -> Result<Self, Error> {
         let job = Self { watch: Arc::default(), shared: Arc::default() };
-        let (watch, shared) = (job.watch.clone(), job.shared.clone());
+        let watch = job.watch.clone();
+        let shared = job.shared.clone();
         let started = thread::Builder::new().stack_size(8 << 20).spawn(move || {
             let result = work(watch);
             let _guard = shared.1.lock();

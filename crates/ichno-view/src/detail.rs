@@ -15,7 +15,8 @@ const NODES: usize = 4096;
 const CURVE_POINTS: usize = 1 << 20;
 
 pub fn line(event: &Event) -> String {
-    let (mut out, mut decoder) = (String::new(), Decoder::default());
+    let mut out = String::new();
+    let mut decoder = Decoder::default();
     if let Some(payload) = event.scope(&mut decoder, Scope::Payload) {
         list(
             &mut out,
@@ -114,7 +115,8 @@ fn number(field: Field<'_>) -> Option<f64> {
 
 /// `key` is a member's name or an element's index.
 fn node(key: Value, field: Field<'_>, room: &mut usize) -> Value {
-    let (field, mut text) = (field.content().unwrap_or(field), String::new());
+    let field = field.content().unwrap_or(field);
+    let mut text = String::new();
     let length = field.elements().map_or(field.members().len(), Iterator::count);
     let most = if length > 0 { LINE_BYTES } else { TEXT_BYTES };
     write(&mut text, field, most);

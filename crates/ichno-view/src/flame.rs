@@ -145,7 +145,9 @@ pub fn prepare(source: &Arc<Source>, indexer: &Arc<Indexer>, range: (i64, i64)) 
         let mut inner = vec![0; nodes.len()];
         for (number, node) in nodes.iter_mut().enumerate().rev() {
             node.total = node.total.max(inner[number]);
-            node.parent.into_iter().for_each(|parent| inner[parent as usize] += node.total);
+            if let Some(parent) = node.parent {
+                inner[parent as usize] += node.total;
+            }
         }
         let name = |node: &Node| match (node.parent, node.label) {
             (None, thread) => Some(root_name(&entities.threads[thread as usize])),

@@ -214,8 +214,8 @@ impl Builder<'_> {
         if self.activity.len() <= thread as usize {
             self.activity.resize_with(thread as usize + 1, Activity::default);
         }
-        let (activity, leader) =
-            (&mut self.activity[thread as usize], self.leaders[stream as usize]);
+        let activity = &mut self.activity[thread as usize];
+        let leader = self.leaders[stream as usize];
         if !activity.streams.contains(&leader) {
             activity.streams.push(leader);
         }
@@ -223,7 +223,8 @@ impl Builder<'_> {
     }
 
     fn coarsen(&mut self, Index { rows, segments, resolution, .. }: &mut Index) {
-        (*resolution, self.runs) = (*resolution / 2, 0);
+        *resolution /= 2;
+        self.runs = 0;
         rows.each(|_, row| {
             for runs in std::mem::take(row).chunk_by(|a, b| a.segment == b.segment) {
                 sketch(runs, row, grain(&segments[runs[0].segment as usize], *resolution));
@@ -257,7 +258,9 @@ fn publish(tracker: &mut Tracker<'_, Builder<'_>>, index: &mut Index, grain: u64
 fn sketch(runs: &[Run], out: &mut Vec<Run>, grain: u64) {
     let (apart, rest) = runs.split_at(runs.len().min(2));
     out.extend(apart);
-    rest.iter().for_each(|run| run.push_to(out, grain));
+    for run in rest.iter() {
+        run.push_to(out, grain);
+    }
 }
 
 impl Keeper for Builder<'_> {

@@ -22,7 +22,8 @@ pub fn prepare(
 ) -> Work<Value> {
     let options =
         Options { measure, by: crate::options::list(by), slowest: 10, bucket_cases: true };
-    let (reader, time) = (source.reader.clone(), time.clone());
+    let reader = source.reader.clone();
+    let time = time.clone();
     Box::new(move |watch| {
         let mut warnings = Vec::new();
         let mut note = |item| {
@@ -40,8 +41,9 @@ pub fn prepare(
             answer["groups"][number]["key"] = json!(group.shown);
         }
         warnings.truncate(10);
-        (answer["columns"], answer["total"], answer["warnings"]) =
-            (json!(report.columns), json!(total), json!(warnings));
+        answer["columns"] = json!(report.columns);
+        answer["total"] = json!(total);
+        answer["warnings"] = json!(warnings);
         Ok(answer)
     })
 }
@@ -49,15 +51,20 @@ pub fn prepare(
 /// Nanoseconds become text, and each case gets its time as `ichno print` writes it.
 fn spell(value: &mut Value, format: &TimeFormat) {
     match value {
-        Value::Array(all) => all.iter_mut().for_each(|value| spell(value, format)),
+        Value::Array(all) => {
+            for value in all.iter_mut() {
+                spell(value, format);
+            }
+        }
         Value::Object(members) => {
             if let Some(begin) = members.get("begin_ns").and_then(Value::as_i64) {
                 members.insert("time".into(), format_time(begin, format).into());
             }
             for (key, value) in members {
-                match key.ends_with("_ns") && value.is_number() {
-                    true => *value = value.to_string().into(),
-                    false => spell(value, format),
+                if key.ends_with("_ns") && value.is_number() {
+                    *value = value.to_string().into()
+                } else {
+                    spell(value, format)
                 }
             }
         }

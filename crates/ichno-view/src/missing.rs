@@ -71,8 +71,8 @@ impl Merge for Gap {
         let hull = |a: (i64, i64), b: (i64, i64)| (a.0.min(b.0), a.1.max(b.1));
         let follows = self.possible.0 <= other.possible.0;
         if follows {
-            (self.possible, self.likely) =
-                (hull(self.possible, other.possible), hull(self.likely, other.likely));
+            self.possible = hull(self.possible, other.possible);
+            self.likely = hull(self.likely, other.likely);
             self.missing.add(&other.missing);
         }
         follows
@@ -156,7 +156,8 @@ impl LossWindows {
 
     /// With their sum.
     pub fn within(&self, view: &View) -> (Vec<Drawn>, Missing) {
-        let (mut all, mut total) = (Vec::new(), Missing::default());
+        let mut all = Vec::new();
+        let mut total = Missing::default();
         for (&owner, gaps) in &self.gaps {
             let mut merged = Vec::new();
             for gap in gaps.iter().filter(|gap| view.overlaps(gap.possible)) {

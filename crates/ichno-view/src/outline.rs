@@ -45,7 +45,9 @@ pub fn outline(
     });
     let classes: Vec<_> =
         source.reader.catalog().classes().map(|(_, class)| class.name()).collect();
-    let (mut by_name, mut calls, mut syscalls) = (BTreeMap::<_, u64>::new(), false, false);
+    let mut by_name = BTreeMap::<_, u64>::new();
+    let mut calls = false;
+    let mut syscalls = false;
     for ((name, count), meaning) in classes.iter().zip(&index.by_class).zip(&source.survey.meanings)
     {
         if *count > 0 {

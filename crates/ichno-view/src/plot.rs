@@ -67,9 +67,11 @@ impl Merge for Cell {
 
     fn absorb(&mut self, other: &Self) -> bool {
         let Some(count) = self.count.checked_add(other.count) else { return false };
-        (self.least, self.most) = (self.least.min(other.least), self.most.max(other.most));
-        (self.end, self.count, self.not_finite) =
-            (other.end, count, self.not_finite + other.not_finite);
+        self.least = self.least.min(other.least);
+        self.most = self.most.max(other.most);
+        self.end = other.end;
+        self.count = count;
+        self.not_finite += other.not_finite;
         true
     }
 }
@@ -106,7 +108,8 @@ impl Observer for Sampler<'_> {
                 *self.base.get_or_init(|| if value.unsigned_abs() < LARGE { 0 } else { value }),
             ) as f64,
         };
-        let (time, not_finite) = (step.time, u32::from(!value.is_finite()));
+        let time = step.time;
+        let not_finite = u32::from(!value.is_finite());
         let value = if value.is_finite() { value } else { f64::NAN };
         self.points.push(Cell {
             begin: time,
@@ -126,7 +129,9 @@ impl Pass for Sampler<'_> {
             [sketch] if self.is_sketch => {
                 let mut points = self.points.drain(..);
                 sketch.extend(points.next());
-                points.for_each(|point| point.push_to(sketch, grain(&segment, RESOLUTION)));
+                for point in points {
+                    point.push_to(sketch, grain(&segment, RESOLUTION));
+                }
             }
             _ => self.done.push(std::mem::take(&mut self.points)),
         }
@@ -149,7 +154,8 @@ impl Plot {
         if places.iter().all(Option::is_none) {
             return Err(Error::NoField { event: event.clone(), field: field.clone() });
         }
-        let (source, path) = (source.clone(), path.clone());
+        let source = source.clone();
+        let path = path.clone();
         Ok(Box::new(move |watch| {
             let plot = Self {
                 places,

@@ -91,7 +91,8 @@ impl Merge for Run {
         if other.end.abs_diff(other.begin) > self.end.abs_diff(self.begin) {
             self.label = other.label;
         }
-        (self.end, self.count) = (other.end, count);
+        self.end = other.end;
+        self.count = count;
         true
     }
 }
@@ -116,7 +117,8 @@ impl Rows {
     /// The caller adds a run to it.
     #[inline]
     pub fn grow(&mut self, id: RowId) -> &mut Vec<Run> {
-        let (track, depth) = (id.track as usize, usize::from(id.depth));
+        let track = id.track as usize;
+        let depth = usize::from(id.depth);
         if self.tracks.len() <= track {
             self.tracks.resize_with(track + 1, Default::default);
         }

@@ -97,8 +97,8 @@ impl Observer for Collector {
 
 impl Pass for Collector {
     fn cut(&mut self, _: Segment, _: &mut Model<'_, Self>) {
-        let (rows, before) =
-            (std::mem::take(&mut self.rows), self.segments.last().map_or(0, |last| last.0));
+        let rows = std::mem::take(&mut self.rows);
+        let before = self.segments.last().map_or(0, |last| last.0);
         let is_kept = rows.len() as u64 == self.count - before && rows.len() <= self.most;
         self.segments.push((self.count, is_kept.then(|| rows.into())));
     }
@@ -114,19 +114,22 @@ pub struct Found {
 
 impl Found {
     pub fn prepare(source: &Arc<Source>, sieve: &Sieve) -> Result<Work<Self>, Error> {
-        let (mut named, globs) = (source.reader.unselected().0, crate::options::list(&sieve.event));
+        let mut named = source.reader.unselected().0;
+        let globs = crate::options::list(&sieve.event);
         if !globs.is_empty() {
             named = named.named(globs)?;
         }
         if !sieve.condition.trim().is_empty() {
             named = ichno_script::select(named, &sieve.condition)?;
         }
-        let (test, source, sieve) =
-            (Test { filter: named.unselected().1, named }, source.clone(), sieve.clone());
+        let test = Test { filter: named.unselected().1, named };
+        let source = source.clone();
+        let sieve = sieve.clone();
         Ok(Box::new(move |watch| {
             let mut collector = Collector { most: FEW, ..Collector::default() };
             let take = |event: &Decoded<'_>, tally: &mut Vec<u8>| {
-                let (is_accepted, record) = (test.accepts(event), event.entry.record);
+                let is_accepted = test.accepts(event);
+                let record = event.entry.record;
                 let is_kept =
                     is_accepted && tally.len() < FEW && record.end - record.start <= 8 * FEW_BYTES;
                 tally.extend(is_kept.then_some(0));
@@ -186,10 +189,8 @@ impl Listing<'_> {
         }
         let key = (self.found.map(|found| found.sieve.clone()).unwrap_or_default(), number);
         let rows = self.table.0.get(&key, || {
-            let (test, mut collector) = (
-                self.found.map(|found| &found.test),
-                Collector { most: usize::MAX, ..Collector::default() },
-            );
+            let test = self.found.map(|found| &found.test);
+            let mut collector = Collector { most: usize::MAX, ..Collector::default() };
             let take = |event: &Decoded<'_>, _: &mut Vec<u8>| {
                 let is_accepted = test.is_none_or(|test| test.accepts(event));
                 (is_accepted, Cell::new(is_accepted.then(|| Event::new(event.chunk, event.entry))))
@@ -212,8 +213,9 @@ impl Listing<'_> {
 
     pub fn rows(&self, first: u64, count: u8, time: &TimeFormat) -> Result<Value, Error> {
         let total = self.counts.last().copied().unwrap_or(0);
-        let (mut next, end, mut shown) =
-            (first, first.saturating_add(count.into()).min(total), Vec::new());
+        let mut next = first;
+        let end = first.saturating_add(count.into()).min(total);
+        let mut shown = Vec::new();
         while next < end {
             let (start, rows) =
                 self.segment(self.counts.partition_point(|&count| count <= next))?;

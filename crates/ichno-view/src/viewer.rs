@@ -83,7 +83,8 @@ impl Viewer {
             Some(from) if from.is_empty() => None,
             Some(from) => Some(Pair { from, to: to.clone(), matching: matching.clone() }),
         };
-        let (indexer, source) = (self.indexer(&pair)?, &self.source);
+        let indexer = self.indexer(&pair)?;
+        let source = &self.source;
         let range = (question.begin.unwrap_or(i64::MIN), question.end.unwrap_or(i64::MAX));
         let view = View::new(range, question.width);
         // These go by the index's segments, and so wait for all of them.
@@ -108,12 +109,11 @@ impl Viewer {
                         _ => listing.locate(question.id, range.0, question.thread)?,
                     }))
                 };
-                match sieve.is_empty() {
-                    true => answer(None)?,
-                    false => {
-                        let job = self.filters.get(sieve, || Found::prepare(source, sieve))?;
-                        self.when_done(&job, |found| answer(Some(found)))?
-                    }
+                if sieve.is_empty() {
+                    answer(None)?
+                } else {
+                    let job = self.filters.get(sieve, || Found::prepare(source, sieve))?;
+                    self.when_done(&job, |found| answer(Some(found)))?
                 }
             }
             "event" => {

@@ -55,9 +55,9 @@ impl View {
     ) -> Vec<T> {
         let mut merged = Vec::new();
         let mut add = |items| {
-            self.shown(items)
-                .iter()
-                .for_each(|item: &T| item.push_to(&mut merged, pixels * self.pixel))
+            for item in self.shown::<T>(items) {
+                item.push_to(&mut merged, pixels * self.pixel);
+            }
         };
         for &(number, items) in exact {
             let [from, to] = [number, number + 1]

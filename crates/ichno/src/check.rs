@@ -129,8 +129,9 @@ fn text(report: &Report, arguments: &Arguments) -> String {
 
 fn headline(kind: &str, all: &[&Finding]) -> String {
     let total: u128 = all.iter().map(|finding| u128::from(finding.count.unwrap_or(0))).sum();
-    let (events, packets, places) =
-        (counted(total, "event"), counted(total, "packet"), counted(all.len() as u64, "place"));
+    let events = counted(total, "event");
+    let packets = counted(total, "packet");
+    let places = counted(all.len() as u64, "place");
     match kind {
         "discarded-events"
             if all.iter().all(|finding| finding.message.ends_with("overwritten")) =>

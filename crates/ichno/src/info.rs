@@ -57,7 +57,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
 
     let catalog = reader.catalog();
     let mut total = StreamSummary::default();
-    summary.streams.iter().for_each(|stream| total.add(stream));
+    for stream in summary.streams.iter() {
+        total.add(stream);
+    }
     let mut by_name = BTreeMap::new();
     for ((_, class), count) in catalog.classes().zip(summary.by_class).filter(|(_, n)| *n > 0) {
         *by_name.entry(class.name()).or_default() += count;

@@ -91,7 +91,8 @@ impl Selection {
             let time = parse_time(text?, &TimeSyntax { zone: self.zone(), cycles }, &reader);
             Some(time.map_err(|error| Failure::Usage(error.to_string())))
         });
-        let (begin, end) = (begin.transpose()?, end.transpose()?);
+        let begin = begin.transpose()?;
+        let end = end.transpose()?;
         if begin.zip(end).is_some_and(|(begin, end)| begin > end) {
             return Err(Failure::Usage("the time range ends before it begins".to_owned()));
         }

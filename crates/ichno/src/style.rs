@@ -72,13 +72,19 @@ impl StyleArguments {
 
     pub fn style(&self, zone: TimeZone, is_terminal: bool) -> Style {
         let by_default = self.names.iter().rfind(|set| matches!(set, NameSet::All | NameSet::None));
-        let name = |set, usual| match self.names.is_empty() {
-            true => usual,
-            false => self.names.contains(&set) || by_default == Some(&NameSet::All),
+        let name = |set, usual| {
+            if self.names.is_empty() {
+                usual
+            } else {
+                self.names.contains(&set) || by_default == Some(&NameSet::All)
+            }
         };
-        let field = |field, usual| match self.fields.is_empty() {
-            true => usual,
-            false => self.fields.contains(&field) || self.fields.contains(&Field::All),
+        let field = |field, usual| {
+            if self.fields.is_empty() {
+                usual
+            } else {
+                self.fields.contains(&field) || self.fields.contains(&Field::All)
+            }
         };
         let is_plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || env::var_os("TERM").is_none_or(|term| term == "dumb");

@@ -53,7 +53,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
 }
 
 pub fn recorded(folder: &Path) -> Outcome {
-    let (names, time) = (vec![folder.to_owned()], TimeFormat::TimeOfDay(TimeZone::system()));
+    let names = vec![folder.to_owned()];
+    let time = TimeFormat::TimeOfDay(TimeZone::system());
     let options = Options { names, pair: None, binaries: Vec::new(), time, port: 0 };
     serve(&Reader::open([folder])?, options, true)
 }

@@ -50,7 +50,8 @@ impl Places {
     }
 
     pub fn read(&self, event: &Decoded<'_>) -> Option<Reading> {
-        let (class, time) = (event.class_number(), event.entry.time);
+        let class = event.class_number();
+        let time = event.entry.time;
         match event.get(self.0[class]?).view() {
             View::Integer(value) if time != NO_TIME && value.unsigned_abs() >> 64 == 0 => {
                 Some(Reading { time, value, class, stream: event.chunk.stream.rank })
@@ -76,7 +77,8 @@ pub(super) struct Comparison<'a> {
 const FAR_NS: i128 = 1 << 32;
 
 fn wrap_ns(stream: &Stream) -> Option<i128> {
-    let (class, mut shortest) = (stream.trace.class(), 64);
+    let class = stream.trace.class();
+    let mut shortest = 64;
     class.streams[stream.class].event_header.as_ref()?.walk(&mut |field| {
         shortest = field
             .find_role(Role::Timestamp)
@@ -111,12 +113,14 @@ impl<'a> Comparison<'a> {
                 stream.trace.class().clock(stream.class).map_or(0, |clock| clock.offset_ns());
             [zero, 0].into_iter().find(|origin| (lead - origin).abs() < NEAR_NS).unwrap_or(lead)
         });
-        let (off_by_ns, wrap) = (lead - origin, self.wraps[reading.stream]);
+        let off_by_ns = lead - origin;
+        let wrap = self.wraps[reading.stream];
         let period = if wrap > 0 { wrap } else { FAR_NS };
         let wraps = (period / 2 - off_by_ns).div_euclid(period);
         if wraps == 0 {
             let Agreement { agreeing, min_ns, max_ns } = &mut self.agreement;
-            (*agreeing, *max_ns) = (*agreeing + 1, (*max_ns).max(Some(off_by_ns)));
+            *agreeing += 1;
+            *max_ns = (*max_ns).max(Some(off_by_ns));
             *min_ns = Some(min_ns.map_or(off_by_ns, |min| min.min(off_by_ns)));
             self.runs[reading.stream] = None;
             return;
@@ -126,10 +130,8 @@ impl<'a> Comparison<'a> {
         let run = self.runs[reading.stream]
             .filter(|&run| findings[run].wraps == wraps)
             .unwrap_or_else(|| {
-                let (kind, stream) = (
-                    if is_whole { "wrapped-clock" } else { "wrong-clock" },
-                    stream.path().display().to_string(),
-                );
+                let kind = if is_whole { "wrapped-clock" } else { "wrong-clock" };
+                let stream = stream.path().display().to_string();
                 findings.push(Finding {
                     kind,
                     stream,
@@ -141,8 +143,8 @@ impl<'a> Comparison<'a> {
             });
         self.runs[reading.stream] = Some(run);
         let finding = &mut findings[run];
-        (finding.count, finding.possible.1) =
-            (Some(finding.count.unwrap_or(0) + 1), Some(reading.time));
+        finding.count = Some(finding.count.unwrap_or(0) + 1);
+        finding.possible.1 = Some(reading.time);
         if finding.events.len() < LISTED {
             finding.events.push(Suspect {
                 time_ns: reading.time,
@@ -154,7 +156,8 @@ impl<'a> Comparison<'a> {
 
     pub fn finish(self, findings: &mut [Finding]) -> Agreement {
         for finding in findings.iter_mut().filter(|finding| !finding.events.is_empty()) {
-            let (count, off) = (finding.count.unwrap_or(0), finding.events[0].off_by_ns);
+            let count = finding.count.unwrap_or(0);
+            let off = finding.events[0].off_by_ns;
             let way = format!("{} ns too {}", off.abs(), if off < 0 { "early" } else { "late" });
             let cause =
                 finding.wraps.map_or("which is no whole number of wraps".to_owned(), |wraps| {

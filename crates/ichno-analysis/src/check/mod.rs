@@ -46,9 +46,12 @@ pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Resu
     let places = clock_field.map(|name| clock::Places::new(reader, name)).transpose()?;
     let mut comparison = places.as_ref().map(|_| clock::Comparison::new(reader));
     let mut streams = vec![Packets::default(); reader.catalog().streams.len()];
-    let (mut events, mut findings, mut advice) = (0, Vec::new(), advice::Advice::new(reader));
+    let mut events = 0;
+    let mut findings = Vec::new();
+    let mut advice = advice::Advice::new(reader);
     let new_worker = || {
-        let (mut decoders, places) = (Decoders::default(), &places);
+        let mut decoders = Decoders::default();
+        let places = &places;
         move |batch: Batch, part: &mut Part| {
             if let Some(places) = places {
                 decoders.each(
@@ -57,7 +60,8 @@ pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Resu
                     |event| part.readings.extend(places.read(event)),
                 );
             }
-            (part.events, part.notes) = (batch.events.len() as u64, batch.notes);
+            part.events = batch.events.len() as u64;
+            part.notes = batch.notes;
         }
     };
     let Ok(()) = map_batches::<_, Infallible, _>(
@@ -75,9 +79,11 @@ pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Resu
                     _ => notes(item),
                 }
             }
-            comparison.iter_mut().for_each(|comparison| {
-                part.readings.drain(..).for_each(|r| comparison.add(&r, &mut findings))
-            });
+            for comparison in comparison.iter_mut() {
+                for r in part.readings.drain(..) {
+                    comparison.add(&r, &mut findings);
+                }
+            }
             Ok(())
         },
     );
@@ -140,17 +146,17 @@ impl Packets {
     fn pass(&mut self, boundary: &Boundary, findings: &mut Vec<Finding>) {
         let (Some(time), Some(_)) = (boundary.time, &boundary.packet) else { return };
         if boundary.is_end {
-            (self.open, self.end) = (self.open.saturating_sub(1), Some(time));
+            self.open = self.open.saturating_sub(1);
+            self.end = Some(time);
             if let Some(finding) = self.overlap.take().map(|index| &mut findings[index]) {
-                (finding.possible.1, finding.likely.1) = (Some(time), Some(time));
+                finding.possible.1 = Some(time);
+                finding.likely.1 = Some(time);
             }
             return;
         }
         if self.open > 0 || self.end > Some(time) {
-            let (stream, window) = (
-                boundary.stream.path().display(),
-                (Some(time), self.end.filter(|_| self.open == 0)),
-            );
+            let stream = boundary.stream.path().display();
+            let window = (Some(time), self.end.filter(|_| self.open == 0));
             self.overlap = (self.open > 0).then_some(findings.len());
             findings.push(Finding {
                 kind: "overlapping-packets",

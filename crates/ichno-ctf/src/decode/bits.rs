@@ -24,13 +24,17 @@ impl Narrow {
     /// The value, sign-extended if it is signed. Bytes past the end read as zero.
     #[inline(always)]
     pub fn read(self, bytes: &[u8], position: u64) -> u64 {
-        let (index, shift) = ((position / 8) as usize, (position % 8) as u32);
+        let index = (position / 8) as usize;
+        let shift = (position % 8) as u32;
         let spare = 64 - u32::from(self.length);
         let top = match bytes.get(index..index + 8).and_then(|word| word.first_chunk()) {
-            Some(word) if shift <= spare && !self.reversed => match self.big_endian {
-                true => u64::from_be_bytes(*word) << shift,
-                false => u64::from_le_bytes(*word) << (spare - shift),
-            },
+            Some(word) if shift <= spare && !self.reversed => {
+                if self.big_endian {
+                    u64::from_be_bytes(*word) << shift
+                } else {
+                    u64::from_le_bytes(*word) << (spare - shift)
+                }
+            }
             _ => self.read_awkward(bytes, index, shift),
         };
         if self.signed { ((top as i64) >> spare) as u64 } else { top >> spare }
@@ -40,11 +44,14 @@ impl Narrow {
     #[cold]
     fn read_awkward(self, bytes: &[u8], index: usize, shift: u32) -> u64 {
         let mut word = [0; 16];
-        word.iter_mut().zip(bytes.get(index..).unwrap_or_default()).for_each(|(to, b)| *to = *b);
+        for (to, b) in word.iter_mut().zip(bytes.get(index..).unwrap_or_default()) {
+            *to = *b;
+        }
         let spare = 64 - u32::from(self.length);
-        let top = match self.big_endian {
-            true => (u128::from_be_bytes(word) << shift >> 64) as u64,
-            false => ((u128::from_le_bytes(word) >> shift) as u64) << spare,
+        let top = if self.big_endian {
+            (u128::from_be_bytes(word) << shift >> 64) as u64
+        } else {
+            ((u128::from_le_bytes(word) >> shift) as u64) << spare
         };
         if self.reversed { top.reverse_bits() << spare } else { top }
     }
@@ -66,8 +73,10 @@ pub(super) struct Word {
 
 impl Word {
     pub fn new(offset: u64, bits: Narrow) -> Option<Self> {
-        let (shift, length) = ((offset % 8) as u32, u32::from(bits.length));
-        let (byte, mask) = (u32::try_from(offset / 8).ok()?, u64::MAX >> (64 - length));
+        let shift = (offset % 8) as u32;
+        let length = u32::from(bits.length);
+        let byte = u32::try_from(offset / 8).ok()?;
+        let mask = u64::MAX >> (64 - length);
         let is_little = !bits.big_endian || (shift, length) == (0, 8);
         (is_little && !bits.reversed && shift + length <= 64).then_some(Self { byte, shift, mask })
     }
@@ -108,9 +117,10 @@ pub(super) fn read_wide(bytes: &[u8], position: u64, bits: &FixedLength) -> BigU
 
 /// Reads `length` bits as two's complement where `signed`.
 pub(super) fn to_integer(value: BigUint, length: u64, signed: bool) -> BigInt {
-    match signed && value.bit(length - 1) {
-        true => BigInt::from(value) - (BigInt::from(1) << length),
-        false => value.into(),
+    if signed && value.bit(length - 1) {
+        BigInt::from(value) - (BigInt::from(1) << length)
+    } else {
+        value.into()
     }
 }
 

@@ -29,7 +29,8 @@ impl Linkage {
         let mut linkage = Self::default();
         let mut keys = Vec::new();
         // By byte order: some field may begin inside a byte; some field may end inside one.
-        let (mut begins, mut ends) = ([false; 2], [false; 2]);
+        let mut begins = [false; 2];
+        let mut ends = [false; 2];
         for root in trace.roots() {
             root.walk(&mut |class| {
                 keys.extend(class.location().map(|location| (scope_of(location), &location.path)));
@@ -67,7 +68,9 @@ impl Linkage {
         let mut compiler = Compiler::new(self, Scope::PacketHeader, false);
         for (scope, root) in roots {
             compiler.scope = *scope;
-            root.iter().for_each(|root| compiler.field(root, 0));
+            for root in root.iter() {
+                compiler.field(root, 0);
+            }
         }
         compiler.finish()
     }
@@ -123,7 +126,9 @@ struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     fn new(linkage: &'a Linkage, scope: Scope, store: bool) -> Self {
-        let (path, ops, written) = (Vec::new(), Vec::new(), Vec::new());
+        let path = Vec::new();
+        let ops = Vec::new();
+        let written = Vec::new();
         Self { linkage, scope, store, path, ops, run: Run::default(), known: 1, written }
     }
 
@@ -157,7 +162,8 @@ impl<'a> Compiler<'a> {
         if self.run.length > 0 || !self.run.spans.is_empty() {
             self.flush();
         }
-        (self.run.mask, self.known) = (alignment - 1, alignment);
+        self.run.mask = alignment - 1;
+        self.known = alignment;
     }
 
     /// Takes `length` bits of the current run, and returns their offset.

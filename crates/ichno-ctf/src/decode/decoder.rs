@@ -199,12 +199,15 @@ impl Decoder {
                 let length = u64::from(bits.length);
                 let value = read_wide(window.bytes, position - length, bits);
                 let value = saturate(to_integer(value, length, *signed));
-                effects.iter().for_each(|&effect| self.apply(effect, value, bits.length));
+                for &effect in effects.iter() {
+                    self.apply(effect, value, bits.length);
+                }
             }
             &Op::WholeUnits { count, unit } => {
-                let (count, unit) = (self.count(count)? as usize, usize::from(unit));
+                let count = self.count(count)? as usize;
+                let unit = usize::from(unit);
                 let bytes = &window.bytes[(position / 8) as usize - count..][..count];
-                if count % unit != 0 && find_terminator(bytes, unit).is_none() {
+                if !count.is_multiple_of(unit) && find_terminator(bytes, unit).is_none() {
                     return Err(Fault::PartialCharacter);
                 }
             }
@@ -245,7 +248,9 @@ impl Decoder {
         base: usize,
     ) -> Result<u64, Fault> {
         let selector = self.slot(choice.selector)?;
-        choice.forget.iter().for_each(|&slot| self.slots[slot as usize] = UNSET);
+        for &slot in choice.forget.iter() {
+            self.slots[slot as usize] = UNSET;
+        }
         let candidate = choice.ranges.partition_point(|((_, high), _)| *high < selector);
         match choice.ranges.get(candidate) {
             Some(&((low, _), option)) if low <= selector => {

@@ -66,7 +66,8 @@ impl<'a> Field<'a> {
     /// A structure's members; nothing for any other field.
     #[inline(always)]
     pub fn members(&self) -> impl ExactSizeIterator<Item = (&'a Member, Field<'a>)> + use<'a> {
-        let (this, first) = (*self, unpair(self.cell).0);
+        let this = *self;
+        let first = unpair(self.cell).0;
         let members = self.class.members().iter().enumerate();
         members.map(move |(index, member)| (member, this.child(&member.class, first + index)))
     }

@@ -86,7 +86,8 @@ impl FlatStart {
         let end = start + self.context.1;
         let context = window.bytes.get((start / 8) as usize..(end / 8) as usize)?;
         let position = window.align(end, self.payload_mask);
-        let (at, origin) = ((position / 8) as usize, (window.origin / 8) as usize);
+        let at = (position / 8) as usize;
+        let origin = (window.origin / 8) as usize;
         position
             .is_multiple_of(8)
             .then_some((context, FlatReader { bytes: window.bytes, at, origin }))

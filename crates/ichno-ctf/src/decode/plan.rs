@@ -166,7 +166,8 @@ impl Plan {
         if decoder.slots.len() < self.linkage.slot_count {
             decoder.slots.resize(self.linkage.slot_count, 0);
         }
-        (decoder.last_order, decoder.empty_fields) = (None, 0);
+        decoder.last_order = None;
+        decoder.empty_fields = 0;
     }
 
     /// Readies `decoder` for the events of a packet.
@@ -335,7 +336,8 @@ impl Plan {
     ) -> (Option<u64>, u64) {
         self.enter_packet(decoder, head);
         decoder.cells_used = 0;
-        let (stream, mut position) = (&self.streams[head.stream], u64::from(record.body));
+        let stream = &self.streams[head.stream];
+        let mut position = u64::from(record.body);
         if self.linkage.header_is_used {
             stream.general_header(decoder, window, record.start.into()).expect(CHECKED);
         }
@@ -357,7 +359,8 @@ impl Plan {
         let [specific, payload] = self.stores(record.class as usize);
         let specific = specific.as_ref().map(|store| store.run(decoder, window, &mut position));
         let payload = payload.as_ref().map(|store| store.run(decoder, window, &mut position));
-        let (cells, bytes) = (&decoder.cells[..], window.bytes);
+        let cells = &decoder.cells[..];
+        let bytes = window.bytes;
         let field = |class: &'a Option<FieldClass>, cell: Option<u64>| {
             Some(Field::new(class.as_ref()?, cell?, cells, bytes))
         };

@@ -38,7 +38,8 @@ pub(super) struct QuickHeader {
 
 impl QuickHeader {
     pub fn new(usual: &UsualHeader) -> Option<Self> {
-        let ((mask, first), (second_mask, second)) = (usual.first, usual.second);
+        let (mask, first) = usual.first;
+        let (second_mask, second) = usual.second;
         let length = first.next_multiple_of(second_mask + 1) + second;
         let word = |offset, bits| Word::new(offset, bits).filter(|word| word.byte < 16);
         let header = Self {
@@ -133,8 +134,9 @@ pub(super) fn skip<'a>(
     if !position.is_multiple_of(8) {
         return (position, clock);
     }
-    let (bytes, origin, limit) =
-        (window.bytes, window.origin as usize / 8, window.limit() as usize / 8);
+    let bytes = window.bytes;
+    let origin = window.origin as usize / 8;
+    let limit = window.limit() as usize / 8;
     let mut position = position as usize / 8;
     let mut step = || {
         let start = header.whole.start(position, origin);

@@ -33,7 +33,8 @@ impl ClockClass {
 
     /// Moves every time by `ns`, rounded down to a cycle.
     pub fn shift(&mut self, ns: i128) {
-        let (giga, frequency) = (i128::from(GIGA), i128::from(self.frequency));
+        let giga = i128::from(GIGA);
+        let frequency = i128::from(self.frequency);
         let cycles = self.offset_cycles + ns.rem_euclid(giga) * frequency / giga;
         self.offset_seconds += ns.div_euclid(giga) + cycles.div_euclid(frequency);
         self.offset_cycles = cycles.rem_euclid(frequency);

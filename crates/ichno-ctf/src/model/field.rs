@@ -112,9 +112,15 @@ impl FieldClass {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
         match self {
-            Self::Structure { members, .. } => members.iter().for_each(|m| m.class.walk(visit)),
+            Self::Structure { members, .. } => {
+                for m in members.iter() {
+                    m.class.walk(visit);
+                }
+            }
             Self::Variant { options, .. } => {
-                options.iter().for_each(|o| o.member.class.walk(visit))
+                for o in options.iter() {
+                    o.member.class.walk(visit);
+                }
             }
             Self::Array { element: inner, .. } | Self::Optional { field: inner, .. } => {
                 inner.walk(visit);
@@ -153,7 +159,8 @@ impl FieldClass {
             }
             _ => return None,
         };
-        let (element, length) = (element(order).into(), length.clone());
+        let element = element(order).into();
+        let length = length.clone();
         Some(Self::Array {
             element,
             length,

@@ -175,9 +175,12 @@ fn descend<'a>(from: &'a FieldClass, prefix: Vec<Name>, path: &[Name]) -> Option
     for name in path {
         let mut plain = None;
         for class in mem::take(&mut target.classes) {
-            let written = |member: &&Member| match member.escaped {
-                true => name.strip_prefix('_') == Some(&member.name),
-                false => *name == member.name,
+            let written = |member: &&Member| {
+                if member.escaped {
+                    name.strip_prefix('_') == Some(&member.name)
+                } else {
+                    *name == member.name
+                }
             };
             // An option without the member is a fault only when a record selects it.
             if let Some(member) = class.members().iter().find(written) {
@@ -193,7 +196,9 @@ fn descend<'a>(from: &'a FieldClass, prefix: Vec<Name>, path: &[Name]) -> Option
 fn alternatives<'a>(class: &'a FieldClass, found: &mut Vec<&'a FieldClass>) {
     match class {
         FieldClass::Variant { options, .. } => {
-            options.iter().for_each(|option| alternatives(&option.member.class, found));
+            for option in options.iter() {
+                alternatives(&option.member.class, found);
+            }
         }
         FieldClass::Optional { field, .. } => alternatives(field, found),
         _ => found.push(class),

@@ -38,7 +38,8 @@ pub fn extract_text(bytes: &[u8]) -> Result<MetadataText<'_>, MetadataError> {
             break;
         }
         let word = |at: usize| packet.get(at..)?.first_chunk().map(|b| to_word(*b) as usize);
-        let (content, total) = (word(24).unwrap_or(0), word(28).unwrap_or(0));
+        let content = word(24).unwrap_or(0);
+        let total = word(28).unwrap_or(0);
         let header = match (packet[35], packet[36]) {
             _ if word(0) != Some(MAGIC as usize) => return Err(fault("has no magic number")),
             (2, 0) if word(40) == Some(LONG_HEADER_BYTES * 8) => LONG_HEADER_BYTES,

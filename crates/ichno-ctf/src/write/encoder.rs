@@ -98,9 +98,17 @@ impl Encoder {
                 self.append(field.bytes())
             }
             _ => match field.view() {
-                View::Array(elements) => elements.for_each(|element| self.copy(element)),
+                View::Array(elements) => {
+                    for element in elements {
+                        self.copy(element);
+                    }
+                }
                 View::Optional(Some(content)) | View::Variant(_, content) => self.copy(content),
-                _ => field.members().for_each(|(_, member)| self.copy(member)),
+                _ => {
+                    for (_, member) in field.members() {
+                        self.copy(member);
+                    }
+                }
             },
         }
     }
@@ -121,7 +129,8 @@ impl Encoder {
     }
 
     fn bits(&mut self, bits: &FixedLength, value: &BigInt) {
-        let (start, length) = (self.position, u64::from(bits.length));
+        let start = self.position;
+        let length = u64::from(bits.length);
         self.advance_to(start + length);
         let big_endian = bits.byte_order == ByteOrder::Big;
         for index in 0..length {

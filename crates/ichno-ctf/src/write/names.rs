@@ -30,19 +30,24 @@ impl TraceClass {
     pub fn for_tsdl(&self) -> Self {
         let mut class = self.clone();
         let mut plain = HashSet::new();
-        self.streams
+        for member in self
+            .streams
             .iter()
             .flat_map(|stream| &stream.packet_context)
             .flat_map(FieldClass::members)
-            .for_each(|member| {
-                plain.extend(is_plain(member).then(|| member.name.clone()));
-            });
+        {
+            plain.extend(is_plain(member).then(|| member.name.clone()));
+        }
         let streams =
             class.streams.iter_mut().flat_map(|s| [&mut s.packet_context, &mut s.common_context]);
         let events =
             class.events.iter_mut().flat_map(|e| [&mut e.specific_context, &mut e.payload]);
-        streams.chain(events).flatten().for_each(|root| escape(root, &plain, &mut Vec::new()));
-        class.events.iter_mut().for_each(|event| _ = event.name.get_or_insert_default());
+        for root in streams.chain(events).flatten() {
+            escape(root, &plain, &mut Vec::new());
+        }
+        for event in class.events.iter_mut() {
+            event.name.get_or_insert_default();
+        }
         class
     }
 }
@@ -64,8 +69,8 @@ fn escape(class: &mut FieldClass, plain: &HashSet<Name>, path: &mut Vec<Name>) {
         let escaped = |name: &Name| {
             if plain.contains(name) { name.clone() } else { format!("_{name}").into() }
         };
-        (location.origin, location.path) =
-            (Origin::Nearest, location.path[outer..].iter().map(escaped).collect());
+        location.origin = Origin::Nearest;
+        location.path = location.path[outer..].iter().map(escaped).collect();
     }
     match class {
         FieldClass::Structure { members, .. } => {
@@ -79,6 +84,10 @@ fn escape(class: &mut FieldClass, plain: &HashSet<Name>, path: &mut Vec<Name>) {
         FieldClass::Boolean(bits) | FieldClass::BitArray { bits, flags: None } => {
             *class = FieldClass::Integer(IntegerClass::new(Some(*bits), false));
         }
-        _ => class.children_mut().into_iter().for_each(|child| escape(child, plain, path)),
+        _ => {
+            for child in class.children_mut() {
+                escape(child, plain, path);
+            }
+        }
     }
 }

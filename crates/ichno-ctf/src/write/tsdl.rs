@@ -129,7 +129,8 @@ impl Writer<'_> {
         match class {
             FieldClass::Integer(integer) => self.integer(integer)?,
             FieldClass::Float { bits, exponent_length } => {
-                let (layout, mantissa) = (layout(bits)?, bits.length - exponent_length);
+                let layout = layout(bits)?;
+                let mantissa = bits.length - exponent_length;
                 let digits = format!("exp_dig = {exponent_length}; mant_dig = {mantissa};");
                 self.text += &format!("floating_point {{ {digits} {layout} }}");
             }
@@ -172,7 +173,8 @@ impl Writer<'_> {
         let IntegerClass { signed, display_base, .. } = integer;
         let clock = self.clock.filter(|_| integer.roles.iter().any(|role| role.reads_clock()));
         let map = clock.map(|clock| format!(" map = clock.{clock}.value;")).unwrap_or_default();
-        let (size, layout) = (bits.length, layout(bits)?);
+        let size = bits.length;
+        let layout = layout(bits)?;
         let container = format!(
             "integer {{ size = {size}; {layout} signed = {signed}; base = {display_base};{map} }}"
         );

@@ -22,7 +22,8 @@ pub fn write(
     notes: Notes<'_>,
 ) -> Result<Vec<Written>, Error> {
     let traces = &reader.catalog().traces;
-    let (mut folders, mut texts) = (HashMap::new(), Vec::new());
+    let mut folders = HashMap::new();
+    let mut texts = Vec::new();
     for (index, trace) in traces.iter().enumerate() {
         let mut roots = trace.class().roots().flat_map(FieldClass::members);
         if roots.any(|member| matches!(member.class, FieldClass::Array { cast_from: Some(_), .. }))

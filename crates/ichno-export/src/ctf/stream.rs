@@ -118,8 +118,8 @@ impl Output {
         {
             self.head.times = (cycles, cycles);
         }
-        let (bits, packet) =
-            (self.open.as_ref().map(|(encoder, _)| encoder.position()), &chunk.packet);
+        let bits = self.open.as_ref().map(|(encoder, _)| encoder.position());
+        let packet = &chunk.packet;
         if bits.is_none_or(|bits| bits > PACKET_BITS)
             || !self.is_copying(packet)
             || cycles < self.head.times.1
@@ -138,13 +138,12 @@ impl Output {
         if folder.class.streams[packet.head.stream].clock.is_some() {
             encoder.append(&cycles.to_le_bytes());
         }
-        chunk
-            .fields(&mut self.decoder, entry)
-            .into_iter()
-            .flatten()
-            .for_each(|root| encoder.copy(root));
+        for root in chunk.fields(&mut self.decoder, entry).into_iter().flatten() {
+            encoder.copy(root);
+        }
         self.may_begin = None;
-        (self.head.times.1, folder.events) = (cycles, folder.events + 1);
+        self.head.times.1 = cycles;
+        folder.events += 1;
         Ok(())
     }
 
@@ -188,21 +187,27 @@ impl Output {
             }
         }
         let cycles = cycles.max(self.head.times.1);
-        (self.may_begin, self.head.times) = (Some(self.head.times.1), (cycles, cycles));
+        self.may_begin = Some(self.head.times.1);
+        self.head.times = (cycles, cycles);
         self.head.sequence = self.head.sequence.wrapping_add(missing.packets);
         self.head.discarded = self.head.discarded.wrapping_add(missing.events);
 
         let stream = &folder(folders, packet).class.streams[packet.head.stream];
         let mut encoder = Encoder::default();
         encoder.append(&[0; HEADER_BYTES]);
-        stream.packet_context.iter().for_each(|context| encoder.align(context.alignment()));
+        for context in stream.packet_context.iter() {
+            encoder.align(context.alignment());
+        }
         let context_at = encoder.position() as usize / 8;
         encoder.append(&self.head.context(stream.clock.is_some()));
         let context = packet.context(&mut self.decoder);
         let own =
             context.iter().flat_map(Field::members).filter(|(member, _)| !member.class.has_role());
-        own.for_each(|(_, field)| encoder.copy(field));
-        (self.open, self.source) = (Some((encoder, context_at)), Some(packet.clone()));
+        for (_, field) in own {
+            encoder.copy(field);
+        }
+        self.open = Some((encoder, context_at));
+        self.source = Some(packet.clone());
         Ok(())
     }
 
@@ -213,12 +218,10 @@ impl Output {
             return Ok(());
         };
         self.may_begin = None;
-        (self.head.bits, self.head.times.1) =
-            (encoder.position(), self.head.times.1.max(end.unwrap_or(0)));
-        let (mut bytes, context) = (
-            encoder.finish(),
-            self.head.context(source.trace.class().clock(source.head.stream).is_some()),
-        );
+        self.head.bits = encoder.position();
+        self.head.times.1 = self.head.times.1.max(end.unwrap_or(0));
+        let mut bytes = encoder.finish();
+        let context = self.head.context(source.trace.class().clock(source.head.stream).is_some());
         bytes[..HEADER_BYTES].copy_from_slice(&self.head.header());
         bytes[at..at + context.len()].copy_from_slice(&context);
         self.head.sequence = self.head.sequence.wrapping_add(1);

@@ -9,7 +9,7 @@ use arrow_schema::{DataType, SchemaRef};
 use csv::{QuoteStyle, WriterBuilder};
 use serde_json::{Value, json};
 
-use super::{Failure, Sink};
+use super::sink::{Failure, Sink};
 use crate::{TimeFormat, format_time};
 
 struct Csv(File);

@@ -3,6 +3,7 @@
 mod csv;
 mod losses;
 mod parquet;
+mod sink;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use ichno_stream::{Item, Reader, summarize};
+use sink::{Failure, Sink};
 
 use crate::error::{Error, cannot_write};
 use crate::table::{self, Names, Table};
@@ -27,25 +29,6 @@ const FILES_PER_PASS: u64 = 256;
 pub enum Format {
     Parquet,
     Csv,
-}
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-/// The defaults are for one that holds nothing back.
-trait Sink: Send {
-    fn write(&mut self, batch: RecordBatch) -> Result<(), Failure>;
-
-    fn buffered_bytes(&self) -> usize {
-        0
-    }
-
-    fn flush(&mut self) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn close(self: Box<Self>) -> Result<(), Failure> {
-        Ok(())
-    }
 }
 
 struct Output {
@@ -90,7 +73,8 @@ pub fn write(
     make_folder(folder)?;
     let schema = losses::schema(reader);
     let mut losses = Some(Output::create(folder.join(LOSSES), format, &schema, None)?);
-    let (mut names, mut written) = (Names::from([LOSSES]), Vec::new());
+    let mut names = Names::from([LOSSES]);
+    let mut written = Vec::new();
     for tables in passes(reader) {
         let create = |table: &Table| {
             let stem = folder.join(names.unique(&file_stem(&table.name)));
@@ -102,7 +86,9 @@ pub fn write(
         table::read(reader, &tables, |part| {
             if let Some(losses) = outputs.get_mut(tables.len()).filter(|_| !part.notes.is_empty()) {
                 losses.write(losses::batch(&schema, &part.notes))?;
-                part.notes.into_iter().for_each(&mut *note);
+                for item in part.notes {
+                    note(item);
+                }
             }
             part.batches.into_iter().try_for_each(|(table, batch)| outputs[table].write(batch))?;
             relieve(&mut outputs)
@@ -116,7 +102,8 @@ pub fn write(
 /// The tables that have rows, in at least one group.
 fn passes(reader: &Reader) -> Vec<Vec<Table>> {
     let counts = summarize(reader, drop).by_class;
-    let (mut passes, mut room) = (vec![Vec::new()], ROWS_PER_PASS);
+    let mut passes = vec![Vec::new()];
+    let mut room = ROWS_PER_PASS;
     for table in Table::all(reader) {
         let rows: u64 = table.class_numbers().map(|number| counts[number]).sum();
         let share = rows.clamp(ROWS_PER_PASS / FILES_PER_PASS, ROWS_PER_TABLE);

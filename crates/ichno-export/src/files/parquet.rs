@@ -8,7 +8,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::{Failure, Sink};
+use super::sink::{Failure, Sink};
 
 struct Parquet {
     writer: ArrowWriter<File>,

@@ -44,7 +44,9 @@ impl Column {
             DataType::Struct(members) => (Kind::Struct, members.iter().map(child).collect()),
             _ => (Kind::Bits, Vec::new()),
         };
-        let (words, bytes, null_rows) = (Vec::with_capacity(capacity), Vec::new(), Vec::new());
+        let words = Vec::with_capacity(capacity);
+        let bytes = Vec::new();
+        let null_rows = Vec::new();
         Self { kind, words, bytes, children, null_rows, has_overflowed: false }
     }
 
@@ -63,7 +65,9 @@ impl Column {
     #[inline(always)]
     pub fn push_list<T>(&mut self, items: impl Iterator<Item = T>, push: impl Fn(&mut Self, T)) {
         let elements = &mut self.children[0];
-        items.for_each(|item| push(elements, item));
+        for item in items {
+            push(elements, item);
+        }
         self.words.push(elements.words.len() as u64);
     }
 
@@ -71,7 +75,9 @@ impl Column {
         let mut labels = labels.into_iter();
         let Some(first) = labels.next() else { return self.push_null() };
         self.bytes.extend_from_slice(first.as_bytes());
-        labels.for_each(|label| self.bytes.extend(b", ".iter().chain(label.as_bytes())));
+        for label in labels {
+            self.bytes.extend(b", ".iter().chain(label.as_bytes()));
+        }
         self.push_bytes(&[]);
     }
 
@@ -79,7 +85,9 @@ impl Column {
         self.null_rows.push(self.words.len());
         self.words.push(self.words.last().copied().unwrap_or(0));
         if self.kind == Kind::Struct {
-            self.children.iter_mut().for_each(Self::push_null);
+            for child in &mut self.children {
+                child.push_null();
+            }
         }
     }
 
@@ -92,7 +100,9 @@ impl Column {
                 match view {
                     View::Structure => {
                         let pairs = self.children.iter_mut().zip(field.members());
-                        pairs.for_each(|(child, (_, member))| child.push(member));
+                        for (child, (_, member)) in pairs {
+                            child.push(member);
+                        }
                     }
                     View::Variant(selected, content) => {
                         for (index, child) in self.children.iter_mut().enumerate() {
@@ -134,7 +144,9 @@ impl Column {
         }
         let nulls = (!null_rows.is_empty()).then(|| {
             let mut valid = vec![true; words.len()];
-            null_rows.iter().for_each(|&row| valid[row] = false);
+            for &row in null_rows.iter() {
+                valid[row] = false;
+            }
             NullBuffer::from(valid)
         });
         let offsets = || {

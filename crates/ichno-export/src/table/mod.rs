@@ -36,12 +36,15 @@ pub fn read<E: From<Error> + Send>(
 ) -> Result<(), E> {
     let mut by_class = vec![None; reader.catalog().classes().count()];
     for (index, table) in tables.iter().enumerate() {
-        table.classes.iter().for_each(|class| by_class[class.number] = Some((index, class)));
+        for class in table.classes.iter() {
+            by_class[class.number] = Some((index, class));
+        }
     }
     let reader = reader.clone().narrowed(|n| by_class[n].is_some()).in_batches_of(BATCH_EVENTS);
     let part = |batch: Batch, constants: &mut [Vec<_>]| {
         let mut all: Vec<Option<Box<Rows<'_>>>> = tables.iter().map(|_| None).collect();
-        let (mut sorted, mut filled) = (vec![Vec::new(); tables.len()], Vec::new());
+        let mut sorted = vec![Vec::new(); tables.len()];
+        let mut filled = Vec::new();
         let mut events = batch.events();
         // One table after another, since the processor then foresees each event's steps.
         while events.len() > 0 {
@@ -54,9 +57,9 @@ pub fn read<E: From<Error> + Send>(
                 let expected = sorted[table].len() * (events.len() / RUN_EVENTS + 2);
                 let rows =
                     all[table].get_or_insert_with(|| Box::new(Rows::new(&tables[table], expected)));
-                sorted[table]
-                    .drain(..)
-                    .for_each(|(plan, chunk, entry)| rows.push(plan, chunk, entry));
+                for (plan, chunk, entry) in sorted[table].drain(..) {
+                    rows.push(plan, chunk, entry);
+                }
             }
         }
         drop(events);
@@ -69,7 +72,8 @@ pub fn read<E: From<Error> + Send>(
     map_batches(
         &reader,
         || {
-            let (part, mut constants) = (&part, vec![Vec::new(); REMEMBERED_TABLES]);
+            let part = &part;
+            let mut constants = vec![Vec::new(); REMEMBERED_TABLES];
             move |batch, result: &mut Option<Result<Part, Error>>| {
                 *result = Some(part(batch, &mut constants))
             }

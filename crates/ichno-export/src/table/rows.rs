@@ -67,7 +67,9 @@ impl<'a> Rows<'a> {
         match (&plan.flat_steps, flat) {
             (Some(steps), Some((_, payload))) => {
                 copy(&mut self.columns, steps, payload);
-                plan.missing[1].iter().for_each(|&column| self.columns[column].push_null());
+                for &column in plan.missing[1].iter() {
+                    self.columns[column].push_null();
+                }
             }
             _ => self.decode(plan, Group::Own, chunk, entry),
         }
@@ -87,9 +89,10 @@ impl<'a> Rows<'a> {
                 _ => payload,
             };
             let field = root.expect("its class has this scope").member(member);
-            match is_label {
-                true => self.columns[column].push_labels(field.labels()),
-                false => self.columns[column].push(field),
+            if is_label {
+                self.columns[column].push_labels(field.labels())
+            } else {
+                self.columns[column].push(field)
             }
         }
         for (column, text) in plan.origin.iter().filter(|_| group == Group::Shared) {
@@ -98,7 +101,9 @@ impl<'a> Rows<'a> {
                 None => self.columns[*column].push_null(),
             }
         }
-        plan.missing[index].iter().for_each(|&column| self.columns[column].push_null());
+        for &column in plan.missing[index].iter() {
+            self.columns[column].push_null();
+        }
     }
 
     /// `constants` has, by column, an earlier array whose values are all the same.
@@ -148,7 +153,9 @@ fn copy(columns: &mut [Column], steps: &[Step], mut payload: FlatReader<'_>) {
         match *flat {
             Flat::Number(number) => {
                 last_number = payload.number(number);
-                column.into_iter().for_each(|column| column.push_bits(last_number));
+                if let Some(column) = column {
+                    column.push_bits(last_number);
+                }
                 if let Some((column, mappings, signed)) = label {
                     let value =
                         if *signed { (last_number as i64).into() } else { last_number.into() };
@@ -158,13 +165,17 @@ fn copy(columns: &mut [Column], steps: &[Step], mut payload: FlatReader<'_>) {
             Flat::Terminated => {
                 let length = payload.terminated_length();
                 let text = &payload.bytes(length + 1)[..length];
-                column.into_iter().for_each(|column| column.push_bytes(text));
+                if let Some(column) = column {
+                    column.push_bytes(text);
+                }
             }
             Flat::Text(length) => {
                 let length = count(length);
                 let padded = &payload.bytes(length)[..length];
                 let text = &padded[..memchr::memchr(0, padded).unwrap_or(length)];
-                column.into_iter().for_each(|column| column.push_bytes(text));
+                if let Some(column) = column {
+                    column.push_bytes(text);
+                }
             }
             Flat::Numbers(number, length) => {
                 payload.align(number);

@@ -101,7 +101,8 @@ impl Table {
         let mut fields =
             vec![Field::new(TIME, time_type(has_epoch), clocks().any(|c| c.is_none()))];
         let mut groups = vec![Group::Time];
-        let (mut known, mut names) = (HashMap::new(), Names::from([TIME]));
+        let mut known = HashMap::new();
+        let mut names = Names::from([TIME]);
         let mut plans = Vec::new();
         for &(number, trace, class) in classes {
             let mut sources = [Vec::new(), Vec::new()];
@@ -179,7 +180,9 @@ impl Table {
                 let lacks = |n: &usize| self.groups[*n] == group && !present.contains(n);
                 (0..fields.len()).filter(lacks).collect()
             });
-            plan.missing.iter().flatten().for_each(|&column| fields[column].set_nullable(true));
+            for &column in plan.missing.iter().flatten() {
+                fields[column].set_nullable(true);
+            }
             let flat = trace.plan.flat_payload(number - trace.first_class);
             plan.flat_start = flat.as_ref().map(|(start, _)| *start);
             plan.flat_steps = flat.and_then(|(_, flats)| steps(class, flats, &plan.sources[1]));
@@ -194,9 +197,10 @@ fn classes(reader: &Reader) -> impl Iterator<Item = Class<'_>> {
 }
 
 pub(crate) fn time_type(has_epoch: bool) -> DataType {
-    match has_epoch {
-        true => DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into())),
-        false => DataType::Duration(TimeUnit::Nanosecond),
+    if has_epoch {
+        DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()))
+    } else {
+        DataType::Duration(TimeUnit::Nanosecond)
     }
 }
 
@@ -221,7 +225,8 @@ impl Names {
 
 fn columns(trace: &Trace, class: &EventRecordClass) -> Vec<(Field, Source)> {
     let mut names = Names::from([TIME]);
-    let (mut plain, mut columns) = (HashSet::from([TIME]), Vec::new());
+    let mut plain = HashSet::from([TIME]);
+    let mut columns = Vec::new();
     // Inner scopes come first, and so keep the plain names.
     for (scope, prefix) in Scope::NAMED.into_iter().zip(["fields", "context", "stream", "packet"]) {
         let members = trace.class().root(class, scope).map_or(&[][..], FieldClass::members);

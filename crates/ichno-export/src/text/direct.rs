@@ -68,7 +68,9 @@ impl Scalar {
 impl Direct {
     /// `None` unless every member is shown, in a form that needs only its own bytes.
     pub fn new(template: &Template, payload: &FieldClass, layout: &[Flat]) -> Option<Self> {
-        let (mut steps, mut arrays, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut arrays = Vec::new();
+        let mut labels = Vec::new();
         let mut push = |lead: &Literal, action| {
             let (whole, last) = lead.parts();
             steps.extend(whole.map(|lead| Step { lead, action: Action::Nothing }));

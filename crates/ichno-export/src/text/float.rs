@@ -105,7 +105,9 @@ mod tests {
         let edges = [0.0, 1.0, 0.5, 999_999.5, 999_999.4, 1e5, 1e6, 1e-4, 9.999_995e-5, 1e-5, 1e22];
         let extremes = [100_000.5, 100_001.5, f64::MAX, 5e-324, f64::INFINITY, f64::NAN];
         for value in edges.into_iter().chain(extremes) {
-            [value, -value, value.next_down(), value.next_up()].into_iter().for_each(check);
+            for near in [value, -value, value.next_down(), value.next_up()] {
+                check(near);
+            }
         }
     }
 

@@ -73,7 +73,8 @@ pub(super) fn trace_name(trace: &TraceClass) -> &str {
 
 /// The separators are Babeltrace's, oddities included.
 fn header(style: &Style, trace: &TraceClass, event: &EventRecordClass, has_time: bool) -> String {
-    let (named, show) = (style.names.header, style.fields);
+    let named = style.names.header;
+    let show = style.fields;
     let comma = if named && has_time { ", " } else { "" };
     let mut text = String::from(if has_time && style.delta && !named { ") " } else { "" });
     if show.trace {

@@ -26,7 +26,8 @@ pub(super) fn escape(out: &mut Buffer, mut window: &[u8], mut length: usize) {
             }
             None => {}
         }
-        (window, length) = (&window[taken..], length - taken);
+        window = &window[taken..];
+        length -= taken;
     }
 }
 
@@ -105,7 +106,9 @@ pub(super) fn general(out: &mut Buffer, field: Field<'_>) {
         View::Text(text) => escape(out, &text, text.len()),
         View::Blob(bytes) => {
             let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-            bytes.iter().for_each(|byte| out.push([b' ', digit(byte >> 4), digit(byte & 15)]));
+            for byte in bytes.iter() {
+                out.push([b' ', digit(byte >> 4), digit(byte & 15)]);
+            }
         }
         View::Structure | View::Array(_) | View::Optional(_) | View::Variant(..) => {
             unreachable!("compound fields have templates")

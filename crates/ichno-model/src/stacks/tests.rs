@@ -38,7 +38,9 @@ fn closed(acts: impl IntoIterator<Item = Act>) -> Vec<(char, i64, i64, Ending)> 
 }
 
 fn push(stack: &mut Stack<()>, act: Act, time: i64) {
-    let (thread, cpu, selected) = (0, None, None);
+    let thread = 0;
+    let cpu = None;
+    let selected = None;
     let step = Step { number: 0, time, class: 0, stream: 0, thread, stack: 0, cpu, act, selected };
     if let Act::Enter(callee) = act {
         stack.push(Frame::new(callee, callee.label.unwrap(), &step, ()));

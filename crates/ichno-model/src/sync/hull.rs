@@ -43,7 +43,8 @@ fn is_below(first: Message, middle: Message, last: Message) -> bool {
     let from_first = |(x, y): Message| {
         (i128::from(x) - i128::from(first.0), i128::from(y) - i128::from(first.1))
     };
-    let (middle, last) = (from_first(middle), from_first(last));
+    let middle = from_first(middle);
+    let last = from_first(last);
     middle.1.saturating_mul(last.0) < last.1.saturating_mul(middle.0)
 }
 

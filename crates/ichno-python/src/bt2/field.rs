@@ -77,10 +77,11 @@ subclasses! {
     Numeric(Field, "_NumericFieldConst") {
         fn __int__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
             let value = this.as_super().get().value.bind(this.py());
-            match value.is_exact_instance_of::<PyInt>() {
-                true => Ok(value.clone()),
-                false => this.py().get_type::<PyInt>().call1((value,)),
-            }
+            if value.is_exact_instance_of::<PyInt>() {
+Ok(value.clone())
+} else {
+this.py().get_type::<PyInt>().call1((value,))
+}
         }
 
         fn __float__(this: &Bound<'_, Self>) -> PyResult<f64> {
@@ -102,7 +103,8 @@ subclasses! {
     Container(Field, "_ContainerFieldConst") {}
     Structure(Container, "_StructureFieldConst") {
         fn __getitem__<'py>(this: &Bound<'py, Self>, name: &Object<'py>) -> PyResult<Object<'py>> {
-            let (py, Field { value, shape }) = (this.py(), this.as_super().as_super().get());
+            let py = this.py();
+            let Field { value, shape } = this.as_super().as_super().get();
             let missing = || PyKeyError::new_err(name.clone().unbind());
             let index = shape.get().index(name)?.ok_or_else(missing)?;
             match value.bind(py).cast_exact::<EventConst>().map(Bound::get) {

@@ -174,7 +174,8 @@ impl EventConst {
 
     #[getter]
     fn common_context_field<'py>(this: &Bound<'py, Self>) -> Root<'py> {
-        let (py, Self { event, class }) = (this.py(), this.get());
+        let py = this.py();
+        let Self { event, class } = this.get();
         // Making a field can run Python code, which may come here again.
         let (Some(bytes), Some(shape), Ok(mut contexts)) =
             (event.context_bytes(), &class.roots[2], class.contexts.try_lock())

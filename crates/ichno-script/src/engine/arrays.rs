@@ -102,7 +102,9 @@ impl Store {
         let mut cell = new();
         let result = change(&mut cell);
         array.inserted += 1;
-        array.ages.iter_mut().for_each(|ages| _ = ages.insert(array.inserted, keys.into()));
+        for ages in array.ages.iter_mut() {
+            ages.insert(array.inserted, keys.into());
+        }
         match keys {
             [Value::Integer(key)] => array.numbered.insert(*key, (array.inserted, cell)),
             _ => array.entries.insert(keys.into(), (array.inserted, cell)),
@@ -123,7 +125,9 @@ impl Store {
             Self::Scalar(Cell::Statistics(statistics)) => **statistics = Statistics::default(),
             Self::Array(array) => {
                 (array.entries, array.numbered) = Default::default();
-                array.ages.iter_mut().for_each(BTreeMap::clear);
+                for ages in array.ages.iter_mut() {
+                    ages.clear();
+                }
             }
         }
     }

@@ -47,10 +47,16 @@ impl Calls {
     pub fn new(program: &Program) -> Self {
         let mut watched = vec![Vec::new(); program.handlers.len()];
         for (index, start) in program.start_times.iter().enumerate() {
-            start.entries.iter().for_each(|&handler| watched[handler].push((index, false)));
-            start.returns.iter().for_each(|&handler| watched[handler].push((index, true)));
+            for &handler in start.entries.iter() {
+                watched[handler].push((index, false));
+            }
+            for &handler in start.returns.iter() {
+                watched[handler].push((index, true));
+            }
         }
-        watched.iter_mut().for_each(Vec::dedup);
+        for list in watched.iter_mut() {
+            list.dedup();
+        }
         Self {
             numbers: HashMap::default(),
             open: HashMap::default(),
@@ -117,10 +123,12 @@ impl Calls {
             let (index, is_return) = self.watched[handler][position];
             let (depth, was_return) = self.depths.entry((index, tid)).or_default();
             let is_nested = is_return && *was_return && *depth > 0;
-            (*depth, *was_return) =
-                (if is_return { depth.saturating_sub(1) } else { *depth + 1 }, is_return);
+            *depth = if is_return { depth.saturating_sub(1) } else { *depth + 1 };
+            *was_return = is_return;
             if is_nested {
-                self.watched.iter_mut().for_each(|all| all.retain(|watch| watch.0 != index));
+                for all in self.watched.iter_mut() {
+                    all.retain(|watch| watch.0 != index);
+                }
                 return host.warn(&program.start_times[index].span.says(format!(
                     "recursion has overwritten this start time, so the outer calls are timed wrongly or not at all\n {CURE}"
                 )));

@@ -27,9 +27,10 @@ impl Cell {
 impl Run<'_> {
     fn act(&mut self, node: &Node, count: usize) -> Outcome<()> {
         self.actions += count;
-        match self.actions > ACTIONS {
-            true => Err(Stop::Limit(node.span.says(format!("one run of a handler is past the limit of {ACTIONS} turns of loops and calls")).into())),
-            false => Ok(()),
+        if self.actions > ACTIONS {
+            Err(Stop::Limit(node.span.says(format!("one run of a handler is past the limit of {ACTIONS} turns of loops and calls")).into()))
+        } else {
+            Ok(())
         }
     }
 
@@ -44,7 +45,8 @@ impl Run<'_> {
     }
 
     pub(super) fn control(&mut self, node: &Node) -> Outcome {
-        let (parts, height) = (&node.parts[..], self.state.stack.len());
+        let parts = &node.parts[..];
+        let height = self.state.stack.len();
         match &node.op {
             Op::In(array) => {
                 let pattern = self.pattern(*array, node)?;
@@ -113,11 +115,13 @@ impl Run<'_> {
     fn delete_all(&mut self, place: &Node) -> Outcome<()> {
         match place.op {
             Op::Element(array) => {
-                let (pattern, store) =
-                    (self.pattern(array, place)?, &mut self.state.globals[array]);
+                let pattern = self.pattern(array, place)?;
+                let store = &mut self.state.globals[array];
                 let doomed: Vec<_> =
                     store.slice(&pattern).into_iter().map(|(keys, _)| keys).collect();
-                doomed.iter().for_each(|keys| store.remove(keys));
+                for keys in doomed.iter() {
+                    store.remove(keys);
+                }
             }
             Op::Global(global) => self.state.globals[global].clear(&self.state.zeros[global]),
             _ => {
@@ -178,7 +182,8 @@ impl Run<'_> {
     fn call(&mut self, functions: &[usize], node: &Node) -> Outcome {
         self.act(node, 1)?;
         let start = self.push(&node.parts)?;
-        let (outer, count) = ((self.base, self.result, self.nesting), node.parts.len());
+        let outer = (self.base, self.result, self.nesting);
+        let count = node.parts.len();
         for body in functions.iter().map(|&function| &self.program.functions[function]) {
             self.nesting = (outer.2.0 + 1, outer.2.1 + body.height);
             if self.nesting.0 > CALLS || self.nesting.1 > HEIGHT {
@@ -192,7 +197,8 @@ impl Run<'_> {
             let stack = &mut self.state.stack;
             stack.extend_from_within(start..);
             stack.extend_from_slice(&self.state.locals[body.index][count..]);
-            (self.base, self.result) = (start + count, stack.len() - 1);
+            self.base = start + count;
+            self.result = stack.len() - 1;
             let outcome = self.evaluate(&body.node);
             let result = std::mem::replace(&mut self.state.stack[self.result], Value::ZERO);
             (self.base, self.result, self.nesting) = outer;

@@ -67,11 +67,12 @@ fn mistyped(node: &Node, value: &Value) -> Stop {
 }
 
 pub(super) fn bounded(node: &Node, text: &[u8]) -> Outcome {
-    match text.len() > TEXT_BYTES {
-        true => Err(Stop::Limit(
+    if text.len() > TEXT_BYTES {
+        Err(Stop::Limit(
             node.span.says(format!("this string is past the limit of {TEXT_BYTES} bytes")).into(),
-        )),
-        false => Ok(Value::text(text)),
+        ))
+    } else {
+        Ok(Value::text(text))
     }
 }
 
@@ -255,7 +256,8 @@ impl<'a> Run<'a> {
     }
 
     pub fn evaluate(&mut self, node: &Node) -> Outcome {
-        let (parts, truth) = (&node.parts[..], |truth: bool| Ok(Value::Integer(truth.into())));
+        let parts = &node.parts[..];
+        let truth = |truth: bool| Ok(Value::Integer(truth.into()));
         match &node.op {
             Op::Constant(value) => Ok(value.clone()),
             Op::Local(local) => Ok(self.state.stack[self.base + local].clone()),
@@ -269,7 +271,8 @@ impl<'a> Run<'a> {
                 truth(self.look(*array, parts, |cell| cell.is_some())?)
             }
             Op::Assign(operator) => {
-                let (start, value) = (self.push(&parts[0].parts)?, self.value(&parts[1])?);
+                let start = self.push(&parts[0].parts)?;
+                let value = self.value(&parts[1])?;
                 self.change(&parts[0], start, |old| {
                     *old = match operator {
                         Some(operator) => arithmetic(node, *operator, old, &value)?,
@@ -321,9 +324,10 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn sample(&mut self, place: &Node, sample: &Node) -> Outcome {
-        let (start, sample) = (self.push(&place.parts)?, self.integer(sample)?);
-        let (global, State { globals, stack, .. }) =
-            (place.global().expect("a statistic is global"), &mut *self.state);
+        let start = self.push(&place.parts)?;
+        let sample = self.integer(sample)?;
+        let global = place.global().expect("a statistic is global");
+        let State { globals, stack, .. } = &mut *self.state;
         let added = globals[global].update(
             &stack[start..],
             || Cell::Statistics(Box::default()),

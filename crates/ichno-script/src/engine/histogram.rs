@@ -85,13 +85,15 @@ impl Layout {
         let width =
             shown.iter().map(|&bucket| self.label(bucket).len()).fold("value".len(), usize::max);
         let most = counts.iter().copied().max().unwrap_or(0);
-        let (scale, digits) = (most.div_ceil(BAR).max(1), most.to_string().len());
+        let scale = most.div_ceil(BAR).max(1);
+        let digits = most.to_string().len();
         let mut text = format!("{:>width$} |{} count\n", "value", "-".repeat(BAR as usize));
         for (position, &bucket) in shown.iter().enumerate() {
             if position > 0 && shown[position - 1] + 1 < bucket {
                 let _ = writeln!(text, "{:width$} ~", "");
             }
-            let (label, count) = (self.label(bucket), counts[bucket]);
+            let label = self.label(bucket);
+            let count = counts[bucket];
             let _ = writeln!(
                 text,
                 "{label:>width$} |{:<1$} {count:>digits$}",

@@ -33,7 +33,9 @@ fn lossy(text: &[u8]) -> String {
 
 fn escaped(text: &[u8], is_quoted: bool) -> Vec<u8> {
     let mut out = Vec::from_iter(is_quoted.then_some(b'"'));
-    text.iter().for_each(|&byte| escape(byte, &mut out));
+    for &byte in text.iter() {
+        escape(byte, &mut out);
+    }
     out.extend(is_quoted.then_some(b'"'));
     out
 }
@@ -77,8 +79,8 @@ impl Run<'_> {
     }
 
     pub(super) fn warn(&mut self, warning: Diagnostic) {
-        let (warned, key) =
-            (&mut self.state.library.warned, (warning.span.start, warning.message.clone()));
+        let warned = &mut self.state.library.warned;
+        let key = (warning.span.start, warning.message.clone());
         if !warned.contains(&key) {
             warned.extend((warned.len() < WARNINGS).then_some(key));
             self.state.flush(self.host);
@@ -88,7 +90,8 @@ impl Run<'_> {
 
     #[inline(never)]
     pub(super) fn library(&mut self, function: Library, node: &Node) -> Outcome {
-        let (parts, number) = (&node.parts[..], |number: i64| Ok(Value::Integer(number)));
+        let parts = &node.parts[..];
+        let number = |number: i64| Ok(Value::Integer(number));
         match function {
             Tid | Pid | Clock { .. } => number(self.context(function).unwrap_or(0)),
             Cpu => number(
@@ -163,12 +166,14 @@ impl Run<'_> {
     }
 
     fn of_text(&mut self, function: Library, node: &Node) -> Outcome {
-        let (parts, number) = (&node.parts[..], |number: i64| Ok(Value::Integer(number)));
+        let parts = &node.parts[..];
+        let number = |number: i64| Ok(Value::Integer(number));
         let text = self.text(&parts[0])?;
         match function {
             Length => number(text.len() as i64),
             Part => {
-                let (start, length) = (self.integer(&parts[1])?, self.integer(&parts[2])?.max(0));
+                let start = self.integer(&parts[1])?;
+                let length = self.integer(&parts[2])?.max(0);
                 let rest = text.get(start as usize..).unwrap_or_default();
                 Ok(Value::text(&rest[..rest.len().min(length as usize)]))
             }
@@ -198,7 +203,8 @@ impl Run<'_> {
             ),
             IsDigit => number(text.first().is_some_and(u8::is_ascii_digit).into()),
             Escaped if parts.len() == 3 => {
-                let (length, is_quoted) = (self.integer(&parts[1])?, self.truth(&parts[2])?);
+                let length = self.integer(&parts[1])?;
+                let is_quoted = self.truth(&parts[2])?;
                 let kept = if length > 0 { text.len().min(length as usize) } else { text.len() };
                 let ellipsis: &[u8] = if is_quoted && kept < text.len() { b"..." } else { b"" };
                 bounded(node, &[&escaped(&text[..kept], is_quoted), ellipsis].concat())
@@ -212,7 +218,8 @@ impl Run<'_> {
         let delimiters = self.text(&parts[parts.len() - 1])?;
         let (text, at) = &mut self.state.library.tokens;
         if let Some(input) = input.filter(|input| !input.is_empty()) {
-            (*text, *at) = (input, 0);
+            *text = input;
+            *at = 0;
         }
         let mut run = |is_delimiter: bool| {
             let start = *at;
@@ -229,7 +236,8 @@ impl Run<'_> {
     }
 
     fn indent(&mut self, is_of_thread: bool, is_depth: bool, change: &Node) -> Outcome {
-        let (change, now) = (self.integer(change)?, self.moment.time.div_euclid(1000));
+        let change = self.integer(change)?;
+        let now = self.moment.time.div_euclid(1000);
         let key = is_of_thread.then_some(self.moment.tid);
         let (depth, since) = self.state.library.indents.remove(&key).unwrap_or((0, now));
         let after = depth.wrapping_add(change);

@@ -128,7 +128,8 @@ impl<'a> Engine<'a> {
         let wanted = program.accesses.iter().map(|&access| types.get(access)).collect();
         let globals = program.globals.iter().map(|global| Store::new(global, &mut types)).collect();
         let (places, begins, ends, errors, timers, due) = Default::default();
-        let (state, calls) = (State { globals, ..State::default() }, Calls::new(program));
+        let state = State { globals, ..State::default() };
+        let calls = Calls::new(program);
         Self {
             program,
             types,
@@ -151,7 +152,9 @@ impl<'a> Engine<'a> {
         self.has_learned = false;
         let Self { program, types, state, .. } = self;
         state.zeros = program.globals.iter().map(|global| types.zero(global.value)).collect();
-        state.globals.iter_mut().zip(&state.zeros).for_each(|(store, zero)| store.retype(zero));
+        for (store, zero) in state.globals.iter_mut().zip(&state.zeros) {
+            store.retype(zero);
+        }
         state.locals.resize(program.bodies().count(), Vec::new());
         for body in program.bodies() {
             state.locals[body.index] =
@@ -189,7 +192,8 @@ impl<'a> Engine<'a> {
     /// `epoch` turns times into times of day, and `target` is what `target()` gives.
     pub fn begin(&mut self, time: i64, epoch: i64, target: u32, host: &mut dyn Host) {
         self.settle_zeros();
-        (self.state.epoch, self.state.target) = (epoch, target);
+        self.state.epoch = epoch;
+        self.state.target = target;
         let timers = self.timers.iter().enumerate();
         self.due =
             timers.map(|(index, timer)| Reverse((time.saturating_add(timer.0), index))).collect();

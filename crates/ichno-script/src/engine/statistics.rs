@@ -21,18 +21,20 @@ impl Statistics {
     #[inline]
     pub fn add(&mut self, sample: i64, layouts: &[Layout]) {
         if self.count == 0 {
-            (self.min, self.max) = (sample, sample);
+            self.min = sample;
+            self.max = sample;
             self.histograms = layouts.iter().map(|layout| vec![0; layout.buckets()]).collect();
         }
-        (self.count, self.sum) = (self.count + 1, self.sum + i128::from(sample));
-        (self.min, self.max) = (self.min.min(sample), self.max.max(sample));
+        self.count += 1;
+        self.sum += i128::from(sample);
+        self.min = self.min.min(sample);
+        self.max = self.max.max(sample);
         let (low, has_wrapped) =
             self.squares.0.overflowing_add(u128::from(sample.unsigned_abs()).pow(2));
         self.squares = (low, self.squares.1 + u64::from(has_wrapped));
-        layouts
-            .iter()
-            .zip(&mut self.histograms)
-            .for_each(|(layout, counts)| counts[layout.bucket(sample)] += 1);
+        for (layout, counts) in layouts.iter().zip(&mut self.histograms) {
+            counts[layout.bucket(sample)] += 1;
+        }
     }
 
     /// Quotients are rounded toward zero.

@@ -269,7 +269,8 @@ impl<'a, P: Copy> Compiler<'a, '_, P> {
             };
             return Ok((node, Type::Number));
         }
-        let (first, second) = (self.node(left)?, self.node(right)?);
+        let first = self.node(left)?;
+        let second = self.node(right)?;
         if operator == Operator::Join
             && matches!(
                 (first.1, &right.form),

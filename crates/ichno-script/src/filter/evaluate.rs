@@ -147,7 +147,8 @@ impl<P: Copy> Node<P> {
             Self::Unary("~", inner) => Some(Value::Integer(!inner.integer(event)?)),
             Self::Unary(_, inner) => arithmetic(Subtract, Value::Integer(0), inner.number(event)?),
             Self::Binary(operator @ (And | Or), both) => {
-                let (decides, first) = (*operator == Or, both[0].truth(event));
+                let decides = *operator == Or;
+                let first = both[0].truth(event);
                 let second = if first == Some(decides) { first } else { both[1].truth(event) };
                 truth(if second == Some(decides) { decides } else { first.and(second)? })
             }

@@ -57,8 +57,11 @@ fn constant(number: i64) -> Maybe {
 }
 
 fn either(a: Maybe, b: Maybe) -> Maybe {
-    let (mut all, more) = (a?, b?);
-    more.into_iter().for_each(|term| all.extend((!all.contains(&term)).then_some(term)));
+    let mut all = a?;
+    let more = b?;
+    for term in more {
+        all.extend((!all.contains(&term)).then_some(term));
+    }
     if all.len() > CHOICES { Err(Opaque::Computed) } else { Ok(all) }
 }
 
@@ -78,7 +81,8 @@ fn combine(operator: Operator, left: Maybe, right: Maybe) -> Maybe {
         Operator::ShiftRight => Arithmetic::ShiftRight,
         _ => return left.and(right).and(Err(Opaque::Computed)),
     };
-    let (left, right) = (left?, right?);
+    let left = left?;
+    let right = right?;
     let mut pairs = left.iter().flat_map(|a| right.iter().map(move |b| (a, b)));
     pairs.try_fold(Vec::new(), |all, pair| {
         let mut term = match pair {
@@ -164,7 +168,9 @@ impl<'a> Flow<'a> {
     fn forget_written(&mut self, nodes: &[Node]) {
         for node in nodes {
             node.visit(&mut |node| {
-                node.written().iter().for_each(|place| self.set(place, Err(Opaque::Loop)))
+                for place in node.written().iter() {
+                    self.set(place, Err(Opaque::Loop));
+                }
             });
         }
     }
@@ -183,7 +189,8 @@ impl<'a> Flow<'a> {
                 value.map(|terms| terms.into_iter().map(entry).collect())
             }
             Op::Assign(operator) => {
-                let (old, mut value) = (self.walk(&parts[0])?, self.walk(&parts[1])?);
+                let old = self.walk(&parts[0])?;
+                let mut value = self.walk(&parts[1])?;
                 if let Some(operator) = operator {
                     value = combine(*operator, old, value);
                 }
@@ -205,7 +212,8 @@ impl<'a> Flow<'a> {
             Op::Not => truth(&self.walk(&parts[0])?)
                 .map_or(Err(Opaque::Computed), |is| constant((!is).into())),
             Op::Binary(operator @ (Operator::And | Operator::Or)) => {
-                let (first, decides) = (truth(&self.walk(&parts[0])?), *operator == Operator::Or);
+                let first = truth(&self.walk(&parts[0])?);
+                let decides = *operator == Operator::Or;
                 let second =
                     truth(&self.branch(first.map(|is| is != decides), Some(&parts[1]), None)?);
                 let known = first.and_then(|is| if is == decides { first } else { second });
@@ -224,7 +232,9 @@ impl<'a> Flow<'a> {
             Op::For | Op::Foreach { .. } => {
                 let (start, rest) = parts.split_at(usize::from(matches!(node.op, Op::For)));
                 start.iter().try_for_each(|start| self.walk(start).map(drop))?;
-                node.written().iter().for_each(|place| self.set(place, Err(Opaque::Loop)));
+                for place in node.written().iter() {
+                    self.set(place, Err(Opaque::Loop));
+                }
                 for part in rest {
                     self.forget_written(rest);
                     self.walk(part).map(drop)?;
@@ -266,7 +276,8 @@ impl<'a> Flow<'a> {
     fn call(&mut self, functions: &[usize], node: &Node) -> Result<Maybe> {
         let arguments =
             node.parts.iter().map(|part| self.walk(part)).collect::<Result<Vec<_>>>()?;
-        let (mut results, outer) = (Ok(Vec::new()), std::mem::take(&mut self.is_tentative));
+        let mut results = Ok(Vec::new());
+        let outer = std::mem::take(&mut self.is_tentative);
         for &function in functions {
             let body = &self.program.functions[function];
             if self.steps > STEPS || self.calls.len() > 8 * DEPTH {
@@ -343,7 +354,9 @@ impl<'a> Flow<'a> {
         if let (_, Found::Terms(known)) =
             self.found.entry(access).or_insert((node.span, Found::Terms(Vec::new())))
         {
-            terms.into_iter().for_each(|new| known.extend((!known.contains(&new)).then_some(new)));
+            for new in terms {
+                known.extend((!known.contains(&new)).then_some(new));
+            }
         }
         Ok(either(Ok(Vec::new()), Ok(values)))
     }

@@ -89,7 +89,11 @@ impl Term {
                 self.leave_entry();
                 *self = Self::Entry(self.clone().into());
             }
-            _ => self.operands().into_iter().for_each(|operand| operand.fill(inputs, is_of_entry)),
+            _ => {
+                for operand in self.operands() {
+                    operand.fill(inputs, is_of_entry);
+                }
+            }
         }
     }
 
@@ -97,7 +101,9 @@ impl Term {
         if let Self::Entry(inner) = self {
             *self = (**inner).clone();
         }
-        self.operands().into_iter().for_each(Self::leave_entry);
+        for operand in self.operands() {
+            operand.leave_entry();
+        }
     }
 
     fn root(&self) -> Option<&str> {

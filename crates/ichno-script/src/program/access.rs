@@ -74,7 +74,8 @@ impl Lowering {
 
     /// Whatever is neither an access nor a constant becomes one of the `inputs`.
     fn term(&mut self, tree: &Expression, inputs: &mut Vec<Node>) -> Result<Term> {
-        let (Expression { form, parts, .. }, span) = (tree, tree.span);
+        let Expression { form, parts, .. } = tree;
+        let span = tree.span;
         if !self.is_access(tree) {
             let node = self.typed(tree, Type::Number)?;
             return Ok(match node.op {
@@ -141,7 +142,8 @@ impl Lowering {
             return Err(span.says("@entry belongs in the handler of a `.return` probe"));
         }
         let body = self.body(Scope::default(), tree)?.0;
-        let (found, entries) = (body.result, self.scope.entries.get_or_insert_default());
+        let found = body.result;
+        let entries = self.scope.entries.get_or_insert_default();
         entries.push(body);
         Ok((Node::new(Op::Entry(entries.len() - 1), Vec::new(), span), found))
     }
@@ -182,7 +184,8 @@ impl Lowering {
         let manner = words.pop_if(|last| ["warn", "error", "nofault", "quoted"].contains(last));
         // SystemTap gives 0 for a number that it cannot read, and says nothing.
         let manner = manner.or(words.first().and_then(|name| integer(name)).map(|_| "warn"));
-        let (mut inputs, mut rest) = (Vec::new(), parts[1..].iter());
+        let mut inputs = Vec::new();
+        let mut rest = parts[1..].iter();
         let (term, found) = match words[..] {
             ["string" | "string2"] | ["string" | "string2", "n"] => {
                 (Term::Text(self.term(&parts[0], &mut inputs)?.into()), Type::Text)

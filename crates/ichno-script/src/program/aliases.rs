@@ -94,13 +94,14 @@ impl<'a> Expander<'a> {
     /// The aliases that `point` begins with, each with the components of its name.
     fn matches(&self, Point { components, .. }: &Point) -> Vec<(&'a Alias, usize)> {
         let head = &components[..components.len().min(self.longest)];
-        let mut candidates: Vec<_> = match head.iter().any(|used| used.name.contains('*')) {
-            true => (0..self.all.len()).collect(),
-            false => (1..=head.len())
+        let mut candidates: Vec<_> = if head.iter().any(|used| used.name.contains('*')) {
+            (0..self.all.len()).collect()
+        } else {
+            (1..=head.len())
                 .filter_map(|n| self.by_name.get(&words(&head[..n])))
                 .flatten()
                 .copied()
-                .collect(),
+                .collect()
         };
         candidates.sort_unstable();
         let patterns: Vec<_> =
@@ -127,7 +128,8 @@ impl<'a> Expander<'a> {
     ) -> Result<Expansion> {
         let mut all = Vec::new();
         for Written { point, is_optional, is_sufficient, condition } in points {
-            let (components, span) = ([&point.components, suffix].concat(), point.span);
+            let components = [&point.components, suffix].concat();
+            let span = point.span;
             let point = Point { components, span };
             self.nodes +=
                 size(body) + condition.iter().map(size).sum::<usize>() + point.components.len();
@@ -158,9 +160,10 @@ impl<'a> Expander<'a> {
                 )?;
                 inner.push((list, false, false));
             }
-            let expansion = match inner.is_empty() {
-                true => Expansion::Handler((self.add)(point, written, &guard(body.clone()))?),
-                false => Expansion::List(inner),
+            let expansion = if inner.is_empty() {
+                Expansion::Handler((self.add)(point, written, &guard(body.clone()))?)
+            } else {
+                Expansion::List(inner)
             };
             if matches!(expansion, Expansion::Handler(HANDLERS..)) {
                 return Err(

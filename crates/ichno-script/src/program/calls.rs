@@ -17,7 +17,8 @@ impl Lowering {
         let own = self.signatures.get(name).into_iter().flatten();
         let own: Vec<_> = own.filter(|own| own.parameters.len() == parts.len()).collect();
         if let Some(first) = own.first() {
-            let (wanted, result) = (first.parameters.clone(), first.result);
+            let wanted = first.parameters.clone();
+            let result = first.result;
             for other in &own {
                 let pairs = other.parameters.iter().zip(&wanted).chain([(&other.result, &result)]);
                 pairs.into_iter().try_for_each(|(&a, &b)| self.types.join(a, b, span))?;
@@ -50,9 +51,10 @@ impl Lowering {
                     "returnval",
                 ])
                 .collect();
-            return Err(span.says(match names.contains(&name) {
-                true => format!("`{name}` does not take {} arguments", parts.len()),
-                false => format!("there is no function `{name}`{}", nearest(name, &names)),
+            return Err(span.says(if names.contains(&name) {
+                format!("`{name}` does not take {} arguments", parts.len())
+            } else {
+                format!("there is no function `{name}`{}", nearest(name, &names))
             }));
         };
         let arguments = parts.iter().zip(wanted).map(|(part, wanted)| self.typed(part, wanted));

@@ -75,7 +75,8 @@ impl Format {
             let flags: Vec<_> =
                 rest.iter().copied().take_while(|byte| b"-+ #0".contains(byte)).collect();
             rest = &rest[flags.len()..];
-            let (width, mut precision) = (size(&mut rest), None);
+            let width = size(&mut rest);
+            let mut precision = None;
             if let Some(after) = rest.strip_prefix(b".") {
                 rest = after;
                 precision = size(&mut rest).or(Some(Size::Fixed(0)));
@@ -119,7 +120,11 @@ impl Format {
         for piece in &self.0 {
             match piece {
                 Piece::Text(text) => out.extend(text),
-                Piece::Value => values.next().into_iter().for_each(|value| value.append_to(out)),
+                Piece::Value => {
+                    if let Some(value) = values.next() {
+                        value.append_to(out);
+                    }
+                }
                 Piece::Directive(directive) => {
                     let [width, precision] =
                         [directive.width, directive.precision].map(|size| match size? {
@@ -171,7 +176,8 @@ impl Directive {
             format!("{digits:0>0$}", precision.unwrap_or(1).min(u16::MAX.into())).into_bytes()
         };
         let float = |number: f64| {
-            let (size, places) = (number.abs(), precision.unwrap_or(6).min(u16::MAX as usize - 1));
+            let size = number.abs();
+            let places = precision.unwrap_or(6).min(u16::MAX as usize - 1);
             let text = if self.letter == b'e' {
                 format!("{size:.places$e}")
             } else {

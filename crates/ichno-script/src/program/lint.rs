@@ -22,7 +22,8 @@ pub(super) fn start_times(program: &mut Program) {
     // By global: where it is given a time, whether by thread, and in which handlers.
     let mut starts = std::collections::BTreeMap::<usize, (Span, bool, Vec<usize>)>::new();
     for handler in entries {
-        let (mut clocks, mut threads) = (Vec::new(), Vec::new());
+        let mut clocks = Vec::new();
+        let mut threads = Vec::new();
         program.handlers[handler].body.node.visit(&mut |node| {
             let (Op::Assign(None), [place, value]) = (&node.op, &node.parts[..]) else { return };
             let is = |node: &Node, locals: &[usize], test: fn(Library) -> bool| match node.op {

@@ -54,10 +54,12 @@ pub(super) struct Scope {
 
 impl Lowering {
     pub fn new(script: &Script) -> Result<Self> {
-        let (mut types, mut globals, mut global_indexes) =
-            (Types::new(), Vec::new(), HashMap::new());
+        let mut types = Types::new();
+        let mut globals = Vec::new();
+        let mut global_indexes = HashMap::new();
         for global in &script.globals {
-            let (name, span) = (global.name.clone(), global.span);
+            let name = global.name.clone();
+            let span = global.span;
             if global_indexes.insert(name.clone(), globals.len()).is_some() {
                 return Err(span.says(format!("`{name}` is already declared")));
             } else if global.size.is_some_and(|size| !(1..=DECLARED_SIZE).contains(&size)) {
@@ -236,13 +238,14 @@ impl Lowering {
             1 => "one key".to_owned(),
             _ => format!("{count} keys"),
         };
-        match known.len() == count {
-            true => Ok(index),
-            false => Err(span.says(format!(
+        if known.len() == count {
+            Ok(index)
+        } else {
+            Err(span.says(format!(
                 "`{name}` has {} here, and {} elsewhere",
                 show(count),
                 show(known.len())
-            ))),
+            )))
         }
     }
 
@@ -280,7 +283,9 @@ impl Lowering {
     }
 
     pub fn note_read(&mut self, place: &Node) {
-        place.global().into_iter().for_each(|global| self.globals[global].is_read = true);
+        if let Some(global) = place.global() {
+            self.globals[global].is_read = true;
+        }
     }
 
     /// A place that `<<<` fills.
@@ -296,7 +301,8 @@ impl Lowering {
     }
 
     pub fn lower(&mut self, tree: &Expression) -> Result<Typed> {
-        let (Expression { form, parts, .. }, span) = (tree, tree.span);
+        let Expression { form, parts, .. } = tree;
+        let span = tree.span;
         let made = |op, parts, found: Type| Ok((Node::new(op, parts, span), found.into()));
         match form {
             Form::Integer(number) => {
@@ -350,8 +356,8 @@ impl Lowering {
             }
             Form::Binary(operator) => self.binary(*operator, parts, span),
             Form::Choice => {
-                let (condition, (then, found)) =
-                    (self.typed(&parts[0], Type::Number)?, self.lower(&parts[1])?);
+                let condition = self.typed(&parts[0], Type::Number)?;
+                let (then, found) = self.lower(&parts[1])?;
                 Ok((
                     Node::new(
                         Op::Choice,

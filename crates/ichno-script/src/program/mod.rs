@@ -132,7 +132,9 @@ impl Program {
         for (caller, body) in self.functions.iter().enumerate() {
             body.node.visit(&mut |node| {
                 if let Op::Call(callees) = &node.op {
-                    callees.iter().for_each(|&callee| callers[callee].push(caller));
+                    for &callee in callees.iter() {
+                        callers[callee].push(caller);
+                    }
                 }
             });
         }
@@ -149,10 +151,9 @@ impl Program {
                 || matches!(&node.op, Op::Call(all) if all.iter().any(|&f| self.functions[f].accesses))
         };
         for Handler { body, entries, .. } in &mut self.handlers {
-            entries
-                .iter_mut()
-                .chain([body])
-                .for_each(|body| body.accesses = body.node.any(&accesses));
+            for body in entries.iter_mut().chain([body]) {
+                body.accesses = body.node.any(&accesses);
+            }
         }
     }
 

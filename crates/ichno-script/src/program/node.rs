@@ -137,7 +137,9 @@ impl Node {
 
     pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
-        self.parts.iter().for_each(|part| part.visit(visit));
+        for part in self.parts.iter() {
+            part.visit(visit);
+        }
     }
 
     /// The places that this node itself writes.

@@ -37,8 +37,8 @@ impl Lowering {
                 (Op::Choice, nodes)
             }
             Statement::For => {
-                let (start, condition) =
-                    (self.any(&parts[0])?, self.typed(&parts[1], Type::Number)?);
+                let start = self.any(&parts[0])?;
+                let condition = self.typed(&parts[1], Type::Number)?;
                 (Op::For, vec![start, condition, self.any(&parts[2])?, self.looped(&parts[3])?])
             }
             Statement::Foreach(head) => self.foreach(head, parts, span)?,
@@ -82,7 +82,8 @@ impl Lowering {
         parts: &[Expression],
         span: Span,
     ) -> Result<(Op, Vec<Node>)> {
-        let (over, any) = (&parts[0], Expression::new(Form::Any, Vec::new(), span));
+        let over = &parts[0];
+        let any = Expression::new(Form::Any, Vec::new(), span);
         let (array, value) = match &over.form {
             Form::Name(name) => self.element(name, &vec![any; head.keys.len()], true, over.span)?,
             Form::Call(_) => (self.any(over)?, Type::Number.into()),

@@ -56,7 +56,8 @@ impl Types {
 
     /// `span` is of what was found.
     pub fn join(&mut self, found: Unknown, wanted: impl Into<Unknown>, span: Span) -> Result<()> {
-        let (a, b) = (self.root(found), self.root(wanted.into()));
+        let a = self.root(found);
+        let b = self.root(wanted.into());
         match (KNOWN.get(a), KNOWN.get(b)) {
             (Some(found), Some(wanted)) if a != b => {
                 let hint = match (found, wanted) {

@@ -36,10 +36,12 @@ fn compare(tokens: &[Token], span: Span) -> Result<bool> {
     let order = match (&kinds[..at], &kinds[at + 1..]) {
         ([Kind::Text(left)], [Kind::Text(right)]) => left.cmp(right),
         ([Kind::Word(name)], [Kind::Text(right)]) => {
-            let (left, right) = (setting(name).ok_or_else(wrong)?, String::from_utf8_lossy(right));
-            match WildMatch::new(&right).matches(&left) {
-                true => Ordering::Equal,
-                false => numbers(&left).cmp(&numbers(&right)).then(left.as_str().cmp(&right)),
+            let left = setting(name).ok_or_else(wrong)?;
+            let right = String::from_utf8_lossy(right);
+            if WildMatch::new(&right).matches(&left) {
+                Ordering::Equal
+            } else {
+                numbers(&left).cmp(&numbers(&right)).then(left.as_str().cmp(&right))
             }
         }
         (left, right) => number(left).ok_or_else(wrong)?.cmp(&number(right).ok_or_else(wrong)?),

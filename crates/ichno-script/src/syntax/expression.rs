@@ -138,7 +138,8 @@ impl Expression {
 impl Parser {
     pub fn expression(&mut self) -> Result<Expression> {
         self.nested(|parser| {
-            let (start, left) = (parser.span(), parser.choice()?);
+            let start = parser.span();
+            let left = parser.choice()?;
             let form = match *parser.peek() {
                 Kind::Sign("=") => Form::Assign(None),
                 Kind::Sign("<<<") => Form::Sample,
@@ -161,16 +162,16 @@ impl Parser {
         start: Span,
     ) -> Result<Expression> {
         let node = Expression::new(form, parts, self.since(start));
-        match node.height > HEIGHT {
-            true => {
-                Err(self.span().says(format!("this chain is past the limit of {HEIGHT} operators")))
-            }
-            false => Ok(node),
+        if node.height > HEIGHT {
+            Err(self.span().says(format!("this chain is past the limit of {HEIGHT} operators")))
+        } else {
+            Ok(node)
         }
     }
 
     fn choice(&mut self) -> Result<Expression> {
-        let (start, condition) = (self.span(), self.binary(0)?);
+        let start = self.span();
+        let condition = self.binary(0)?;
         if !self.eat("?") {
             return Ok(condition);
         }

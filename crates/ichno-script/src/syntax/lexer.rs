@@ -29,7 +29,8 @@ const SIGNS: [&str; 53] = [
 
 /// The tokens of `text`, without one for its end.
 pub fn lex(text: &str) -> Result<Vec<Token>> {
-    let (mut tokens, mut at) = (Vec::new(), 0);
+    let mut tokens = Vec::new();
+    let mut at = 0;
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
     while let Some(first) = text[at..].chars().next() {
         let rest = &text[at..];
@@ -109,7 +110,9 @@ fn number(text: &str) -> (Option<Kind>, usize) {
 
 /// The content of the string that `text` begins with, and its length with the quotes.
 fn string(text: &str) -> Option<(Vec<u8>, usize)> {
-    let (bytes, mut content, mut at) = (text.as_bytes(), Vec::new(), 1);
+    let bytes = text.as_bytes();
+    let mut content = Vec::new();
+    let mut at = 1;
     loop {
         match *bytes.get(at)? {
             b'"' => return Some((content, at + 1)),

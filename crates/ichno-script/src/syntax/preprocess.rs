@@ -11,7 +11,8 @@ const NESTING: usize = 100;
 
 pub fn preprocess(tokens: &[Token], arguments: &[String]) -> Result<Vec<Token>> {
     let mut macros = Macros::default();
-    let (mut expanded, mut chosen) = (Vec::new(), Vec::new());
+    let mut expanded = Vec::new();
+    let mut chosen = Vec::new();
     macros.expand(tokens, &HashMap::new(), 0, &mut expanded)?;
     choose(&expanded, arguments, 0, &mut chosen)?;
     Ok(chosen)
@@ -28,9 +29,10 @@ fn until<'a>(
     opened: Span,
 ) -> Result<(&'a [Token], &'static str)> {
     // The branches of a conditional need not balance their own brackets.
-    let (opens, closes): (&[_], &[_]) = match ends.contains(&")") {
-        true => (&["(", "[", "{", "%("], &[")", "]", "}", "%)"]),
-        false => (&["%("], &["%)"]),
+    let (opens, closes): (&[_], &[_]) = if ends.contains(&")") {
+        (&["(", "[", "{", "%("], &[")", "]", "}", "%)"])
+    } else {
+        (&["%("], &["%)"])
     };
     let mut depth = 0_usize;
     for (at, token) in rest.iter().enumerate() {
@@ -80,8 +82,8 @@ impl<'a> Macros<'a> {
                         let mut end = ",";
                         while end == "," {
                             let (tokens, mut value);
-                            ((tokens, end), value) =
-                                (until(&mut rest, &[",", ")"], token.span)?, Vec::new());
+                            (tokens, end) = until(&mut rest, &[",", ")"], token.span)?;
+                            value = Vec::new();
                             self.expand(tokens, given, depth + 1, &mut value)?;
                             values.push(value);
                         }

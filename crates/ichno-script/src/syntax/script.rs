@@ -139,7 +139,9 @@ impl Parser {
     }
 
     fn global(&mut self) -> Result<Global> {
-        let (span, name, wraps) = (self.span(), self.word("a variable")?, self.eat("%"));
+        let span = self.span();
+        let name = self.word("a variable")?;
+        let wraps = self.eat("%");
         let size = self.eat("[").then(|| self.integer()).transpose()?;
         size.map_or(Ok(()), |_| self.expect("]"))?;
         let initial = self.eat("=").then(|| self.literal()).transpose()?;
@@ -156,7 +158,9 @@ impl Parser {
     }
 
     fn function(&mut self) -> Result<Function> {
-        let (span, name, result) = (self.span(), self.word("a name")?, self.annotation()?);
+        let span = self.span();
+        let name = self.word("a name")?;
+        let result = self.annotation()?;
         self.expect("(")?;
         let parameters =
             self.list(")", |parser| Ok((parser.word("a parameter")?, parser.annotation()?)))?;
@@ -172,7 +176,8 @@ impl Parser {
             return Ok(());
         }
         let names = points.into_iter().map(|written| written.point).collect();
-        let (points, first) = (self.commas(Self::written)?, Some(self.block()?));
+        let points = self.commas(Self::written)?;
+        let first = Some(self.block()?);
         let second = (!is_epilogue && self.eat(",")).then(|| self.block()).transpose()?;
         let (prologue, epilogue) = if is_epilogue { (None, first) } else { (first, second) };
         script.aliases.push(Alias { names, points, prologue, epilogue });
@@ -188,7 +193,8 @@ impl Parser {
     }
 
     pub fn point(&mut self) -> Result<Point> {
-        let (start, mut components) = (self.span(), Vec::new());
+        let start = self.span();
+        let mut components = Vec::new();
         while components.is_empty() || self.eat(".") {
             let mut name = String::new();
             loop {

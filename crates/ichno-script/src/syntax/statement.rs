@@ -42,7 +42,8 @@ pub struct Order {
 
 impl Parser {
     pub fn block(&mut self) -> Result<Expression> {
-        let (start, mut parts) = (self.span(), Vec::new());
+        let start = self.span();
+        let mut parts = Vec::new();
         self.expect("{")?;
         while !self.eat("}") {
             if *self.peek() == Kind::End {
@@ -99,9 +100,10 @@ impl Parser {
                 self.expect("(")?;
                 let mut parts = Vec::new();
                 for end in [";", ";", ")"] {
-                    parts.push(match self.is(end) {
-                        true => Expression::new(Form::Integer(1), Vec::new(), self.span()),
-                        false => self.expression()?,
+                    parts.push(if self.is(end) {
+                        Expression::new(Form::Integer(1), Vec::new(), self.span())
+                    } else {
+                        self.expression()?
                     });
                     self.expect(end)?;
                 }
@@ -189,7 +191,8 @@ impl Parser {
     }
 
     fn order(&mut self, head: &mut Foreach, key: Option<usize>) -> Result<()> {
-        let (span, is_descending) = (self.span(), self.is("-"));
+        let span = self.span();
+        let is_descending = self.is("-");
         match (self.eat("+") || self.eat("-"))
             && head.order.replace(Order { key, is_descending }).is_some()
         {

@@ -181,9 +181,10 @@ fn encoding(object: &mut Object<'_>) -> Result<Encoding> {
 }
 
 fn length(object: &mut Object<'_>, kind: &str) -> Result<Length> {
-    match kind.starts_with("static") {
-        true => object.require("length", Node::unsigned).map(Length::Static),
-        false => object.require("length-field-location", location).map(Length::Dynamic),
+    if kind.starts_with("static") {
+        object.require("length", Node::unsigned).map(Length::Static)
+    } else {
+        object.require("length-field-location", location).map(Length::Dynamic)
     }
 }
 
@@ -214,7 +215,8 @@ fn location(node: &Node<'_>) -> Result<FieldLocation> {
         let scopes = Scope::ALL.map(|scope| (scope.json_name(), scope));
         let scope = object.get("origin", |node| node.one_of(&scopes))?;
         let elements = object.require("path", non_empty)?;
-        let (mut up, mut path) = (0, Vec::new());
+        let mut up = 0;
+        let mut path = Vec::new();
         for element in elements {
             match element.value {
                 Json::Null => up += usize::from(path.pop().is_none()),

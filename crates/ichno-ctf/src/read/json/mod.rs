@@ -25,7 +25,8 @@ pub(super) fn parse(text: &str) -> Result<(TraceClass, Option<Error>)> {
         streams: HashMap::new(),
         events: HashSet::new(),
     };
-    let (mut start, mut cut) = (0, None);
+    let mut start = 0;
+    let mut cut = None;
     for fragment in text.split(RECORD_SEPARATOR) {
         if !fragment.trim().is_empty() {
             match Node::parse(text, start..start + fragment.len()) {

@@ -46,7 +46,8 @@ pub(super) fn parse(text: &str) -> Result<(TraceClass, Option<Error>)> {
 /// Aliases use the trace's byte order before the `trace` block gives it.
 fn native_byte_order(text: &str) -> Option<ByteOrder> {
     let mut tokens = Tokens::new(text);
-    let (mut depth, mut in_trace) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut in_trace = false;
     loop {
         let token = tokens.token;
         tokens.advance();
@@ -219,7 +220,9 @@ impl Parser<'_> {
         let trace_at = trace_at.ok_or_else(|| Error::new(0, "there is no `trace` block"))?;
         // LTTng's offset is to the epoch, though it does not call its clock absolute.
         if trace.environment_text("tracer_name").is_some_and(|name| name.starts_with("lttng")) {
-            trace.clocks.iter_mut().for_each(|clock| clock.unix_epoch = true);
+            for clock in trace.clocks.iter_mut() {
+                clock.unix_epoch = true;
+            }
         }
         let declared: HashSet<String> = trace.clocks.iter().map(|clock| clock.id.clone()).collect();
         let check_clocks = |roots: &[&Option<FieldClass>], at| check_clocks(roots, &declared, at);

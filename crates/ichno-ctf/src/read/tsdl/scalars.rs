@@ -72,10 +72,8 @@ impl Parser<'_> {
     /// The part after an enumeration's name.
     pub fn enumeration(&mut self) -> Result<FieldClass> {
         let at = self.tokens.at;
-        let container = match self.tokens.eat(":") {
-            true => self.specifier(false)?,
-            false => self.named_type("int", at)?,
-        };
+        let container =
+            if self.tokens.eat(":") { self.specifier(false)? } else { self.named_type("int", at)? };
         let FieldClass::Integer(integer) = container.class else {
             return Err(Error::new(at, "an enumeration must be stored in an integer"));
         };

@@ -281,12 +281,11 @@ impl<'a> Parser<'a> {
             self.budget.charge(&mut element.class, self.depth + lengths.len(), at)?;
         }
         for length in lengths.into_iter().rev() {
-            element = Type::from(match element.is_character {
-                true => FieldClass::String { length: Some(length), encoding: Encoding::Utf8 },
-                false => {
-                    let element = Box::new(element.class);
-                    FieldClass::Array { element, length, minimum_alignment: 1, cast_from: None }
-                }
+            element = Type::from(if element.is_character {
+                FieldClass::String { length: Some(length), encoding: Encoding::Utf8 }
+            } else {
+                let element = Box::new(element.class);
+                FieldClass::Array { element, length, minimum_alignment: 1, cast_from: None }
             });
         }
         Ok(element)
@@ -346,7 +345,9 @@ fn deepen(class: &mut FieldClass, inside: usize, by: usize) {
         *up += by;
     }
     let inside = inside + usize::from(matches!(class, FieldClass::Structure { .. }));
-    class.children_mut().into_iter().for_each(|child| deepen(child, inside, by));
+    for child in class.children_mut() {
+        deepen(child, inside, by);
+    }
 }
 
 /// CTF 1.8, 4.2.1: one leading underscore is dropped, unless that would make two names equal.
@@ -359,7 +360,8 @@ fn strip_underscores(members: &mut [Member]) {
         let plain = Name::from(&member.name[1..]);
         if taken.insert(plain.clone()) {
             taken.remove(&member.name);
-            (member.name, member.escaped) = (plain, true);
+            member.name = plain;
+            member.escaped = true;
         }
     }
 }
