@@ -90,8 +90,8 @@ def samples(path):
 
 
 def by_perf(name, folder):
-    lines = perf(f"script --ns -F tid,time,event -i - <{name}" if "pipe" in name else
-                 f"script --ns -F tid,time,event -i {name}", folder)  # fmt: skip
+    lines = perf(f"script -G --ns -F tid,time,event -i - <{name}" if "pipe" in name else
+                 f"script -G --ns -F tid,time,event -i {name}", folder)  # fmt: skip
     rows = map(str.split, lines.splitlines())
     return Counter(
         (int(tid), int(time[:-1].replace(".", "")), event[:-1]) for tid, time, event in rows

@@ -124,7 +124,7 @@ def test_a_constant_uuid_makes_no_chunks_but_a_copy_is_still_one(tmp_path):
         on_host(
             tmp_path / "t" / str(run),
             "alpha",
-            [(7, 10, "ask", run), (7, 20, "ask", run)],
+            [(7, 10, "ask", run), (7, 20 + run, "ask", run)],
             uuid=uuid,
         )
     assert sorted(event["fields"]["id"] for event in printed(tmp_path / "t")) == [1, 1, 2, 2]

@@ -1,7 +1,9 @@
 import json
 import os
 import pty
+import re
 import subprocess
+from collections import Counter
 
 import pytest
 from recordings import CALLS, FINISHED, FUNCTION, recording
@@ -179,7 +181,9 @@ def test_sched_on_real_traces(case, package):
         if cpu in since and since[cpu][1] == tid:
             spent[tid] = spent.get(tid, 0) + event.time_ns - since[cpu][0]
         since[cpu] = event.time_ns, event.get("next_tid", event.get("next_pid"))
-    ours = {thread["tid"]: thread["cpu_ns"] for thread in answer("sched", public(case))["threads"]}
+    ours = Counter()
+    for thread in answer("sched", public(case))["threads"]:
+        ours[thread["tid"]] += thread["cpu_ns"]
     # The first and the last thread on each CPU also have the time at the trace's edges.
     assert sum(ours[tid] != time for tid, time in spent.items() if tid) <= 2 * len(since)
     assert all(ours[tid] >= time for tid, time in spent.items() if tid)
@@ -231,8 +235,8 @@ def test_calls_that_an_exception_ends_are_timed_and_marked(tmp_path):
     for selection in ("--where", "frame == 800"), ("-e", "ichno:call", "-e", "ichno:return"):
         assert picked(functions(trace, *selection)["b"], *keys) == [2, 55, 35, 1, 0]
     text = command("latency", "--calls", "--details", trace).stdout
-    assert "\nb (1 by exception) " in text
-    assert "\nd (1 without an end) " in text
+    assert "left by an exception, and timed up to there: b (1), c (1)\n" in text
+    assert "without an end: d (1)\n" in text
     assert " 101  exception\n" in text
 
 
@@ -255,7 +259,7 @@ def test_a_tail_call_stops_the_clock_unless_its_target_is_recorded(tmp_path):
     assert picked(found["a"], *keys) == [1, 20, 6, None, 0, 0]
     assert picked(found["c"], *keys) == [2, 7, 7, 2, 0, 0]
     text = command("latency", "--calls", trace).stdout
-    assert "\nc (2 by tail call) " in text
+    assert re.search(r"stops at the jump: .*c \(2\)", text)
     assert "2 calls left by a tail call, whose time stops at the jump" in text
 
 
@@ -360,7 +364,7 @@ def test_the_cost_of_probes_inside_a_call_is_estimated(tmp_path):
     assert picked(found["b"], *keys) == [30, None, None, 10, None]
     assert picked(found["c"], *keys) == [1000, 50, None, 150, None]
     text = command("latency", "--calls", trace).stdout
-    assert "timing a call cost the program 10 to 150 ns" in text
+    assert "timing a call cost the program 10 ns to 150 ns" in text
     assert "mostly the cost of the probes inside them: a (about 210 of 400 ns)\n" in text
 
     found = functions(recording(tmp_path / "fallback", events, classes, environment))

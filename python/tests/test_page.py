@@ -172,12 +172,13 @@ def test_calls_nest_and_make_a_flame_graph(view):
     page.mouse.down(), page.mouse.up()
     expect(page.locator("#detail")).to_contain_text("0x40472B")
     page.click("#tab-flame")
-    expect(page.locator("#flame-note")).to_contain_text("3 calls without an end")
+    expect(page.locator("#flame-note")).to_contain_text("3 calls left out, for having no end")
     drag(page, "#ruler", 0.3, 0.4)
     begin, end = times(page, "range")
-    seconds = f"{(end - begin) // 10**9}.{(end - begin) % 10**9:09}"
+    # It never returns, so it has no time but that of the calls inside it.
     outer = page.locator("#flame-body button", has_text="0x40472B").get_attribute("aria-label")
-    assert outer.replace("\u202f", "").startswith(f"0x40472B; {seconds} s, 100.0%")
+    whole, fraction = re.search(r"; (\d+)\.(\d{9}) s", outer.replace("\u202f", "")).groups()
+    assert 0 < int(whole + fraction) <= end - begin
 
 
 def test_kernel_tracks_say_who_ran_and_who_waited(view):

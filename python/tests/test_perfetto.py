@@ -85,7 +85,7 @@ def test_threads_are_in_their_processes_however_late_the_state_dump_comes(tmp_pa
         (trace / "metadata").read_text().replace("pid;string comm", "pid;string name")
     )
     sql = """select ts, dur, tid, thread.name as thread, pid, process.name as process
-        from sched join thread using (utid) join process using (upid) where tid > 0"""
+        from sched join thread using (utid) join process using (upid) where tid > 0 order by ts"""
     runs, pids = export_and_query([trace], tmp_path, sql, "select pid from process where pid > 0")
     assert runs == [(10, 20, 6, "t6", 5, "t5"), (30, 5, 5, "t5", 5, "t5")]
     assert pids == [(5,)]

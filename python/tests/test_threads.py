@@ -97,7 +97,7 @@ def test_no_flame_is_wider_than_its_range(kernel):
     calls = [node for node in flame["nodes"] if node[0] is not None]
     assert calls
     assert not [node for node in calls if "exit" in node[1]]
-    assert all(int(total) <= 1_000_000 * count for _, _, total, _, count in calls)
+    assert all(int(total) <= 1_000_000 * count for _, _, total, _, count in calls if count)
 
 
 def test_calls_in_coroutines_are_paired_on_any_thread(tmp_path):
@@ -132,7 +132,8 @@ def test_tables_fit_100_columns_and_scale_their_units(words, kernel):
     text = command(*words, kernel, check=False).stdout
     # A path is one word, which only a table's cell may shorten.
     assert (
-        max(len(line) for line in text.splitlines() if str(kernel) not in line or "…" in line) <= 100
+        max(len(line) for line in text.splitlines() if str(kernel) not in line or "…" in line)
+        <= 100
     )
     assert not re.search(r"\d{4} ns|,\d{3} ns", text)
 

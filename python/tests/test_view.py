@@ -138,7 +138,7 @@ def test_kernel_states_go_on_across_segments(tmp_path):
     ]
     with served(story(tmp_path, classes, events)) as server:
         [cpu], (five, six) = server.ask("outline")["cpus"], map(server.track, (5, 6))
-        running, syscall, waiting, blocked = range(4)
+        running, syscall, waiting, blocked, preempted = range(5)
 
         def slices(*row):
             return [run[:3] for run in server.runs(row, late - 50, late + 50)]
@@ -149,7 +149,10 @@ def test_kernel_states_go_on_across_segments(tmp_path):
             (late + 10, late + 20, syscall),
             (late + 20, late + 30, running),
         ]
-        assert slices(six, STATE, 0) == [(30, late + 10, running), (late + 10, late + 40, waiting)]
+        assert slices(six, STATE, 0) == [
+            (30, late + 10, running),
+            (late + 10, late + 40, preempted),
+        ]
         assert [s[:2] for s in slices(five, CALLS, 0)] == [(20, late + 20)]
         assert [s[:2] for s in slices(cpu["track"], CALLS, 0)] == [
             (30, late + 10),
@@ -173,9 +176,9 @@ def test_pairs_nest_or_match(tmp_path):
                 [(b, e, flags) for b, e, _, _, flags in server.runs(r, 0, 99, **pair)] for r in rows
             ]
 
-        assert lanes() == [[(0, 30, 0), (40, 50, 1)], [(10, 20, 0)]]
+        assert lanes() == [[(0, 30, 0), (40, 40, 1)], [(10, 20, 0)]]
         matched = {"from": "ask", "to": "get", "matching": "k"}
-        assert lanes(**matched) == [[(0, 20, 0), (40, 50, 1)], [(10, 30, 0)]]
+        assert lanes(**matched) == [[(0, 20, 0), (40, 40, 1)], [(10, 30, 0)]]
         assert lanes(**{"from": ""}) == [[], []]
 
 
@@ -274,7 +277,7 @@ def test_slices_end_at_exceptions_and_jumps_and_follow_goroutines(tmp_path):
         flame = server.ask("flame", begin=0, end=200)
         totals = sorted((name, int(total)) for _, name, total, _, n in flame["nodes"] if n)
         assert totals == [("a", 20), ("a", 100), ("b", 15), ("c", 20), ("d", 14)]
-        assert flame["unfinished"] == 0
+        assert flame["untimed"] == 0
         assert (outline["missing"]["packets"], outline["missing"]["unprobed"]) == ("0", 1)
 
 

@@ -186,7 +186,8 @@ mod tests {
             finish(SECCOMP_RET_LOG),
             finish(SECCOMP_RET_ERRNO | 1),
         ];
-        assert_eq!(forbidden_by(&filter), 0x1_FFFF & !SystemCall::ProcessId.bit());
+        let all = 0x1_FFFF | SystemCall::MapStack.bit();
+        assert_eq!(forbidden_by(&filter), all & !SystemCall::ProcessId.bit());
     }
 
     #[test]

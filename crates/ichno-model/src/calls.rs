@@ -60,8 +60,7 @@ impl<O: Observer> Calls<'_, '_, O> {
             self.close(status, stack, call, frames, end, false);
         }
         frames.settle(act, time, &mut |frame: Frame<_>, callers: &mut [_], end: End| {
-            let can_return =
-                (frame.has_address || self.is_crowded) && frame.phase == Phase::Running;
+            let can_return = (frame.is_unique || self.is_crowded) && frame.phase == Phase::Running;
             if end.ending == Ending::Unknown && can_return {
                 self.observer.suspend(stack, &frame, callers);
                 let key = self.key(stack, status, frame.frame, frame.kind, frame.label);
@@ -76,7 +75,7 @@ impl<O: Observer> Calls<'_, '_, O> {
     fn enter(&mut self, task: &mut Task<O::Open>, callee: Callee, seen: &Seen<'_, O::Taken>) {
         let stack = seen.step.stack;
         let label = callee.label.unwrap_or(Entities::UNKNOWN);
-        if self.suspended.len() > 0 && callee.has_address() {
+        if self.suspended.len() > 0 && callee.is_unique() {
             // The frame is in use again, so the call that had it will never return.
             let key = self.key(stack, &task.status, callee.frame, callee.kind, label);
             if let Some(old) = self.suspended.pop(key) {
@@ -145,7 +144,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         let label = callee.label.unwrap_or(Entities::UNKNOWN);
         let key = self.key(step.stack, tasks.status(step.stack), callee.frame, callee.kind, label);
         let mut found = self.suspended.pop(key);
-        if found.is_none() && callee.has_address() {
+        if found.is_none() && callee.is_unique() {
             found = self.take_from_other_thread(tasks, step.stack, callee);
         }
         let Some(frame) = found else {

@@ -41,6 +41,13 @@ impl Callee {
     pub fn has_address(&self) -> bool {
         self.meaning != FrameMeaning::Opaque && (1..1 << 57).contains(&self.frame)
     }
+
+    /// Whether its frame tells it from every other call of the process, on any thread. In format 1,
+    /// the frames of different goroutines are equal.
+    #[inline]
+    pub fn is_unique(&self) -> bool {
+        self.meaning == FrameMeaning::Shared && self.has_address()
+    }
 }
 
 /// Where a call has jumped to.

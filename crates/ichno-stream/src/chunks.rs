@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ichno_ctf::model::{ClockClass, Role, TraceClass};
+use ichno_ctf::model::{Role, TraceClass};
 
 use crate::file::DataFile;
 use crate::packet::Packet;
@@ -14,44 +14,51 @@ use crate::walk::Walker;
 /// LTTng measures its clock's offset anew whenever it writes the metadata from the start.
 const REMEASURED_NS: u128 = 1_000_000_000;
 
+/// A folder's metadata and its stream files.
+pub(crate) type Chunk<'a> = (&'a TraceClass, &'a [Arc<DataFile>]);
+
 /// Whether two folders' metadata can be that of one recording.
 pub(crate) fn describe_one_recording(a: &TraceClass, b: &TraceClass) -> bool {
-    let tolerance = if Producer::of(a).follows_lttng() { REMEASURED_NS } else { 0 };
-    let is_near =
-        |(a, b): (&ClockClass, &ClockClass)| a.offset_ns().abs_diff(b.offset_ns()) <= tolerance;
-    host_name(a) == host_name(b) && a.clocks.iter().zip(&b.clocks).all(is_near) && agree(a, b)
+    host_name(a) == host_name(b) && agree(a, b)
 }
 
-/// Whether the `later` files begin a recording of their own. Some producers always write one UUID,
-/// so for each stream in both sets, the packets' numbers must show a continuation, or their bytes
-/// a copy.
-pub(crate) fn start_again(
-    class: &TraceClass,
-    earlier: &[Arc<DataFile>],
-    later: &[Arc<DataFile>],
-) -> bool {
-    if Producer::of(class).follows_lttng() {
-        return false;
+/// How much later `later`'s clock begins, if that is more than a new measurement explains.
+pub(crate) fn clock_step(earlier: &TraceClass, later: &TraceClass) -> Option<i128> {
+    let tolerance = if Producer::of(earlier).follows_lttng() { REMEASURED_NS } else { 0 };
+    let mut steps =
+        earlier.clocks.iter().zip(&later.clocks).map(|(a, b)| b.offset_ns() - a.offset_ns());
+    steps.find(|step| step.unsigned_abs() > tolerance)
+}
+
+/// Whether `later` goes on with the recording of `earlier`, or repeats it. Some producers always
+/// write one UUID, so their packets must show that.
+pub(crate) fn continues(earlier: Chunk<'_>, later: Chunk<'_>) -> bool {
+    if Producer::of(later.0).follows_lttng() {
+        return true;
     }
-    let trace = Arc::new(Trace::new(class.clone(), PathBuf::new()));
+    let step = clock_step(earlier.0, later.0);
+    let trace = Arc::new(Trace::new(later.0.clone(), PathBuf::new()));
     let first_packet =
         |file: &Arc<DataFile>| Walker::new(trace.clone(), file.clone(), 0).next(&mut Vec::new());
-    let number = |packet: &Packet| packet.head.value(Role::SequenceNumber);
+    let key = |packet: &Packet| (packet.counters().stream, packet.head.value(Role::SequenceNumber));
     let mut firsts: HashMap<_, Vec<Packet>> = HashMap::new();
-    for packet in earlier.iter().filter_map(first_packet) {
-        firsts.entry((packet.counters().stream, number(&packet))).or_default().push(packet);
+    for packet in earlier.1.iter().filter_map(first_packet) {
+        firsts.entry(key(&packet)).or_default().push(packet);
     }
-    later.iter().filter_map(first_packet).any(|packet| {
-        let rivals = firsts.get(&(packet.counters().stream, number(&packet)));
-        rivals.is_some_and(|rivals| !rivals.iter().any(|rival| is_copy(rival, &packet)))
+    let follows = |rival: &Packet, packet: &Packet| {
+        // Only packets that name their stream and tell their time can be joined.
+        let is_joinable = packet.head.value(Role::DataStreamId).is_some() && packet.begin.is_some();
+        // Without packet numbers, the sign of a chunk is an offset that would turn its order round.
+        let is_set_back = key(packet).1.is_none()
+            && rival.end <= packet.begin
+            && step.is_some_and(|step| step < 0);
+        is_joinable && (is_set_back || (step.is_none() && rival.is_copy_of(packet)))
+    };
+    later.1.iter().filter_map(first_packet).all(|packet| {
+        firsts
+            .get(&key(&packet))
+            .is_none_or(|rivals| rivals.iter().any(|rival| follows(rival, &packet)))
     })
-}
-
-fn is_copy(a: &Packet, b: &Packet) -> bool {
-    // Only packets that name their stream and tell their time are later found to be duplicates.
-    let is_joinable = a.head.value(Role::DataStreamId).is_some() && a.begin.is_some();
-    let start = |packet: &Packet| packet.file.read(packet.offset, packet.size.min(1 << 16)).ok();
-    is_joinable && start(a).zip(start(b)).is_some_and(|(a, b)| a.data() == b.data())
 }
 
 pub(crate) fn class_count(class: &TraceClass) -> usize {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ichno_ctf::model::{Identity, TraceClass};
 
 use crate::cast::Cast;
-use crate::chunks::{class_count, describe_one_recording, start_again};
+use crate::chunks::{class_count, clock_step, continues, describe_one_recording};
 use crate::discover::{Folder, metadata_bytes};
 use crate::error::Error;
 use crate::file::DataFile;
@@ -91,7 +91,7 @@ fn join_chunks(folders: Vec<Folder>, notes: &mut Vec<Item>) -> Result<Vec<Group>
         let namesakes = by_identity.entry(class.identity.clone()).or_default();
         let joins = |group: &Group| {
             (group.bytes == bytes || describe_one_recording(&group.class, &class))
-                && !start_again(&class, &group.files, &files)
+                && continues((&group.class, &group.files), (&class, &files))
         };
         // A chunk continues one of the last recordings; trying all would take quadratic time.
         let Some(&index) = namesakes.iter().rev().take(8).find(|&&index| joins(&groups[index]))
@@ -101,6 +101,15 @@ fn join_chunks(folders: Vec<Folder>, notes: &mut Vec<Item>) -> Result<Vec<Group>
             continue;
         };
         let group = &mut groups[index];
+        if let Some(step) = clock_step(&group.class, &class) {
+            notes.push(Item::warning(format!(
+                "{} and {} are chunks of one trace, whose clock offsets differ by {} ns\n  \
+                 one offset serves both; open them one at a time to give each its own",
+                group.metadata.display(),
+                metadata.display(),
+                step.unsigned_abs()
+            )));
+        }
         group.files.extend(files);
         group.bytes = bytes;
         // A later chunk's metadata repeats the earlier ones' and may add to it.

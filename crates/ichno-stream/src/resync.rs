@@ -161,7 +161,10 @@ impl Resync {
                 return Ok(None);
             }
         }
-        let doubted = if self.has_clock { self.leaps(chain.iter()) } else { 2 };
+        let leaps = if self.has_clock { self.leaps(chain.iter()) } else { 2 };
+        // After other bytes, the first event's lowest bits of time may be some of those.
+        let is_first = candidate.offset() == self.packet.offset + self.packet.first_event / 8;
+        let doubted = leaps + usize::from(!is_first || leaps > 0);
         Ok(chain.get(doubted).map(|link| link.start))
     }
 

@@ -302,7 +302,11 @@ impl Scan {
         }
         let cause = match stop {
             Stop::Zeros => None,
-            Stop::Fault(_) if self.is_at_zeros() => None,
+            Stop::Fault(Fault::UnknownEvent(_) | Fault::NoOption(_) | Fault::Short { .. })
+                if self.is_at_zeros() =>
+            {
+                None
+            }
             // The walker has reported the cut.
             Stop::Fault(Fault::Short { .. }) if self.packet.is_cut => None,
             Stop::Fault(Fault::Short { .. }) => Some("the data ends inside an event".to_owned()),

@@ -9,7 +9,7 @@ use ichno_export::{TimeFormat, format_time};
 use crate::repairs::Messages;
 use crate::report::{self, Failure, Notes, Outcome};
 use crate::select::Selection;
-use crate::table::{Order, remark};
+use crate::table::{Order, WIDTH, remark};
 use crate::units::{counted, signed_duration};
 
 /// So few findings are listed without being asked for.
@@ -168,6 +168,13 @@ fn details(finding: &Finding, is_whole: bool, format: &TimeFormat) -> Vec<String
         format!("from {} to {}", time(begin, "the start"), time(end, "the end"))
     };
     let mut lines: Vec<_> = finding.message.lines().map(|line| format!("  {line}")).collect();
+    // A long path gets a line of its own.
+    if let Some((path, rest)) =
+        finding.message.lines().next().and_then(|line| line.split_once(": "))
+        && lines[0].len() > WIDTH
+    {
+        lines.splice(..1, [format!("  {path}:"), format!("    {rest}")]);
+    }
     let Finding { possible, likely, events, .. } = finding;
     if possible != likely {
         lines.push(format!("    possibly {}", window(*possible)));

@@ -5,7 +5,7 @@ use comfy_table::{CellAlignment, presets};
 
 use crate::report::printable;
 
-const WIDTH: usize = 100;
+pub const WIDTH: usize = 100;
 const GAP: usize = 2;
 /// Optional columns go before a text column is cut to fewer characters than this.
 const READABLE: usize = 36;
@@ -117,16 +117,20 @@ fn shortened(text: &str, most: usize) -> String {
     text.chars().take(start).chain(['…']).chain(end).collect()
 }
 
-/// A remark on lines that fit, with its own indentation kept. A long word stays whole.
+/// A remark on lines that fit, with its own indentation kept. A long word stays whole, and so
+/// does a command between backticks.
 pub fn remark(text: &str) -> String {
     let text = printable(text);
+    let quoted =
+        |(index, part): (usize, &str)| part.replace(' ', if index % 2 == 1 { "\0" } else { " " });
+    let text = Vec::from_iter(text.split('`').enumerate().map(quoted)).join("`");
     let own = text.len() - text.trim_start().len();
     let indent = " ".repeat(own + 2);
     let options = textwrap::Options::new(WIDTH)
         .subsequent_indent(&indent)
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&text, options) + "\n"
+    textwrap::fill(&text, options).replace('\0', " ") + "\n"
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ pub struct Frame<T> {
     pub last_seen: i64,
     /// As in [`Callee`].
     pub(crate) frame: u64,
-    pub(crate) has_address: bool,
+    pub(crate) is_unique: bool,
     pub(crate) phase: Phase,
     /// Another beginning that its end would match was open at the same time.
     pub(crate) has_rival: bool,
@@ -61,7 +61,7 @@ impl<T> Frame<T> {
             selected: step.selected,
             last_seen: step.time,
             frame: callee.frame,
-            has_address: callee.has_address(),
+            is_unique: callee.is_unique(),
             phase: Phase::Running,
             has_rival: false,
             data,

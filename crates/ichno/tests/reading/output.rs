@@ -104,7 +104,7 @@ fn info_as_text() {
     let expected = r"events          1,203
 begin           1970-01-01 00:00:00.000000100
 end             1970-01-01 00:00:00.000399300
-duration        0.000399200 s
+duration        399 µs
 lost events     0
 lost packets    0
 
@@ -114,9 +114,9 @@ trace  CTF  tracer     host
 clock  origin                 Hz  offset (ns)
 c      Unix epoch  1,000,000,000            0
 
-stream    bytes  events  lost events  lost packets
-./ch_0  102,400   1,200            0             0
-./ch_1      256       3            0             0
+stream     size  events  lost events  lost packets
+./ch_0  100 KiB   1,200            0             0
+./ch_1    256 B       3            0             0
 
 event  count
 tick   1,200
