@@ -97,7 +97,8 @@ def measured(tmp_path):
 
 
 def test_a_caller_that_is_mostly_the_cost_of_probes_is_flagged(measured, tmp_path):
-    arguments = [*RECORD, "--mode=block", "--function=outer,slow,tiny"]
+    # The buffer holds every call, since a wait for the recorder is no cost of the probes.
+    arguments = [*RECORD, "--mode=block", "--buffer-size=64M", "--function=outer,slow,tiny"]
     unharmed(arguments, tmp_path, "./measured nested")
     calls = calls_in(tmp_path / "trace")
     assert calls["outer"].get("mostly_probe_cost")

@@ -3,7 +3,6 @@ import os
 import pty
 import re
 import subprocess
-from collections import Counter
 
 import pytest
 from recordings import CALLS, FINISHED, FUNCTION, recording
@@ -181,9 +180,7 @@ def test_sched_on_real_traces(case, package):
         if cpu in since and since[cpu][1] == tid:
             spent[tid] = spent.get(tid, 0) + event.time_ns - since[cpu][0]
         since[cpu] = event.time_ns, event.get("next_tid", event.get("next_pid"))
-    ours = Counter()
-    for thread in answer("sched", public(case))["threads"]:
-        ours[thread["tid"]] += thread["cpu_ns"]
+    ours = {thread["tid"]: thread["cpu_ns"] for thread in answer("sched", public(case))["threads"]}
     # The first and the last thread on each CPU also have the time at the trace's edges.
     assert sum(ours[tid] != time for tid, time in spent.items() if tid) <= 2 * len(since)
     assert all(ours[tid] >= time for tid, time in spent.items() if tid)

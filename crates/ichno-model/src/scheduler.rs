@@ -34,8 +34,9 @@ pub(crate) fn departure(state: u64, is_exiting: bool, is_old_kernel: bool) -> (b
     let is_preempted = state & 0xFF == 0;
     // 0x10 and 0x20 are dead and zombie. The raw state of a dead thread is 0x40 before Linux 4.14
     // and 0x80 since, but those also stand for parked and idle kernel threads.
-    let is_dead =
-        state & 0x30 != 0 || (is_old_kernel && state == 0x40) || (is_exiting && state & 0xC0 != 0);
+    let is_dead = state & 0x30 != 0
+        || (is_old_kernel && state == 0x40)
+        || (is_exiting && matches!(state, 0x40 | 0x80));
     (is_preempted, is_dead)
 }
 
@@ -247,6 +248,7 @@ mod tests {
             assert_eq!(departure(preempted, true, false), (true, false));
         }
         assert_eq!(departure(2, true, false), (false, false), "it waits while it closes its files");
+        assert_eq!(departure(0x82, true, true), (false, false), "it waits, and can be killed");
         assert_eq!(departure(0x20, false, false), (false, true));
         assert_eq!(departure(0x40, false, true), (false, true));
         assert_eq!(departure(0x40, false, false), (false, false), "a parked thread");
