@@ -1,5 +1,7 @@
 //! Pairs the entries and exits of calls, also in coroutines and in traces that name no threads.
 
+use smallvec::SmallVec;
+
 use crate::entities::Entities;
 use crate::losses::{Doubt, Topic};
 use crate::observer::{Facts, Observer, Seen, Slice};
@@ -41,7 +43,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, task: &mut Task<O::Open>, stack: u32, act: Act, time: i64) -> bool {
         let Task { status, stack: frames, .. } = task;
         // Several threads' system calls overlap in any order, so they wait outside the stack.
@@ -71,7 +73,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, task: &mut Task<O::Open>, callee: Callee, seen: &Seen<'_, O::Taken>) {
         let stack = seen.step.stack;
         let label = callee.label.unwrap_or(Entities::UNKNOWN);
@@ -117,10 +119,8 @@ impl<O: Observer> Calls<'_, '_, O> {
         let has_nameless_exits =
             self.is_crowded && self.trace.is_some_and(|trace| trace.has_nameless_syscall_exits);
         let label = if kind == SliceKind::Syscall && has_nameless_exits { 0 } else { label };
-        let words = [owner[0], owner[1], kind as u32, label].map(u32::to_le_bytes);
-        let mut key = Key::from_slice(words.as_flattened());
-        key.extend_from_slice(&frame.to_le_bytes());
-        key
+        let matched = SmallVec::from_slice(&frame.to_le_bytes());
+        Key { owner: [owner[0], owner[1], kind as u32, label], matched }
     }
 
     fn suspend(&mut self, key: Key, frame: Frame<O::Open>) {
@@ -198,7 +198,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         self.close(&mut Status::default(), frame.thread, frame, &mut [], end, true);
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(
         &mut self,
         status: &mut Status,
@@ -225,7 +225,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         let exit = step.filter(|_| end.is_own_exit).and_then(|step| step.selected);
         let slice = Slice {
             is_selected: both(frame.selected, exit),
-            open: frame,
+            open: &frame,
             stack,
             thread,
             end: end.time,
@@ -253,7 +253,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         has_rivals
     }
 
-    #[inline]
+    #[inline(always)]
     fn doubt(
         &self,
         stack: u32,

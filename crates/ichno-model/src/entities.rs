@@ -1,5 +1,9 @@
 //! The runs, threads, CPUs and names of calls that the model has met. Steps refer to them by index.
 
+use std::hash::{Hash, Hasher};
+use std::iter::successors;
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use crate::runs::Run;
@@ -8,7 +12,7 @@ use crate::runs::Run;
 const NAMES: usize = 32;
 
 /// What tells a thread from the others that are alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
     Tid {
         run: u32,
@@ -34,6 +38,19 @@ pub enum Identity {
     },
 }
 
+/// One word, since every context switch looks two threads up.
+impl Hash for Identity {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(match *self {
+            Self::Tid { run, tid } => u64::from(run) << 32 | u64::from(tid),
+            Self::Namesake { run, tid, pid } => u64::from(run ^ pid << 8) << 32 | u64::from(tid),
+            Self::Idle(index) | Self::Unknown(index) | Self::Unnamed(index) => !u64::from(index),
+            Self::Goroutine { pid, address, .. } => address ^ u64::from(pid.unwrap_or(0)) << 40,
+        });
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Thread {
     pub identity: Identity,
@@ -48,6 +65,8 @@ pub struct Thread {
     pub end: Option<i64>,
     /// The thread that had its identity before.
     pub(crate) predecessor: Option<u32>,
+    /// The thread whose id was its process's when that became known, if one had been met.
+    pub(crate) main: Option<u32>,
 }
 
 impl Thread {
@@ -101,7 +120,8 @@ pub struct Cpu {
 #[derive(Clone, Debug, Default)]
 pub struct Entities {
     pub runs: Vec<Run>,
-    pub threads: Vec<Thread>,
+    /// Each is shared with the copies that a history holds.
+    pub threads: Vec<Arc<Thread>>,
     pub cpus: Vec<Cpu>,
     pub labels: Vec<String>,
     /// The last thread to have each identity.
@@ -156,16 +176,11 @@ impl Entities {
         if own.tid() == Some(pid) {
             return Some(thread);
         }
-        let identities =
-            [Identity::Namesake { run, tid: pid, pid }, Identity::Tid { run, tid: pid }];
-        let mut main = *identities.iter().find_map(|identity| self.latest.get(identity))?;
-        // The id may have been reused since.
-        while self.thread(main).begin > own.begin
-            && main > thread
-            && let Some(earlier) = self.thread(main).predecessor
-        {
-            main = earlier;
-        }
+        // Otherwise it is the first to have been met with that id.
+        let main = own.main.or_else(|| {
+            let last = self.latest.get(&Identity::Tid { run, tid: pid }).copied();
+            successors(last, |&later| self.thread(later).predecessor).last()
+        })?;
         self.thread(main).pid.is_none_or(|own| own == pid).then_some(main)
     }
 }
@@ -185,6 +200,7 @@ mod tests {
             begin: None,
             end: None,
             predecessor: None,
+            main: None,
         };
         thread.rename(10, "bash".into());
         thread.rename(20, "ls".into());

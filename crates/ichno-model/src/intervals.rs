@@ -1,5 +1,7 @@
 //! Pairs the events that the user named with `--from` and `--to`.
 
+use smallvec::SmallVec;
+
 use crate::losses::{Doubt, Topic};
 use crate::observer::{Facts, Observer, Seen, Slice};
 use crate::stacks::{Ending, Frame};
@@ -28,10 +30,8 @@ impl<T> Intervals<T> {
     #[inline]
     fn key(&self, thread: u32, address: Address<'_>) -> Key {
         let owner = if self.across_threads { [0, 0] } else { [thread, address.generation] };
-        let mut key = Key::from_slice(owner.map(u32::to_le_bytes).as_flattened());
-        key.push(address.pair);
-        key.extend_from_slice(address.matched);
-        key
+        let matched = SmallVec::from_slice(address.matched);
+        Key { owner: [owner[0], owner[1], address.pair.into(), 0], matched }
     }
 
     #[inline]
@@ -93,7 +93,7 @@ impl<T> Intervals<T> {
             is_selected: both(open.selected, step.selected),
             doubt,
             is_across_clocks: clocks[open.stream as usize] != clocks[step.stream as usize],
-            open,
+            open: &open,
         };
         observer.end(slice, &mut [], Some(seen), facts);
     }
@@ -127,7 +127,7 @@ fn without_end<O: Observer>(open: Frame<O::Open>, ending: Ending, facts: &Facts,
         is_selected: open.selected == Some(true),
         doubt: Doubt::None,
         is_across_clocks: false,
-        open,
+        open: &open,
     };
     observer.end(slice, &mut [], None, facts);
 }

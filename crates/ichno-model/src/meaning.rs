@@ -99,6 +99,8 @@ pub struct Meaning {
     pub(crate) role: Role,
     /// The thread that emitted the event.
     pub(crate) who: Who,
+    /// All those fields are in the packet's context or the stream's.
+    pub(crate) has_actor_in_context: bool,
     pub(crate) cpu: Option<Place>,
     pub(crate) goroutine: Option<Place>,
     /// As a beginning, and as an end.

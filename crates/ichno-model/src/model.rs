@@ -166,7 +166,7 @@ impl<'a, O: Observer> Model<'a, O> {
     }
 
     /// Takes the parts of an [`Input::Event`].
-    #[inline]
+    #[inline(always)]
     pub fn apply(
         &mut self,
         record: &Record,
@@ -304,6 +304,7 @@ impl<'a, O: Observer> Model<'a, O> {
     }
 
     /// Takes what the kernel says of `thread`. Returns it, or the new thread that has its id.
+    #[inline(never)]
     fn hear(
         &mut self,
         news: News,
@@ -374,10 +375,12 @@ impl<'a, O: Observer> Model<'a, O> {
         self.tasks.describe(&mut self.facts.entities, thread, |thread| thread.end = None);
     }
 
+    #[inline(never)]
     fn end_thread(&mut self, thread: u32, time: i64, observer: &mut O) {
         if std::mem::replace(&mut self.tasks.status(thread).is_dead, true) {
             return;
         }
+        self.tasks.ended += 1;
         self.close_calls(thread, Ending::Unknown, observer);
         self.scheduler(observer).stop(thread, time);
         self.tasks.get(thread).stack.shrink();

@@ -35,8 +35,8 @@ pub struct Seen<'a, T> {
 
 /// A call or a pair that is over.
 #[derive(Debug)]
-pub struct Slice<T> {
-    pub open: Frame<T>,
+pub struct Slice<'a, T> {
+    pub open: &'a Frame<T>,
     /// The thread or goroutine that it belongs to, and the thread on which it ended.
     pub stack: u32,
     pub thread: u32,
@@ -56,7 +56,7 @@ pub struct Slice<T> {
     pub is_across_clocks: bool,
 }
 
-impl<T> Slice<T> {
+impl<T> Slice<'_, T> {
     /// Whether its length can be trusted.
     #[inline]
     pub fn is_timed(&self) -> bool {
@@ -135,7 +135,7 @@ pub trait Observer: Send {
     /// `callers` are the calls around it; only the innermost may be changed.
     fn end(
         &mut self,
-        slice: Slice<Self::Open>,
+        slice: Slice<'_, Self::Open>,
         callers: &mut [Frame<Self::Open>],
         seen: Option<&Seen<'_, Self::Taken>>,
         facts: &Facts,

@@ -66,9 +66,11 @@ pub(crate) struct Recorder<'a> {
     bytes: &'a mut Vec<u8>,
     /// Hashes of the names that threads had last, by the low bits of their ids.
     names: [u64; 256],
+    /// By chunk: the thread that its usual context names.
+    actors: Vec<Option<Ids>>,
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn number(event: &Decoded<'_>, place: Option<Place>) -> Option<u64> {
     let field = event.get(place?);
     field.class.fixed_length().map(|_| field.bits())
@@ -77,10 +79,10 @@ pub(crate) fn number(event: &Decoded<'_>, place: Option<Place>) -> Option<u64> {
 impl<'a> Recorder<'a> {
     pub fn new(bytes: &'a mut Vec<u8>) -> Self {
         bytes.clear();
-        Self { bytes, names: [0; 256] }
+        Self { bytes, names: [0; 256], actors: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(
         &mut self,
         event: &Decoded<'_>,
@@ -88,19 +90,14 @@ impl<'a> Recorder<'a> {
         selected: Option<bool>,
     ) -> Record {
         let mut name_lengths = [0; 3];
-        let mut meet = |slot: usize, who: Who, news: Option<News>| {
-            let id = |place| number(event, place).map(|id| id as u32);
-            // perf writes -1 for a thread that has given up its id.
-            let ids = Ids {
-                tid: id(who.tid).filter(|&tid| tid != u32::MAX),
-                pid: id(who.pid).filter(|&pid| pid != u32::MAX),
-            };
-            if let Some(place) = who.name {
-                name_lengths[slot] = self.name(event, place, (meaning.trace, ids), news);
-            }
-            ids
+        let usual = event.usual_context.filter(|_| meaning.has_actor_in_context);
+        let actor = match usual.and_then(|chunk| *self.actors.get(chunk as usize)?) {
+            Some(actor) => actor,
+            None => self.new_actor(event, meaning, usual, &mut name_lengths[0]),
         };
-        let actor = meet(0, meaning.who, None);
+        let mut meet = |slot: usize, who: Who, news: Option<News>| {
+            self.meet(event, (meaning.trace, who, news), &mut name_lengths[slot])
+        };
         let value = |place| number(event, Some(place)).unwrap_or(0);
         let values = match meaning.role {
             Role::Call { naming: Naming::Address(place), .. }
@@ -149,6 +146,38 @@ impl<'a> Recorder<'a> {
             name_lengths,
             keys,
         }
+    }
+
+    fn new_actor(
+        &mut self,
+        event: &Decoded<'_>,
+        meaning: &Meaning,
+        usual: Option<u32>,
+        name_length: &mut u8,
+    ) -> Ids {
+        let actor = self.meet(event, (meaning.trace, meaning.who, None), name_length);
+        if let Some(chunk) = usual.map(|chunk| chunk as usize) {
+            self.actors.resize(self.actors.len().max(chunk + 1), None);
+            self.actors[chunk] = Some(actor);
+        }
+        actor
+    }
+
+    /// The ids of the thread that some fields of an event in this trace name.
+    #[inline]
+    fn meet(
+        &mut self,
+        event: &Decoded<'_>,
+        (trace, who, news): (u32, Who, Option<News>),
+        name_length: &mut u8,
+    ) -> Ids {
+        // perf writes -1 for a thread that has given up its id.
+        let id = |place| number(event, place).map(|id| id as u32).filter(|&id| id != u32::MAX);
+        let ids = Ids { tid: id(who.tid), pid: id(who.pid) };
+        if let Some(place) = who.name {
+            *name_length = self.name(event, place, (trace, ids), news);
+        }
+        ids
     }
 
     /// Writes a thread's name unless it is the one that was written last, and returns its length.

@@ -19,7 +19,8 @@ pub(crate) struct Resolver(Vec<Recent>);
 
 #[derive(Clone, Copy, Default)]
 struct Recent {
-    thread: Option<(Ids, u32, u32)>,
+    /// With the number of threads that had ended by then.
+    thread: Option<(Ids, u32, u64)>,
     cpu: Option<(u32, u32)>,
 }
 
@@ -91,6 +92,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
         }
     }
 
+    #[inline(never)]
     fn of_cpu(&mut self, identity: Identity, cpu: u32, what: &str) -> u32 {
         let describe =
             |all: &Entities| (format!("{what} on CPU {}", all.cpus[cpu as usize].number), None);
@@ -98,7 +100,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
     }
 
     /// A thread that is seen to run.
-    #[inline]
+    #[inline(never)]
     fn running(&mut self, ids: Ids, cpu: Option<u32>) -> u32 {
         if let Some(cpu) = cpu.filter(|_| ids.tid == Some(0)) {
             return self.of_cpu(Identity::Idle(cpu), cpu, "idle");
@@ -108,7 +110,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
         thread
     }
 
-    #[inline]
+    #[inline(always)]
     fn actor(&mut self, cpu: Option<u32>, running: Option<u32>) -> u32 {
         let ids = self.record.actor;
         if ids.tid.is_none() {
@@ -117,22 +119,21 @@ impl<T: Clone> Lookup<'_, '_, T> {
                 None => self.unnamed(),
             });
         }
-        if let Some((known, thread, generation)) = self.recent.thread
+        if let Some((known, thread, ended)) = self.recent.thread
             && known == ids
-            && let status = self.tasks.status(thread)
-            && !status.is_dead
-            && status.generation == generation
+            && ended == self.tasks.ended
         {
             return thread;
         }
         let thread = self.running(ids, cpu);
         // The idle threads of all CPUs have one id.
         if ids.tid != Some(0) || cpu.is_none() {
-            self.recent.thread = Some((ids, thread, self.tasks.status(thread).generation));
+            self.recent.thread = Some((ids, thread, self.tasks.ended));
         }
         thread
     }
 
+    #[inline(never)]
     fn unnamed(&mut self) -> u32 {
         let trace = &self.survey.traces[self.meaning.trace()];
         let describe = |_: &Entities| {
@@ -147,9 +148,15 @@ impl<T: Clone> Lookup<'_, '_, T> {
     }
 
     /// Gives `thread` the name that the record has in this slot, if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn name(&mut self, thread: u32, slot: usize, record_bytes: &[u8]) {
-        let Some(name) = self.record.name(slot, record_bytes) else { return };
+        if let Some(name) = self.record.name(slot, record_bytes) {
+            self.rename(thread, slot, name);
+        }
+    }
+
+    #[inline(never)]
+    fn rename(&mut self, thread: u32, slot: usize, name: &[u8]) {
         let status = self.tasks.status(thread);
         let is_from_kernel = self.meaning.has_switches;
         if !status.is_dead && (is_from_kernel || slot > 0 || !status.is_named_by_kernel) {
@@ -158,7 +165,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(
         &mut self,
         number: u64,
@@ -197,6 +204,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
         Step { number, time, class, stream, thread, stack, cpu, act, selected }
     }
 
+    #[inline(never)]
     fn switch(&mut self, cpu: Option<u32>, record_bytes: &[u8]) -> Switch {
         let [tids, details] = self.record.values;
         let state = details & 0xFFFF_FFFF;
@@ -273,7 +281,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
         self.tasks.special(self.entities, identity, self.meeting(), describe)
     }
 
-    #[inline]
+    #[inline(always)]
     fn callee(&mut self, kind: SliceKind, naming: &Naming, [value, frame]: [u64; 2]) -> Callee {
         let label = match naming {
             Naming::Fixed(label) => Some(*label),

@@ -60,6 +60,7 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         }
     }
 
+    #[inline(never)]
     pub fn switch(&mut self, cpu: u32, switch: Switch, step: &Step) {
         let Switch { from, to, is_preempted, is_dead, .. } = switch;
         let &Step { time, selected, .. } = step;

@@ -73,17 +73,25 @@ pub(crate) struct Tasks<'a, T> {
     past: Option<(&'a SavedTasks<T>, u32)>,
     /// Otherwise a new thread takes the index of the dead one whose id it has.
     keeps_threads: bool,
+    /// How many threads have ended. Until the next one does, an id stands for the same thread.
+    pub ended: u64,
 }
 
 impl<'a, T: Clone> Tasks<'a, T> {
     pub fn new(keeps_threads: bool) -> Self {
-        Self { tasks: Vec::new(), touched: Vec::new(), past: None, keeps_threads }
+        Self { tasks: Vec::new(), touched: Vec::new(), past: None, keeps_threads, ended: 0 }
     }
 
     /// The entities of a replay already hold the threads that come after `count`.
     pub fn resume(saved: &'a SavedTasks<T>, save: u32, count: usize) -> Self {
         let tasks = std::iter::repeat_with(|| None).take(count).collect();
-        Self { tasks, touched: Vec::new(), past: Some((saved, save)), keeps_threads: true }
+        Self {
+            tasks,
+            touched: Vec::new(),
+            past: Some((saved, save)),
+            keeps_threads: true,
+            ended: 0,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -100,7 +108,7 @@ impl<'a, T: Clone> Tasks<'a, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, thread: u32) -> &mut Task<T> {
         if !self.tasks[thread as usize].as_ref().is_some_and(|task| task.is_touched) {
             self.touch(thread);
@@ -108,7 +116,7 @@ impl<'a, T: Clone> Tasks<'a, T> {
         self.tasks[thread as usize].as_mut().expect("it was touched")
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn status(&mut self, thread: u32) -> &mut Status {
         &mut self.get(thread).status
     }
@@ -157,10 +165,11 @@ impl<'a, T: Clone> Tasks<'a, T> {
             begin: predecessor.map(|_| at.time),
             end: None,
             predecessor,
+            main: None,
         };
         if let Some(old) = predecessor.filter(|_| !self.keeps_threads) {
             new.predecessor = None;
-            Arc::make_mut(entities).threads[old as usize] = new;
+            Arc::make_mut(entities).threads[old as usize] = Arc::new(new);
             let status = self.status(old);
             *status = Status { generation: status.generation.wrapping_add(1), ..Status::default() };
             return old;
@@ -169,7 +178,7 @@ impl<'a, T: Clone> Tasks<'a, T> {
         self.tasks.push(None);
         if entities.threads.len() < self.tasks.len() {
             let entities = Arc::make_mut(entities);
-            entities.threads.push(new);
+            entities.threads.push(Arc::new(new));
             entities.latest.insert(identity, thread);
         }
         thread
@@ -230,7 +239,16 @@ impl<'a, T: Clone> Tasks<'a, T> {
 
     pub fn set_pid(&mut self, entities: &mut Arc<Entities>, thread: u32, pid: Option<u32>) {
         self.status(thread).pid = pid;
-        self.describe(entities, thread, |thread| thread.pid = pid);
+        let run = entities.thread(thread).run;
+        let main = pid.and_then(|pid| {
+            let identities =
+                [Identity::Namesake { run, tid: pid, pid }, Identity::Tid { run, tid: pid }];
+            identities.into_iter().find_map(|identity| self.find(entities, identity))
+        });
+        self.describe(entities, thread, |thread| {
+            thread.pid = pid;
+            thread.main = main;
+        });
     }
 
     pub fn rename(&mut self, entities: &mut Arc<Entities>, thread: u32, time: i64, name: &[u8]) {
@@ -248,7 +266,7 @@ impl<'a, T: Clone> Tasks<'a, T> {
         change: impl FnOnce(&mut Thread),
     ) {
         if self.past.is_none() {
-            change(&mut Arc::make_mut(entities).threads[thread as usize]);
+            change(Arc::make_mut(&mut Arc::make_mut(entities).threads[thread as usize]));
         }
     }
 

@@ -1,14 +1,32 @@
 //! Beginnings that wait for their ends outside any stack, found by a key.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::stacks::Frame;
 
-pub(crate) type Key = SmallVec<[u8; 32]>;
+/// Emptied keys are kept for their next use, until they outnumber the others by this much.
+const SPARE_KEYS: usize = 1 << 12;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    /// Whose beginning it is, and of what kind.
+    pub owner: [u32; 4],
+    pub matched: SmallVec<[u8; 24]>,
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(self.owner.iter().fold(0, |all, &word| all << 32 | u128::from(word)));
+        if !self.matched.is_empty() {
+            state.write(&self.matched);
+        }
+    }
+}
 
 pub(crate) struct Waiting<T> {
     /// The latest comes last.
@@ -30,21 +48,28 @@ impl<T> Waiting<T> {
 
     #[inline]
     pub fn push(&mut self, key: Key, mut frame: Frame<T>) {
-        let rivals = self.open.entry(key).or_default();
+        self.count += 1;
+        let Some(rivals) = self.open.get_mut(&key) else {
+            if self.open.len() > 2 * self.count + SPARE_KEYS {
+                self.open.retain(|_, frames| !frames.is_empty());
+                self.open.shrink_to(4 * self.count + 2 * SPARE_KEYS);
+            }
+            self.open.insert(key, SmallVec::from_buf([frame]));
+            return;
+        };
         if let Some(rival) = rivals.last_mut() {
             rival.has_rival = true;
             frame.has_rival = true;
         }
         rivals.push(frame);
-        self.count += 1;
     }
 
     /// The latest beginning with this key.
     #[inline]
     pub fn pop(&mut self, key: Key) -> Option<Frame<T>> {
-        let Entry::Occupied(mut entry) = self.open.entry(key) else { return None };
+        let frame = self.open.get_mut(&key)?.pop()?;
         self.count -= 1;
-        if entry.get().len() == 1 { entry.remove().pop() } else { entry.get_mut().pop() }
+        Some(frame)
     }
 
     /// Takes out all but the `kept` latest, and returns them, the earliest first.
@@ -55,12 +80,11 @@ impl<T> Waiting<T> {
         let until = *steps.select_nth_unstable(last).1;
         let mut old = Vec::new();
         self.open.retain(|_, frames| {
-            let (taken, left): (Vec<_>, Vec<_>) = frames.drain(..).partition(|f| f.step <= until);
-            old.extend(taken);
-            frames.extend(left);
+            let count = frames.iter().take_while(|frame| frame.step <= until).count();
+            old.extend(frames.drain(..count));
             !frames.is_empty()
         });
-        old.sort_unstable_by_key(|frame| frame.step);
+        old.sort_by_key(|frame| frame.step);
         self.count -= old.len();
         if let Some(given_up) = &mut self.given_up {
             given_up.extend(old.iter().map(|frame| frame.step));
@@ -132,7 +156,7 @@ mod tests {
     }
 
     fn key(byte: u8) -> Key {
-        Key::from_slice(&[byte])
+        Key { owner: [0; 4], matched: SmallVec::from_slice(&[byte]) }
     }
 
     #[test]

@@ -289,7 +289,7 @@ impl Observer for Player<'_> {
 
     fn end(
         &mut self,
-        slice: Slice<u64>,
+        slice: Slice<'_, u64>,
         _: &mut [Frame<u64>],
         _: Option<&Seen<'_, Extracted>>,
         _: &Facts,

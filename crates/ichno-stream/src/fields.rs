@@ -73,6 +73,9 @@ pub struct Decoded<'a> {
     pub entry: &'a Entry,
     /// In the order of [`Scope::NAMED`].
     pub roots: [Option<Field<'a>>; 4],
+    /// Its chunk's index in the batch, if its common context is known to be that of the chunk's
+    /// first event there.
+    pub usual_context: Option<u32>,
 }
 
 impl<'a> Decoded<'a> {
@@ -95,7 +98,7 @@ impl<'a> Decoded<'a> {
             ],
             _ => [None; 3],
         };
-        Self { chunk, entry, roots: [payload, specific, common, packet] }
+        Self { chunk, entry, roots: [payload, specific, common, packet], usual_context: None }
     }
 
     #[inline]
@@ -138,24 +141,24 @@ impl Decoders {
             {
                 let packet = chunk.packet.context(for_packet);
                 let window = chunk.window();
-                let first = Decoded::new(chunk, entry, packet, for_event, Scope::CommonContext);
+                let mut first = Decoded::new(chunk, entry, packet, for_event, Scope::CommonContext);
+                first.usual_context = Some(index);
                 firsts.push((first, window, trace.plan.context_bytes(head, &window, entry.record)));
             }
             let (first, window, context) = &mut firsts[index as usize];
             let depth = depth(chunk.class_number(entry));
-            let is_known = match depth {
-                Scope::SpecificContext | Scope::Payload => false,
-                Scope::CommonContext => context
-                    .zip(trace.plan.context_bytes(head, window, entry.record))
-                    .is_some_and(|(first, own)| same_bytes(first, own)),
-                _ => true,
+            let is_usual = || {
+                let own = trace.plan.context_bytes(head, window, entry.record);
+                context.zip(own).is_some_and(|(first, own)| same_bytes(first, own))
             };
-            let own;
-            visit(if is_known {
+            let is_usual = depth <= Scope::PacketContext || first.roots[2].is_none() || is_usual();
+            let mut own;
+            visit(if is_usual && depth <= Scope::CommonContext {
                 first.entry = entry;
                 first
             } else {
                 own = Decoded::new(chunk, entry, first.roots[3], &mut self.event, depth);
+                own.usual_context = is_usual.then_some(index);
                 &own
             });
         }

@@ -100,7 +100,7 @@ impl Observer for Tree<'_> {
 
     fn end(
         &mut self,
-        slice: Slice<()>,
+        slice: Slice<'_, ()>,
         callers: &mut [Frame<()>],
         _: Option<&Seen<'_, ()>>,
         _: &Facts,

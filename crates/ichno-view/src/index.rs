@@ -27,6 +27,7 @@ pub struct Activity {
     pub events: u64,
     /// The ranks of the streams that tell of the thread, one for each trace.
     pub streams: Vec<u32>,
+    is_unpublished: bool,
 }
 
 pub struct Index {
@@ -173,6 +174,7 @@ fn build(source: &Source, survey: &Survey, index: &RwLock<Index>, watch: Arc<Wat
         stream_cpus: vec![None; leaders.len()],
         leaders,
         activity: Vec::new(),
+        active: Vec::new(),
         by_class: vec![0; survey.meanings.len()],
         segment_start: 0,
         uncounted: Vec::new(),
@@ -199,6 +201,8 @@ struct Builder<'a> {
     /// By stream: its trace's first stream.
     leaders: Vec<u32>,
     activity: Vec<Activity>,
+    /// The threads whose activity the index does not have yet.
+    active: Vec<usize>,
     stream_cpus: Vec<Option<u32>>,
     by_class: Vec<u64>,
     /// The number of the current segment's first step.
@@ -216,6 +220,9 @@ impl Builder<'_> {
         }
         let activity = &mut self.activity[thread as usize];
         let leader = self.leaders[stream as usize];
+        if !std::mem::replace(&mut activity.is_unpublished, true) {
+            self.active.push(thread as usize);
+        }
         if !activity.streams.contains(&leader) {
             activity.streams.push(leader);
         }
@@ -245,11 +252,15 @@ fn publish(tracker: &mut Tracker<'_, Builder<'_>>, index: &mut Index, grain: u64
         builder.runs += row.len() - before;
         runs.clear();
         // Each of thousands of threads may once have filled a segment.
-        runs.shrink_to(if id.track < 16 { usize::MAX } else { 1024 });
+        runs.shrink_to(if id.track < 16 { usize::MAX } else { 0 });
     });
     index.too_deep = tracker.too_deep;
     index.uncounted.extend(builder.uncounted.drain(..));
-    index.activity.clone_from(&builder.activity);
+    index.activity.resize_with(builder.activity.len(), Activity::default);
+    for thread in builder.active.drain(..) {
+        builder.activity[thread].is_unpublished = false;
+        index.activity[thread].clone_from(&builder.activity[thread]);
+    }
     index.stream_cpus.clone_from(&builder.stream_cpus);
     index.by_class.clone_from(&builder.by_class);
 }
@@ -279,7 +290,7 @@ impl Keeper for Builder<'_> {
     }
 
     #[inline]
-    fn slice(&mut self, slice: &Slice<()>) {
+    fn slice(&mut self, slice: &Slice<'_, ()>) {
         // The history itself forgets the pairs that never end.
         let is_forgotten = slice.open.kind == SliceKind::Pair && !slice.ending.has_time();
         if slice.open.step < self.segment_start

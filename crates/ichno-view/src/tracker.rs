@@ -15,7 +15,7 @@ use crate::scan::{Pass, Segment};
 #[expect(unused_variables)]
 pub trait Keeper: Send + Sized {
     fn step(&mut self, step: &Step) {}
-    fn slice(&mut self, slice: &Slice<()>) {}
+    fn slice(&mut self, slice: &Slice<'_, ()>) {}
     fn note(&mut self, item: &Item) {}
     fn cut(
         tracker: &mut Tracker<'_, Self>,
@@ -55,7 +55,7 @@ impl<'a, K> Tracker<'a, K> {
         Self { keeper, rows: Rows::default(), too_deep: 0, segment, lanes, is_shown: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(
         &mut self,
         (track, kind, depth): (u32, Kind, Option<usize>),
@@ -117,7 +117,7 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
     #[inline]
     fn end(
         &mut self,
-        slice: Slice<()>,
+        slice: Slice<'_, ()>,
         callers: &mut [Frame<()>],
         _: Option<&Seen<'_, ()>>,
         _: &Facts,

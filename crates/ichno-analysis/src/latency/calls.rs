@@ -127,7 +127,7 @@ impl Observer for Calls<'_> {
     #[inline]
     fn end(
         &mut self,
-        slice: Slice<Call>,
+        slice: Slice<'_, Call>,
         callers: &mut [Frame<Call>],
         seen: Option<&Seen<'_, Values>>,
         facts: &Facts,

@@ -69,7 +69,7 @@ impl Observer for Pairs<'_> {
     #[inline]
     fn end(
         &mut self,
-        slice: Slice<Self::Open>,
+        slice: Slice<'_, Self::Open>,
         _: &mut [Frame<Self::Open>],
         seen: Option<&Seen<'_, Values>>,
         facts: &Facts,

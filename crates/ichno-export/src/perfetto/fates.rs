@@ -47,7 +47,13 @@ impl Observer for Fates {
     type Open = ();
 
     #[inline]
-    fn end(&mut self, slice: Slice<()>, _: &mut [Frame<()>], _: Option<&Seen<'_, ()>>, _: &Facts) {
+    fn end(
+        &mut self,
+        slice: Slice<'_, ()>,
+        _: &mut [Frame<()>],
+        _: Option<&Seen<'_, ()>>,
+        _: &Facts,
+    ) {
         let is_in_place = !slice.was_suspended && slice.stack == slice.open.stack;
         let fate = match slice.ending {
             _ if !slice.is_selected => Fate::Hidden,

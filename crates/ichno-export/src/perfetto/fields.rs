@@ -6,8 +6,9 @@ use ichno_ctf::decode::{Field, View};
 use ichno_ctf::model::{FieldClass, IntegerClass, Scope};
 use ichno_model::Survey;
 use ichno_stream::{Decoded, Place};
+use prost::Message;
 
-use super::schema::{DEBUG_ANNOTATIONS_TAG, DebugAnnotation, InternedName, Value};
+use super::schema::{DEBUG_ANNOTATIONS_TAG, DebugAnnotation, InternedName, Value, nested};
 
 /// What the track already tells.
 const OF_THE_THREAD: [&str; 5] = ["vpid", "vtid", "pid", "tid", "procname"];
@@ -59,7 +60,7 @@ impl Annotations {
     pub fn encode(&self, event: &Decoded<'_>, out: &mut Vec<u8>) {
         for &(place, name_iid) in &self.0[event.class_number()] {
             let annotation = DebugAnnotation { name_iid, ..annotation(event.get(place)) };
-            prost::encoding::message::encode(DEBUG_ANNOTATIONS_TAG, &annotation, out);
+            nested(DEBUG_ANNOTATIONS_TAG, out, |out| annotation.encode_raw(out));
         }
     }
 }
@@ -73,9 +74,21 @@ fn annotation(field: Field<'_>) -> DebugAnnotation {
     let Some(field) = field.content() else { return annotation };
     let is_hex = matches!(field.class, FieldClass::Integer(IntegerClass { display_base: 16, .. }));
     annotation.value = Some(match field.view() {
-        View::Integer(number) if field.class.mappings().is_some() => {
-            let labels: Vec<&str> = field.labels().into_iter().map(|label| &**label).collect();
-            Value::String(format!("{} ({number})", labels.join(", ")))
+        View::Integer(number) if let Some(mappings) = field.class.mappings() => {
+            let mut text = String::with_capacity(64);
+            let mut add =
+                |label: &str| text.extend([if text.is_empty() { "" } else { ", " }, label]);
+            if matches!(field.class, FieldClass::Integer(_)) {
+                for label in mappings.labels(number) {
+                    add(label);
+                }
+            } else {
+                for flag in field.labels() {
+                    add(flag);
+                }
+            }
+            text.extend([" (", itoa::Buffer::new().format(number), ")"]);
+            Value::String(text)
         }
         View::Integer(number) => match (u64::try_from(number), i64::try_from(number)) {
             (Ok(number), _) if is_hex => Value::Pointer(number),

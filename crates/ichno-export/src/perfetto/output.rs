@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use prost::Message;
+use prost::encoding::{message, uint32, uint64};
 
 use super::schema::*;
 use crate::error::{Error, cannot_write};
@@ -15,45 +16,46 @@ pub struct Output<'a> {
     file: File,
     path: &'a Path,
     buffer: Vec<u8>,
-    /// Used again for each event.
-    event: Vec<u8>,
     pub error: Option<Error>,
 }
 
 impl<'a> Output<'a> {
     pub fn create(path: &'a Path) -> Result<Self, Error> {
         let file = File::create_new(path).map_err(cannot_write(path))?;
-        Ok(Self { file, path, buffer: Vec::new(), event: Vec::new(), error: None })
+        Ok(Self { file, path, buffer: Vec::new(), error: None })
     }
 
     pub fn packet(&mut self, run: u32, packet: TracePacket) {
-        // Perfetto gives an event without a thread to the last thread that its sequence described.
-        let sequence = 2 * run + 1 + u32::from(packet.track_descriptor.is_some());
+        let sequence = sequence(run, packet.track_descriptor.is_some());
         let packet =
             TracePacket { trusted_packet_sequence_id: sequence, machine_id: run, ..packet };
-        prost::encoding::message::encode(PACKET_TAG, &packet, &mut self.buffer);
-        if !packet.track_event.is_empty() {
-            self.event = packet.track_event;
-        }
+        message::encode(PACKET_TAG, &packet, &mut self.buffer);
+        self.flush_if_full();
+    }
+
+    /// `fields` is more of `event`, already encoded. This is nearly every packet, so it is written
+    /// field by field, without the empty ones of a whole [`TracePacket`].
+    pub fn event(&mut self, run: u32, time: i64, event: &TrackEvent, fields: &[u8]) {
+        nested(PACKET_TAG, &mut self.buffer, |out| {
+            uint64::encode(TIMESTAMP_TAG, &(time.max(0) as u64), out);
+            uint32::encode(SEQUENCE_TAG, &sequence(run, false), out);
+            uint32::encode(SEQUENCE_FLAGS_TAG, &NEEDS_STATE, out);
+            if run > 0 {
+                uint32::encode(MACHINE_TAG, &run, out);
+            }
+            nested(TRACK_EVENT_TAG, out, |out| {
+                event.encode_raw(out);
+                out.extend_from_slice(fields);
+            });
+        });
+        self.flush_if_full();
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self) {
         if self.buffer.len() >= BUFFER_BYTES {
             self.flush();
         }
-    }
-
-    /// `fields` is more of `event`, already encoded.
-    pub fn event(&mut self, run: u32, time: i64, event: &TrackEvent, fields: &[u8]) {
-        let mut track_event = std::mem::take(&mut self.event);
-        track_event.clear();
-        event.encode(&mut track_event).expect("a vector grows");
-        track_event.extend_from_slice(fields);
-        let timestamp = Some(time.max(0) as u64);
-        let packet = TracePacket {
-            timestamp,
-            track_event,
-            sequence_flags: NEEDS_STATE,
-            ..TracePacket::default()
-        };
-        self.packet(run, packet);
     }
 
     pub fn describe(&mut self, run: u32, time: i64, descriptor: TrackDescriptor) {
@@ -73,4 +75,10 @@ impl<'a> Output<'a> {
         self.flush();
         self.error.map_or(Ok(()), Err)
     }
+}
+
+/// Perfetto gives an event without a thread to the last thread that its sequence described, so
+/// descriptions have a sequence of their own.
+fn sequence(run: u32, is_description: bool) -> u32 {
+    2 * run + 1 + u32::from(is_description)
 }

@@ -1,9 +1,33 @@
 //! The messages and fields of Perfetto's `perfetto_trace.proto` that ichno writes.
 
+use prost::encoding::{WireType, encode_key, encode_varint};
 use prost::{Message, Oneof};
 
 /// A file is any number of packets, each with this tag.
 pub const PACKET_TAG: u32 = 1;
+/// Of the fields of a packet that holds a [`TrackEvent`].
+pub const TIMESTAMP_TAG: u32 = 8;
+pub const SEQUENCE_TAG: u32 = 10;
+pub const TRACK_EVENT_TAG: u32 = 11;
+pub const SEQUENCE_FLAGS_TAG: u32 = 13;
+pub const MACHINE_TAG: u32 = 98;
+
+/// Writes a message whose length is known only once `write` has written its fields.
+#[inline]
+pub fn nested(tag: u32, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    encode_key(tag, WireType::LengthDelimited, out);
+    out.push(0);
+    let start = out.len();
+    write(out);
+    let length = out.len() - start;
+    if length < 0x80 {
+        out[start - 1] = length as u8;
+    } else {
+        let mut prefix = Vec::new();
+        encode_varint(length as u64, &mut prefix);
+        out.splice(start - 1..start, prefix);
+    }
+}
 
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
@@ -18,9 +42,6 @@ pub struct TracePacket {
     pub timestamp: Option<u64>,
     #[prost(uint32, tag = 10)]
     pub trusted_packet_sequence_id: u32,
-    /// An encoded [`TrackEvent`], so that its parts can be made on different threads.
-    #[prost(bytes = "vec", tag = 11)]
-    pub track_event: Vec<u8>,
     #[prost(message, optional, boxed, tag = 12)]
     pub interned_data: Option<Box<InternedData>>,
     #[prost(uint32, tag = 13)]

@@ -96,7 +96,7 @@ impl Observer for Timeline<'_> {
     #[inline]
     fn end(
         &mut self,
-        slice: Slice<Self::Open>,
+        slice: Slice<'_, Self::Open>,
         _: &mut [Frame<Self::Open>],
         seen: Option<&Seen<'_, Fields>>,
         _: &Facts,

@@ -13,7 +13,8 @@ use std::collections::HashSet;
 
 use class::Class;
 pub use class::Shortage;
-use ichno_stream::{Producer, Trace};
+use ichno_ctf::model::Scope;
+use ichno_stream::{Place, Producer, Trace};
 
 use crate::entities::Entities;
 use crate::meaning::{Meaning, Role, Who};
@@ -28,13 +29,16 @@ pub(crate) fn meanings(trace: &Trace, run: u32, entities: &mut Entities) -> Vec<
         let class = Class { trace, class, siblings: &siblings };
         let (sampled, sampled_cpu) = perf::actor(&class);
         let context = |names: &[&str]| names.iter().find_map(|name| class.context(name));
+        let who = Who {
+            tid: context(&["tid", "vtid"]).or(sampled.tid),
+            pid: context(&["pid", "vpid"]).or(sampled.pid),
+            name: context(&["procname"]),
+        };
+        let depth = Place::depth([who.tid, who.pid, who.name].into_iter().flatten());
         meanings.push(Meaning {
             role: producers.iter().find_map(|role| role(&class, entities)).unwrap_or(Role::Plain),
-            who: Who {
-                tid: context(&["tid", "vtid"]).or(sampled.tid),
-                pid: context(&["pid", "vpid"]).or(sampled.pid),
-                name: context(&["procname"]),
-            },
+            who,
+            has_actor_in_context: depth <= Scope::CommonContext,
             cpu: context(&["cpu_id"]).or(sampled_cpu),
             goroutine: ichno::goroutine(&class),
             pair_ends: [None, None],
