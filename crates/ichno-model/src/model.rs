@@ -187,16 +187,17 @@ impl<'a, O: Observer> Model<'a, O> {
             meaning,
             record,
         );
-        let mut step = lookup.step(self.steps, cpu, running, record_bytes);
+        let mut seen =
+            Seen { step: lookup.step(self.steps, cpu, running, record_bytes), taken, bytes };
         if let Some((news, thread)) = lookup.subject() {
-            let thread = self.hear(news, thread, (record, record_bytes), &step, observer);
+            let thread = self.hear(news, thread, (record, record_bytes), &seen.step, observer);
             if meaning.is_wake() {
-                step.act = Act::Wake(thread);
+                seen.step.act = Act::Wake(thread);
             }
         }
+        let step = &seen.step;
         self.steps += 1;
-        self.run_ends[meaning.run as usize] = step.time;
-        let seen = Seen { step, taken, bytes };
+        self.run_ends[meaning.run as usize] = record.time;
 
         match step.act {
             Act::Switch(switch) if let Some(cpu) = cpu => {
@@ -208,7 +209,7 @@ impl<'a, O: Observer> Model<'a, O> {
                     // The next thread that it stands for is another, whose pairs are its own.
                     self.tasks.status(unknown).generation += 1;
                 }
-                self.scheduler(observer).switch(cpu, switch, &step);
+                self.scheduler(observer).switch(cpu, switch, step);
                 if switch.is_dead {
                     self.end_thread(switch.from, step.time, observer);
                 }

@@ -174,9 +174,12 @@ impl<T: Clone> Lookup<'_, '_, T> {
         record_bytes: &[u8],
     ) -> Step {
         let &Record { time, class, stream, selected, values, goroutine, .. } = self.record;
-        let mut thread = self.actor(cpu, running);
+        let thread = self.actor(cpu, running);
         self.name(thread, 0, record_bytes);
-        let act = match &self.meaning.role {
+        let stack = if goroutine == 0 { thread } else { self.goroutine(thread, goroutine) };
+        let mut step =
+            Step { number, time, class, stream, thread, stack, cpu, act: Act::Plain, selected };
+        step.act = match &self.meaning.role {
             Role::Call { kind, naming, is_entry: true } => {
                 Act::Enter(self.callee(*kind, naming, values))
             }
@@ -195,13 +198,13 @@ impl<T: Clone> Lookup<'_, '_, T> {
             Role::Unwind { .. } => Act::Unwind { frame: values[0], landing: values[1] },
             Role::Switch { .. } if cpu.is_some() => {
                 let switch = self.switch(cpu, record_bytes);
-                thread = switch.from;
+                step.thread = switch.from;
+                step.stack = switch.from;
                 Act::Switch(switch)
             }
-            _ => Act::Plain,
+            _ => return step,
         };
-        let stack = if goroutine == 0 { thread } else { self.goroutine(thread, goroutine) };
-        Step { number, time, class, stream, thread, stack, cpu, act, selected }
+        step
     }
 
     #[inline(never)]
@@ -231,7 +234,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
     }
 
     /// What the kernel says, and of which thread.
-    #[inline]
+    #[inline(always)]
     pub fn subject(&mut self) -> Option<(News, u32)> {
         let Role::Thread { news, .. } = self.meaning.role else { return None };
         let mut ids = self.subject_ids();

@@ -152,13 +152,18 @@ impl Decoders {
                 context.zip(own).is_some_and(|(first, own)| same_bytes(first, own))
             };
             let is_usual = depth <= Scope::PacketContext || first.roots[2].is_none() || is_usual();
-            let mut own;
+            let own;
             visit(if is_usual && depth <= Scope::CommonContext {
                 first.entry = entry;
                 first
+            } else if depth > Scope::CommonContext {
+                let [common, specific, payload] =
+                    trace.plan.event_fields(&mut self.event, head, window, entry.record);
+                let roots = [payload, specific, common, first.roots[3]];
+                own = Decoded { chunk, entry, roots, usual_context: is_usual.then_some(index) };
+                &own
             } else {
                 own = Decoded::new(chunk, entry, first.roots[3], &mut self.event, depth);
-                own.usual_context = is_usual.then_some(index);
                 &own
             });
         }

@@ -89,7 +89,7 @@ impl<T> Stack<T> {
     }
 
     /// Closes the innermost call, and those that had jumped to it.
-    #[inline]
+    #[inline(always)]
     fn close_top(&mut self, mut end: End, close: &mut impl Close<T>) {
         while let Some(frame) = self.pop() {
             if !end.ending.has_time() {
@@ -109,7 +109,7 @@ impl<T> Stack<T> {
     /// Ends the innermost call if it has jumped, now that no recorded call can be the target.
     #[inline]
     fn end_jump(&mut self, close: &mut impl Close<T>) {
-        if let Some(&Frame { phase: Phase::Jumped(time), .. }) = self.last() {
+        if let Some(&Frame { phase: Phase::Jumped, last_seen: time, .. }) = self.last() {
             let end = End { is_at_earlier_jump: true, ..End::new(time, Ending::TailCall) };
             self.close_top(end, close);
         }
@@ -120,7 +120,7 @@ impl<T> Stack<T> {
         // A loop that calls one function again and again also enters it in the frame that it has
         // just left. Compilers do not jump to a function's own entry, so that is no tail call.
         if let Some(top) = self.last_mut()
-            && matches!(top.phase, Phase::Jumped(_))
+            && top.phase == Phase::Jumped
             && top.frame == callee.frame
             && !top.is(callee)
         {
@@ -203,7 +203,9 @@ impl<T> Stack<T> {
         if to == Target::Unrecorded {
             self.close_top(End::new(time, Ending::TailCall), close);
         } else {
-            self.last_mut().expect("the call was found").phase = Phase::Jumped(time);
+            let top = self.last_mut().expect("the call was found");
+            top.phase = Phase::Jumped;
+            top.last_seen = time;
         }
         true
     }

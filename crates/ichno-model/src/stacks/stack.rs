@@ -39,8 +39,8 @@ pub struct Frame<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Running,
-    /// It left by a jump at this time. The next step tells whether it goes on in a recorded call.
-    Jumped(i64),
+    /// It left by a jump when last seen. The next step tells whether it goes on in a recorded call.
+    Jumped,
     /// It jumped to the call above it, and ends when that one does.
     Continued,
     /// A later call in the same frame has returned. If that was a tail call, this one returns next.
