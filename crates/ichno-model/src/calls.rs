@@ -29,7 +29,7 @@ pub(crate) struct Calls<'a, 'b, O: Observer> {
 }
 
 impl<O: Observer> Calls<'_, '_, O> {
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, tasks: &mut Tasks<'_, O::Open>, seen: &Seen<'_, O::Taken>) {
         let step = &seen.step;
         let is_matched = self.settle(tasks.get(step.stack), step.stack, step.act, step.time);
@@ -59,14 +59,14 @@ impl<O: Observer> Calls<'_, '_, O> {
         {
             // The thread runs in user space again, so the exit of its system call was lost.
             let end = End::new(call.last_seen, Ending::Unknown);
-            self.close(status, stack, call, frames, end, false);
+            self.close(status, stack, &call, frames, end, false);
         }
-        frames.settle(act, time, &mut |frame: Frame<_>, callers: &mut [_], end: End| {
+        frames.settle(act, time, &mut |frame: &Frame<_>, callers: &mut [_], end: End| {
             let can_return = (frame.is_unique || self.is_crowded) && frame.phase == Phase::Running;
             if end.ending == Ending::Unknown && can_return {
-                self.observer.suspend(stack, &frame, callers);
+                self.observer.suspend(stack, frame, callers);
                 let key = self.key(stack, status, frame.frame, frame.kind, frame.label);
-                self.suspend(key, frame);
+                self.suspend(key, frame.clone());
             } else {
                 self.close(status, stack, frame, callers, end, false);
             }
@@ -81,15 +81,15 @@ impl<O: Observer> Calls<'_, '_, O> {
             // The frame is in use again, so the call that had it will never return.
             let key = self.key(stack, &task.status, callee.frame, callee.kind, label);
             if let Some(old) = self.suspended.pop(key) {
-                self.give_up(old, Ending::Unknown);
+                self.give_up(&old, Ending::Unknown);
             }
         }
         let data = self.observer.begin(seen, callee.kind, label, task.stack.len(), self.facts);
-        let frame = Frame::new(callee, label, &seen.step, data);
+        let make = || Frame::new(callee, label, &seen.step, data);
         if self.is_crowded {
-            self.enter_crowd(task, frame);
+            self.enter_crowd(task, make());
         } else {
-            task.stack.push(frame);
+            task.stack.push(seen.step.time, make);
         }
     }
 
@@ -102,7 +102,7 @@ impl<O: Observer> Calls<'_, '_, O> {
             *count = count.saturating_add(1);
         }
         if frame.kind != SliceKind::Syscall {
-            return task.stack.push(frame);
+            return task.stack.push(frame.begin, || frame);
         }
         self.observer.suspend(frame.thread, &frame, &mut task.stack);
         let key = self.key(frame.thread, &task.status, 0, frame.kind, frame.label);
@@ -127,7 +127,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         self.suspended.push(key, frame);
         if self.suspended.len() > SUSPENDED {
             for old in self.suspended.give_up(SUSPENDED / 2) {
-                self.give_up(old, Ending::Unknown);
+                self.give_up(&old, Ending::Unknown);
             }
         }
     }
@@ -154,7 +154,7 @@ impl<O: Observer> Calls<'_, '_, O> {
             Act::Jump(..) => End::new(step.time, Ending::TailCall),
             _ => End::own(step.time, Ending::Return),
         };
-        self.close(tasks.status(step.stack), step.stack, frame, &mut [], end, true);
+        self.close(tasks.status(step.stack), step.stack, &frame, &mut [], end, true);
     }
 
     /// The call of a coroutine that has moved here since it began.
@@ -187,13 +187,13 @@ impl<O: Observer> Calls<'_, '_, O> {
     /// Ends the calls on a stack. `ending` has no time.
     pub fn close_all(&mut self, task: &mut Task<O::Open>, stack: u32, ending: Ending) {
         let Task { status, stack: frames, .. } = task;
-        frames.close_all(ending, &mut |frame, callers: &mut [_], end| {
+        frames.close_all(ending, &mut |frame: &Frame<_>, callers: &mut [_], end| {
             self.close(status, stack, frame, callers, end, false);
         });
     }
 
     /// Ends a suspended call that did not return.
-    pub fn give_up(&mut self, frame: Frame<O::Open>, ending: Ending) {
+    pub fn give_up(&mut self, frame: &Frame<O::Open>, ending: Ending) {
         let end = End::new(frame.last_seen, ending);
         self.close(&mut Status::default(), frame.thread, frame, &mut [], end, true);
     }
@@ -203,7 +203,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         &mut self,
         status: &mut Status,
         stack: u32,
-        frame: Frame<O::Open>,
+        frame: &Frame<O::Open>,
         callers: &mut [Frame<O::Open>],
         end: End,
         was_suspended: bool,
@@ -216,16 +216,16 @@ impl<O: Observer> Calls<'_, '_, O> {
         };
         let mut doubt = Doubt::None;
         if end.ending.has_time() {
-            doubt = self.doubt(stack, thread, &frame, end.time, was_suspended);
+            doubt = self.doubt(stack, thread, frame, end.time, was_suspended);
         }
-        if self.is_crowded && self.leave_crowd(status, &frame) {
+        if self.is_crowded && self.leave_crowd(status, frame) {
             doubt = Doubt::UnknownThread;
         }
         // Only a call's own exit has fields that describe it.
         let exit = step.filter(|_| end.is_own_exit).and_then(|step| step.selected);
         let slice = Slice {
             is_selected: both(frame.selected, exit),
-            open: &frame,
+            open: frame,
             stack,
             thread,
             end: end.time,

@@ -84,6 +84,7 @@ impl Thread {
         self.predecessor.is_some()
     }
 
+    #[inline]
     pub fn is_idle(&self) -> bool {
         matches!(self.identity, Identity::Idle(_))
     }

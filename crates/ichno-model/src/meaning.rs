@@ -153,8 +153,15 @@ impl Meaning {
         }
     }
 
+    #[inline]
     pub fn is_pair_end(&self) -> bool {
         self.pair_ends.iter().any(Option::is_some)
+    }
+
+    /// Whether its events can change no call, pair or state.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.role, Role::Plain) && !self.has_switches && !self.is_pair_end()
     }
 
     /// The field that gives the CPU.
@@ -171,6 +178,7 @@ impl Meaning {
         matches!(self.role, Role::Switch { .. })
     }
 
+    #[inline]
     pub(crate) fn is_wake(&self) -> bool {
         matches!(
             self.role,
@@ -191,10 +199,12 @@ impl Meaning {
         self.has_switches
     }
 
+    #[inline]
     pub fn names_thread(&self) -> bool {
         self.who.tid.is_some() || self.has_switches
     }
 
+    #[inline]
     pub fn trace(&self) -> usize {
         self.trace as usize
     }

@@ -60,18 +60,25 @@ impl Survey {
     ) -> Facts {
         let losses = Losses::new(self.stream_facts(&wants), true);
         let mut model = Model::new(self, options, losses);
-        let outcome = self.read(self.reader(), wants, depth, take, |input| {
-            match input {
-                Input::Event { record, record_bytes, taken, bytes } => {
-                    model.apply(record, record_bytes, taken, bytes, observer);
+        let outcome = self.read(
+            self.reader(),
+            wants,
+            depth,
+            take,
+            #[inline(always)]
+            |input| {
+                match input {
+                    Input::Event { record, record_bytes, taken, bytes } => {
+                        model.apply(record, record_bytes, taken, bytes, observer);
+                    }
+                    Input::Note(item) => {
+                        model.note(&item, observer);
+                        notes(item);
+                    }
                 }
-                Input::Note(item) => {
-                    model.note(&item, observer);
-                    notes(item);
-                }
-            }
-            if observer.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
+                if observer.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            },
+        );
         if outcome.is_continue() {
             model.finish(observer);
         }
@@ -176,6 +183,13 @@ impl<'a, O: Observer> Model<'a, O> {
         observer: &mut O,
     ) {
         let meaning = &self.survey.meanings[record.class as usize];
+        if meaning.is_plain()
+            && let Some(step) = self.resolver.plain_step(self.steps, record, self.tasks.ended)
+        {
+            self.steps += 1;
+            self.run_ends[meaning.run as usize] = record.time;
+            return observer.step(&Seen { step, taken, bytes }, &self.facts);
+        }
         let cpu = record.cpu.map(|number| self.meet_cpu(number, meaning, record, observer));
         let running = cpu.and_then(|cpu| {
             self.cpus[cpu as usize].as_ref()?.surely_running(record.time, &self.facts.losses)
@@ -258,7 +272,7 @@ impl<'a, O: Observer> Model<'a, O> {
         !meaning.names_thread() && self.survey.traces[meaning.trace()].has_several_threads
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, meaning: &Meaning, seen: &Seen<'_, O::Taken>, observer: &mut O) {
         let step = &seen.step;
         if let Act::Enter(callee) = step.act
@@ -371,7 +385,7 @@ impl<'a, O: Observer> Model<'a, O> {
         let task = self.tasks.get(thread);
         task.status.is_exiting = false;
         if let Some(exec) = exec {
-            task.stack.push(exec);
+            task.stack.push(exec.begin, || exec);
         }
         self.tasks.describe(&mut self.facts.entities, thread, |thread| thread.end = None);
     }
@@ -410,7 +424,7 @@ impl<'a, O: Observer> Model<'a, O> {
         }
         self.scheduler(observer).finish();
         for call in self.suspended.give_up(0) {
-            Self::calls(&mut self.suspended, &self.facts, observer).give_up(call, Ending::Open);
+            Self::calls(&mut self.suspended, &self.facts, observer).give_up(&call, Ending::Open);
         }
         self.intervals.give_up(0, Ending::Open, &self.facts, observer);
     }

@@ -45,6 +45,16 @@ pub struct Record {
 }
 
 impl Record {
+    /// The same event at another time.
+    pub fn at(&self, time: i64) -> Self {
+        Self { time, ..*self }
+    }
+
+    #[inline]
+    pub(crate) fn names_actor(&self) -> bool {
+        self.name_lengths[0] != 0
+    }
+
     #[inline]
     pub(crate) fn name<'a>(&self, slot: usize, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let length = usize::from(self.name_lengths[slot]);
@@ -164,7 +174,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// The ids of the thread that some fields of an event in this trace name.
-    #[inline]
+    #[inline(always)]
     fn meet(
         &mut self,
         event: &Decoded<'_>,
@@ -172,8 +182,8 @@ impl<'a> Recorder<'a> {
         name_length: &mut u8,
     ) -> Ids {
         // perf writes -1 for a thread that has given up its id.
-        let id = |place| number(event, place).map(|id| id as u32).filter(|&id| id != u32::MAX);
-        let ids = Ids { tid: id(who.tid), pid: id(who.pid) };
+        let id = |value: Option<u64>| value.map(|id| id as u32).filter(|&id| id != u32::MAX);
+        let ids = Ids { tid: id(number(event, who.tid)), pid: id(number(event, who.pid)) };
         if let Some(place) = who.name {
             *name_length = self.name(event, place, (trace, ids), news);
         }

@@ -24,9 +24,36 @@ struct Recent {
     cpu: Option<(u32, u32)>,
 }
 
+impl Recent {
+    #[inline(always)]
+    fn thread(&self, ids: Ids, ended: u64) -> Option<u32> {
+        let (known, thread, ended_then) = self.thread?;
+        (known == ids && ended_then == ended).then_some(thread)
+    }
+}
+
 impl Resolver {
     pub fn new(survey: &Survey) -> Self {
         Self(vec![Recent::default(); survey.reader().catalog().streams.len()])
+    }
+
+    /// The step for a plain event, if it says nothing new of its stream's last thread.
+    #[inline(always)]
+    pub fn plain_step(&self, number: u64, record: &Record, ended: u64) -> Option<Step> {
+        let &Record { time, class, stream, selected, actor, goroutine, .. } = record;
+        let thread = self.0[stream as usize].thread(actor, ended)?;
+        let (stack, cpu, act) = (thread, None, Act::Plain);
+        (goroutine == 0 && !record.names_actor()).then_some(Step {
+            number,
+            time,
+            class,
+            stream,
+            thread,
+            stack,
+            cpu,
+            act,
+            selected,
+        })
     }
 
     #[inline]
@@ -100,7 +127,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
     }
 
     /// A thread that is seen to run.
-    #[inline(never)]
+    #[inline(always)]
     fn running(&mut self, ids: Ids, cpu: Option<u32>) -> u32 {
         if let Some(cpu) = cpu.filter(|_| ids.tid == Some(0)) {
             return self.of_cpu(Identity::Idle(cpu), cpu, "idle");
@@ -119,10 +146,7 @@ impl<T: Clone> Lookup<'_, '_, T> {
                 None => self.unnamed(),
             });
         }
-        if let Some((known, thread, ended)) = self.recent.thread
-            && known == ids
-            && ended == self.tasks.ended
-        {
+        if let Some(thread) = self.recent.thread(ids, self.tasks.ended) {
             return thread;
         }
         let thread = self.running(ids, cpu);
@@ -207,12 +231,12 @@ impl<T: Clone> Lookup<'_, '_, T> {
         step
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn switch(&mut self, cpu: Option<u32>, record_bytes: &[u8]) -> Switch {
         let [tids, details] = self.record.values;
         let state = details & 0xFFFF_FFFF;
-        let [from, to] = [tids >> 32, tids]
-            .map(|tid| self.running(Ids { tid: Some(tid as u32), pid: None }, cpu));
+        let from = self.running(Ids { tid: Some((tids >> 32) as u32), pid: None }, cpu);
+        let to = self.running(Ids { tid: Some(tids as u32), pid: None }, cpu);
         self.name(from, 1, record_bytes);
         self.name(to, 2, record_bytes);
         let is_old_kernel = self.survey.traces[self.meaning.trace()].has_old_task_states;

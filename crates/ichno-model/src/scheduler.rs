@@ -198,6 +198,7 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         self.observer.run(run, self.facts);
     }
 
+    #[inline(always)]
     fn change(
         &mut self,
         thread: u32,

@@ -1,6 +1,7 @@
 //! What is known of the open traces before the model sees an event, and the reading of them.
 
 use std::collections::BTreeSet;
+use std::iter::once_with;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -58,7 +59,9 @@ pub enum Input<'a, T> {
 }
 
 struct Records<T> {
-    events: Vec<(Record, T)>,
+    events: Vec<Record>,
+    /// By event.
+    taken: Vec<T>,
     record_bytes: Vec<u8>,
     bytes: Vec<u8>,
     notes: Vec<(usize, Item)>,
@@ -66,7 +69,13 @@ struct Records<T> {
 
 impl<T> Default for Records<T> {
     fn default() -> Self {
-        Self { events: Vec::new(), record_bytes: Vec::new(), bytes: Vec::new(), notes: Vec::new() }
+        Self {
+            events: Vec::new(),
+            taken: Vec::new(),
+            record_bytes: Vec::new(),
+            bytes: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 }
 
@@ -275,6 +284,7 @@ impl Survey {
             let take = &take;
             move |mut batch: Batch, records: &mut Records<T>| {
                 records.events.clear();
+                records.taken.clear();
                 records.bytes.clear();
                 records.notes = std::mem::take(&mut batch.notes);
                 let mut recorder = Recorder::new(&mut records.record_bytes);
@@ -283,20 +293,24 @@ impl Survey {
                     |class| depths[class],
                     |event| {
                         let class = event.class_number();
-                        let record =
-                            recorder.record(event, &meanings[class], selection(event, class));
-                        records.events.push((record, take(event, &mut records.bytes)));
+                        let selected = selection(event, class);
+                        records.taken.push(take(event, &mut records.bytes));
+                        // `push` would build it on the stack first, and stall on the copy.
+                        records.events.extend(once_with(
+                            #[inline(always)]
+                            || recorder.record(event, &meanings[class], selected),
+                        ));
                     },
                 );
             }
         };
         let wanted = all.narrowed(|class| wants(class) || meanings[class].shapes_threads());
         let outcome = map_batches(&wanted, new_worker, |records| {
-            let Records { events, record_bytes, bytes, notes } = records;
+            let Records { events, taken, record_bytes, bytes, notes } = records;
             let mut done = 0;
             let stops = notes.drain(..).map(|(after, note)| (after, Some(note)));
             for (after, note) in stops.chain([(events.len(), None)]) {
-                for (record, taken) in &events[done..after] {
+                for (record, taken) in events[done..after].iter().zip(&taken[done..after]) {
                     sink(Input::Event { record, record_bytes, taken, bytes })
                         .continue_value()
                         .ok_or(())?;

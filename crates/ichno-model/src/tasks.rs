@@ -10,6 +10,9 @@ use crate::record::Ids;
 use crate::stacks::{SavedStack, Stack};
 use crate::step::SliceKind;
 
+/// How many ids are looked up without a hash.
+const RECENT: usize = 1 << 10;
+
 /// A thread's state, since some time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Since {
@@ -75,23 +78,26 @@ pub(crate) struct Tasks<'a, T> {
     keeps_threads: bool,
     /// How many threads have ended. Until the next one does, an id stands for the same thread.
     pub ended: u64,
+    /// By the low bits of a tid: the run, the tid and the thread that were last found there.
+    recent: Box<[Option<[u32; 3]>; RECENT]>,
 }
 
 impl<'a, T: Clone> Tasks<'a, T> {
     pub fn new(keeps_threads: bool) -> Self {
-        Self { tasks: Vec::new(), touched: Vec::new(), past: None, keeps_threads, ended: 0 }
+        Self {
+            tasks: Vec::new(),
+            touched: Vec::new(),
+            past: None,
+            keeps_threads,
+            ended: 0,
+            recent: Box::new([None; RECENT]),
+        }
     }
 
     /// The entities of a replay already hold the threads that come after `count`.
     pub fn resume(saved: &'a SavedTasks<T>, save: u32, count: usize) -> Self {
         let tasks = std::iter::repeat_with(|| None).take(count).collect();
-        Self {
-            tasks,
-            touched: Vec::new(),
-            past: Some((saved, save)),
-            keeps_threads: true,
-            ended: 0,
-        }
+        Self { tasks, past: Some((saved, save)), ..Self::new(true) }
     }
 
     pub fn count(&self) -> usize {
@@ -153,6 +159,9 @@ impl<'a, T: Clone> Tasks<'a, T> {
     #[cold]
     pub fn create(&mut self, entities: &mut Arc<Entities>, identity: Identity, at: Meeting) -> u32 {
         let predecessor = self.find(entities, identity);
+        if let Identity::Tid { tid, .. } = identity {
+            self.recent[tid as usize % RECENT] = None;
+        }
         let mut new = Thread {
             identity,
             run: at.run,
@@ -207,8 +216,28 @@ impl<'a, T: Clone> Tasks<'a, T> {
     }
 
     /// The thread with these ids, which is alive if it `must_live`. `ids` has a tid.
-    #[inline]
+    #[inline(always)]
     pub fn with_ids(
+        &mut self,
+        entities: &mut Arc<Entities>,
+        ids: Ids,
+        at: Meeting,
+        must_live: bool,
+    ) -> u32 {
+        let tid = ids.tid.unwrap_or(0);
+        if let Some([run, known, thread]) = self.recent[tid as usize % RECENT]
+            && (run, known) == (at.run, tid)
+            && let status = self.status(thread)
+            && !status.is_dead
+            && (ids.pid.is_none() || ids.pid == status.pid)
+        {
+            return thread;
+        }
+        self.search(entities, ids, at, must_live)
+    }
+
+    #[inline(never)]
+    fn search(
         &mut self,
         entities: &mut Arc<Entities>,
         ids: Ids,
@@ -233,6 +262,9 @@ impl<'a, T: Clone> Tasks<'a, T> {
         };
         if ids.pid.is_some() && self.status(thread).pid.is_none() {
             self.set_pid(entities, thread, ids.pid);
+        }
+        if let Identity::Tid { .. } = identity {
+            self.recent[tid as usize % RECENT] = Some([run, tid, thread]);
         }
         thread
     }

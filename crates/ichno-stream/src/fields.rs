@@ -157,8 +157,10 @@ impl Decoders {
                 first.entry = entry;
                 first
             } else if depth > Scope::CommonContext {
+                let from = if is_usual { Scope::SpecificContext } else { Scope::CommonContext };
                 let [common, specific, payload] =
-                    trace.plan.event_fields(&mut self.event, head, window, entry.record);
+                    trace.plan.fields_from(from, &mut self.event, head, window, entry.record);
+                let common = if is_usual { first.roots[2] } else { common };
                 let roots = [payload, specific, common, first.roots[3]];
                 own = Decoded { chunk, entry, roots, usual_context: is_usual.then_some(index) };
                 &own

@@ -213,7 +213,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    #[inline]
+    #[inline(always)]
     fn meet(&mut self, thread: u32, stream: u32) -> &mut Activity {
         if self.activity.len() <= thread as usize {
             self.activity.resize_with(thread as usize + 1, Activity::default);

@@ -107,6 +107,7 @@ pub struct Rows {
 }
 
 impl Rows {
+    #[inline]
     pub fn get(&self, id: RowId) -> &[Run] {
         let track = self.tracks.get(id.track as usize);
         track
@@ -115,8 +116,16 @@ impl Rows {
     }
 
     /// The caller adds a run to it.
-    #[inline]
+    #[inline(always)]
     pub fn grow(&mut self, id: RowId) -> &mut Vec<Run> {
+        if self.get(id).is_empty() {
+            self.begin(id);
+        }
+        &mut self.tracks[id.track as usize][id.kind as usize][usize::from(id.depth)]
+    }
+
+    #[cold]
+    fn begin(&mut self, id: RowId) {
         let track = id.track as usize;
         let depth = usize::from(id.depth);
         if self.tracks.len() <= track {
@@ -126,10 +135,7 @@ impl Rows {
         if rows.len() <= depth {
             rows.resize_with(depth + 1, Vec::new);
         }
-        if rows[depth].is_empty() {
-            self.used.push(id);
-        }
-        &mut rows[depth]
+        self.used.push(id);
     }
 
     /// How many rows of each kind a track has.

@@ -121,12 +121,20 @@ impl Source {
             |_| true,
             depth,
             take,
+            #[inline(always)]
             |input| {
                 match input {
                     Input::Note(item) => model.note(&item, pass),
                     Input::Event { record, record_bytes, taken, bytes } => {
-                        if let Some(record) = cutter.admit(record) {
-                            model.apply(&record, record_bytes, taken, bytes, pass);
+                        if let Some(time) = cutter.admit(record) {
+                            let moved;
+                            let record = if time == record.time {
+                                record
+                            } else {
+                                moved = record.at(time);
+                                &moved
+                            };
+                            model.apply(record, record_bytes, taken, bytes, pass);
                         }
                         if let Some(segment) = cutter.take_if_full() {
                             pass.cut(segment, &mut model);
@@ -160,9 +168,9 @@ struct Cutter {
 }
 
 impl Cutter {
-    /// The record at the time at which it is drawn, if it is wanted.
+    /// The time at which a record is drawn, if it is wanted.
     #[inline]
-    fn admit(&mut self, record: &Record) -> Option<Record> {
+    fn admit(&mut self, record: &Record) -> Option<i64> {
         let number = self.number;
         let time = record.time.max(self.latest);
         let ties = if time == self.latest { self.ties } else { 0 };
@@ -180,9 +188,7 @@ impl Cutter {
             segment.ties = None;
         }
         self.bytes += u64::from(record.bytes);
-        let mut drawn = *record;
-        drawn.time = time;
-        Some(drawn)
+        Some(time)
     }
 
     #[inline]

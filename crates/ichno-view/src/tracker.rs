@@ -184,7 +184,7 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
         self.keeper.note(item);
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, seen: &Seen<'_, ()>, _: &Facts) {
         let step = &seen.step;
         self.keeper.step(step);

@@ -81,7 +81,7 @@ impl By {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, event: &Decoded<'_>, bytes: &mut Vec<u8>) -> Values {
         let start = bytes.len() as u32;
         for source in &self.sources[event.class_number()] {

@@ -95,7 +95,7 @@ impl Observer for Calls<'_> {
     type Taken = Values;
     type Open = Call;
 
-    #[inline]
+    #[inline(always)]
     fn begin(
         &mut self,
         seen: &Seen<'_, Values>,

@@ -347,6 +347,7 @@ impl Plan {
 
     /// The common context, specific context and payload of a record that
     /// [`skip_event`](Self::skip_event) accepted.
+    #[inline]
     pub fn event_fields<'a>(
         &'a self,
         decoder: &'a mut Decoder,
@@ -354,11 +355,21 @@ impl Plan {
         window: &Window<'a>,
         record: Record,
     ) -> [Option<Field<'a>>; 3] {
-        let (common, mut position) = self.enter_body(decoder, head, window, record);
+        self.fields_from(Scope::CommonContext, decoder, head, window, record)
+    }
+
+    /// As [`event_fields`](Self::event_fields), but may leave out the scopes before `first`.
+    #[inline(always)]
+    pub fn fields_from<'a>(
+        &'a self,
+        first: Scope,
+        decoder: &'a mut Decoder,
+        head: &PacketHead,
+        window: &Window<'a>,
+        record: Record,
+    ) -> [Option<Field<'a>>; 3] {
+        let [common, specific, payload] = self.root_cells(first, decoder, head, window, record);
         let event = &self.class.events[record.class as usize];
-        let [specific, payload] = self.stores(record.class as usize);
-        let specific = specific.as_ref().map(|store| store.run(decoder, window, &mut position));
-        let payload = payload.as_ref().map(|store| store.run(decoder, window, &mut position));
         let cells = &decoder.cells[..];
         let bytes = window.bytes;
         let field = |class: &'a Option<FieldClass>, cell: Option<u64>| {
@@ -369,6 +380,29 @@ impl Plan {
             field(&event.specific_context, specific),
             field(&event.payload, payload),
         ]
+    }
+
+    fn root_cells(
+        &self,
+        first: Scope,
+        decoder: &mut Decoder,
+        head: &PacketHead,
+        window: &Window<'_>,
+        record: Record,
+    ) -> [Option<u64>; 3] {
+        let can_skip = first > Scope::CommonContext && !self.linkage.header_is_used;
+        let (common, mut position) = match self.streams[head.stream].fixed_context {
+            Some((mask, length)) if can_skip => {
+                self.enter_packet(decoder, head);
+                decoder.cells_used = 0;
+                (None, window.align(record.body.into(), mask) + length)
+            }
+            _ => self.enter_body(decoder, head, window, record),
+        };
+        let [specific, payload] = self.stores(record.class as usize);
+        let specific = specific.as_ref().map(|store| store.run(decoder, window, &mut position));
+        let payload = payload.as_ref().map(|store| store.run(decoder, window, &mut position));
+        [common, specific, payload]
     }
 }
 

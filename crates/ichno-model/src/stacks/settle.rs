@@ -54,13 +54,13 @@ impl End {
 }
 
 /// Gets a call that has ended, the calls below it, and its end.
-pub trait Close<T>: FnMut(Frame<T>, &mut [Frame<T>], End) {}
-impl<T, F: FnMut(Frame<T>, &mut [Frame<T>], End)> Close<T> for F {}
+pub trait Close<T>: FnMut(&Frame<T>, &mut [Frame<T>], End) {}
+impl<T, F: FnMut(&Frame<T>, &mut [Frame<T>], End)> Close<T> for F {}
 
 impl<T> Stack<T> {
     /// Closes the calls that `act` ends, and returns whether it is an exit that found its entry.
     /// The caller then pushes the frame for an entry.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, act: Act, time: i64, close: &mut impl Close<T>) -> bool {
         match act {
             Act::Enter(callee) => self.enter(callee, close),
@@ -81,24 +81,25 @@ impl<T> Stack<T> {
     }
 
     /// Closes the calls from `depth` on, whose ends are not in the trace.
-    #[inline]
+    #[inline(always)]
     fn abandon(&mut self, depth: usize, close: &mut impl Close<T>) {
         while self.len() > depth {
-            self.close_top(End::new(0, Ending::Unknown), close);
+            self.close_unusual(End::new(0, Ending::Unknown), close);
         }
     }
 
     /// Closes the innermost call, and those that had jumped to it.
     #[inline(always)]
     fn close_top(&mut self, mut end: End, close: &mut impl Close<T>) {
-        while let Some(frame) = self.pop() {
+        while let Some((frame, callers)) = self.split_last_mut() {
             if !end.ending.has_time() {
                 end.time = frame.last_seen;
             }
-            if let Some(caller) = self.last_mut() {
+            if let Some(caller) = callers.last_mut() {
                 caller.last_seen = end.time;
             }
-            close(frame, self, end);
+            close(frame, callers, end);
+            self.drop_top();
             if self.last().is_none_or(|below| below.phase != Phase::Continued) {
                 break;
             }
@@ -107,15 +108,20 @@ impl<T> Stack<T> {
     }
 
     /// Ends the innermost call if it has jumped, now that no recorded call can be the target.
-    #[inline]
+    #[inline(always)]
     fn end_jump(&mut self, close: &mut impl Close<T>) {
         if let Some(&Frame { phase: Phase::Jumped, last_seen: time, .. }) = self.last() {
             let end = End { is_at_earlier_jump: true, ..End::new(time, Ending::TailCall) };
-            self.close_top(end, close);
+            self.close_unusual(end, close);
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn close_unusual(&mut self, end: End, close: &mut impl Close<T>) {
+        self.close_top(end, close);
+    }
+
+    #[inline(always)]
     fn enter(&mut self, callee: Callee, close: &mut impl Close<T>) {
         // A loop that calls one function again and again also enters it in the frame that it has
         // just left. Compilers do not jump to a function's own entry, so that is no tail call.
@@ -169,7 +175,7 @@ impl<T> Stack<T> {
     }
 
     /// Brings the call that an exit names to the top, and returns whether there is one.
-    #[inline]
+    #[inline(always)]
     fn surface(&mut self, callee: Callee, close: &mut impl Close<T>) -> bool {
         self.end_jump(close);
         if callee.kind == SliceKind::Syscall {
@@ -182,7 +188,7 @@ impl<T> Stack<T> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, callee: Callee, time: i64, close: &mut impl Close<T>) -> bool {
         if !self.surface(callee, close) {
             return false;

@@ -163,23 +163,35 @@ impl<T> DerefMut for Stack<T> {
 }
 
 impl<T> Stack<T> {
-    #[inline]
-    pub fn push(&mut self, frame: Frame<T>) {
+    /// Adds a call that begins at `time`. It is made in its place, since a copy stalls the processor.
+    #[inline(always)]
+    pub fn push(&mut self, time: i64, make: impl FnOnce() -> Frame<T>) {
         if let Some(caller) = self.frames.last_mut() {
-            caller.last_seen = frame.begin;
+            caller.last_seen = time;
         }
-        self.frames.push(frame);
+        self.frames.extend(std::iter::once_with(make));
     }
 
-    #[inline]
     pub fn pop(&mut self) -> Option<Frame<T>> {
-        let frame = self.frames.pop()?;
-        if self.frames.len() < self.indexed {
-            self.unindex(&frame);
+        self.release_top(self.len().checked_sub(1)?);
+        self.frames.pop()
+    }
+
+    /// As [`pop`](Self::pop) on a stack that is not empty, without the copy.
+    #[inline(always)]
+    pub(super) fn drop_top(&mut self) {
+        let depth = self.len() - 1;
+        self.release_top(depth);
+        self.frames.truncate(depth);
+    }
+
+    #[inline(always)]
+    fn release_top(&mut self, depth: usize) {
+        if depth < self.indexed {
+            self.unindex_top();
         }
-        self.floor = self.floor.min(self.frames.len());
-        self.shallowest = self.shallowest.min(self.frames.len());
-        Some(frame)
+        self.floor = self.floor.min(depth);
+        self.shallowest = self.shallowest.min(depth);
     }
 
     /// Frees the memory of an empty stack.
@@ -189,9 +201,9 @@ impl<T> Stack<T> {
     }
 
     #[cold]
-    fn unindex(&mut self, frame: &Frame<T>) {
+    fn unindex_top(&mut self) {
         self.indexed -= 1;
-        for key in frame.keys(self.indexed >= self.floor) {
+        for key in self.frames[self.indexed].keys(self.indexed >= self.floor) {
             let count = self.index.get_mut(&key).expect("the call is in the index");
             *count -= 1;
             if *count == 0 {
@@ -231,7 +243,7 @@ impl<T> Stack<T> {
     /// themselves. So the first to go are those that a later call covers, then the innermost of
     /// the rest. The latest quarter always stays.
     #[cold]
-    pub(super) fn halve(&mut self, mut forget: impl FnMut(Frame<T>, &mut [Frame<T>])) {
+    pub(super) fn halve(&mut self, mut forget: impl FnMut(&Frame<T>, &mut [Frame<T>])) {
         let candidates = self.len() - self.len() / 4;
         let mut seen = HashSet::default();
         let mut is_covered = vec![false; self.len()];
@@ -255,7 +267,7 @@ impl<T> Stack<T> {
                     below.phase = Phase::Running;
                 }
                 unbroken.get_or_insert(self.frames.len());
-                forget(frame, &mut old);
+                forget(&frame, &mut old);
             } else {
                 self.frames.push(frame);
             }

@@ -25,7 +25,7 @@ fn jump(label: char, frame: u64) -> Act {
 fn closed(acts: impl IntoIterator<Item = Act>) -> Vec<(char, i64, i64, Ending)> {
     let mut stack = Stack::default();
     let mut all = Vec::new();
-    let mut close = |frame: Frame<()>, _: &mut [Frame<()>], end: End| {
+    let mut close = |frame: &Frame<()>, _: &mut [Frame<()>], end: End| {
         all.push((char::from_u32(frame.label).unwrap(), frame.begin, end.time, end.ending));
     };
     for (act, time) in acts.into_iter().zip(0..) {
@@ -43,7 +43,7 @@ fn push(stack: &mut Stack<()>, act: Act, time: i64) {
     let selected = None;
     let step = Step { number: 0, time, class: 0, stream: 0, thread, stack: 0, cpu, act, selected };
     if let Act::Enter(callee) = act {
-        stack.push(Frame::new(callee, callee.label.unwrap(), &step, ()));
+        stack.push(time, || Frame::new(callee, callee.label.unwrap(), &step, ()));
     }
 }
 
