@@ -362,7 +362,7 @@ def test_the_cost_of_probes_inside_a_call_is_estimated(tmp_path):
     assert picked(found["c"], *keys) == [1000, 50, None, 150, None]
     text = command("latency", "--calls", trace).stdout
     assert "timing a call cost the program 10 ns to 150 ns" in text
-    assert "mostly the cost of the probes inside them: a (about 210 of 400 ns)\n" in text
+    assert "mostly the cost of the probes inside them: a (about 210 ns of 400 ns)\n" in text
 
     found = functions(recording(tmp_path / "fallback", events, classes, environment))
     assert picked(found["a"], *keys) == [400, 300, True, None, True]
