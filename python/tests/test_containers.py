@@ -98,6 +98,11 @@ def by_perf(name, folder):
     )
 
 
+def from_first(found):
+    first = min(time for _, time, _ in found)
+    return {(tid, time - first, name): count for (tid, time, name), count in found.items()}
+
+
 @pytest.fixture(scope="module")
 def sampled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("perf")
@@ -139,9 +144,12 @@ def test_tracepoints_in_perf_data_give_threads_waits_and_system_calls(guest, tmp
     program = build(tmp_path, WORKER.replace("30000000", "0"))
     probing.shell("mount -t tracefs tracefs /sys/kernel/tracing", tmp_path)
     kinds = "sched:sched_switch,sched:sched_waking,sched:sched_process_exec,raw_syscalls:*"
-    perf(f"record -q -N -B --no-bpf-event -a -m 1024 -e '{kinds}' -o perf.data {program}", tmp_path)
+    # Under emulation the scheduler's clock, which is perf's default, can stand still for a tick.
+    options = "-q -N -B --no-bpf-event -a -m 1024 -k CLOCK_MONOTONIC"
+    perf(f"record {options} -e '{kinds}' -o perf.data {program}", tmp_path)
     data = tmp_path / "perf.data"
-    assert samples(data) == by_perf("perf.data", tmp_path)
+    # With a named clock, ichno gives the time of day.
+    assert from_first(samples(data)) == from_first(by_perf("perf.data", tmp_path))
 
     [execution] = printed("-e", "*exec", data)
     assert execution["fields"]["filename"] == str(program)
