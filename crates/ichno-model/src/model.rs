@@ -30,6 +30,13 @@ pub struct Options {
     pub pairs_calls: bool,
 }
 
+/// The time of a run's last event. It has cache lines of its own, as the model has: each event
+/// writes it, which would take from the other cores whatever they read beside it.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(128))]
+struct RunEnd(i64);
+
+#[repr(align(128))]
 pub struct Model<'a, O: Observer> {
     survey: &'a Survey,
     pairs_calls: bool,
@@ -40,8 +47,7 @@ pub struct Model<'a, O: Observer> {
     tasks: Tasks<'a, O::Open>,
     resolver: Resolver,
     cpus: Vec<Option<CpuState>>,
-    /// By run: the time of its last event.
-    run_ends: Vec<i64>,
+    run_ends: Vec<RunEnd>,
     intervals: Intervals<O::Open>,
     suspended: Waiting<O::Open>,
 }
@@ -110,7 +116,7 @@ impl<'a, O: Observer> Model<'a, O> {
             tasks: Tasks::new(options.keeps_threads),
             resolver: Resolver::new(survey),
             cpus: Vec::new(),
-            run_ends: vec![i64::MIN; survey.entities.runs.len()],
+            run_ends: vec![RunEnd(i64::MIN); survey.entities.runs.len()],
             intervals: Intervals {
                 waiting: Waiting::new(),
                 given_up: 0,
@@ -135,7 +141,7 @@ impl<'a, O: Observer> Model<'a, O> {
             steps: self.steps,
             threads: self.tasks.count(),
             cpus: self.cpus.clone(),
-            run_ends: self.run_ends.clone(),
+            run_ends: self.run_ends.iter().map(|end| end.0).collect(),
         });
     }
 
@@ -151,7 +157,7 @@ impl<'a, O: Observer> Model<'a, O> {
             tasks: Tasks::resume(&history.tasks, save, threads),
             resolver: Resolver::new(survey),
             cpus,
-            run_ends,
+            run_ends: run_ends.into_iter().map(RunEnd).collect(),
             intervals: Intervals {
                 waiting: history.pairs.restore(save),
                 given_up: 0,
@@ -187,7 +193,7 @@ impl<'a, O: Observer> Model<'a, O> {
             && let Some(step) = self.resolver.plain_step(self.steps, record, self.tasks.ended)
         {
             self.steps += 1;
-            self.run_ends[meaning.run as usize] = record.time;
+            self.run_ends[meaning.run as usize] = RunEnd(record.time);
             return observer.step(&Seen { step, taken, bytes }, &self.facts);
         }
         let cpu = record.cpu.map(|number| self.meet_cpu(number, meaning, record, observer));
@@ -211,7 +217,7 @@ impl<'a, O: Observer> Model<'a, O> {
         }
         let step = &seen.step;
         self.steps += 1;
-        self.run_ends[meaning.run as usize] = record.time;
+        self.run_ends[meaning.run as usize] = RunEnd(record.time);
 
         match step.act {
             Act::Switch(switch) if let Some(cpu) = cpu => {
@@ -419,7 +425,7 @@ impl<'a, O: Observer> Model<'a, O> {
     pub fn finish(&mut self, observer: &mut O) {
         for thread in 0..self.tasks.count() as u32 {
             self.close_calls(thread, Ending::Open, observer);
-            let end = self.run_ends[self.facts.entities.thread(thread).run as usize];
+            let end = self.run_ends[self.facts.entities.thread(thread).run as usize].0;
             self.scheduler(observer).stop(thread, end);
         }
         self.scheduler(observer).finish();

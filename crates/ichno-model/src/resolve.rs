@@ -18,6 +18,7 @@ const SYSCALL_NUMBERS: u64 = u64::MAX;
 pub(crate) struct Resolver(Vec<Recent>);
 
 #[derive(Clone, Copy, Default)]
+#[repr(align(64))]
 struct Recent {
     /// With the number of threads that had ended by then.
     thread: Option<(Ids, u32, u64)>,

@@ -251,6 +251,8 @@ impl Host for Surroundings<'_> {
     }
 }
 
+/// Each event writes it, so it shares no cache line with what the other cores read.
+#[repr(align(128))]
 struct Player<'a> {
     engine: Engine<'a>,
     program: &'a Program,
@@ -300,7 +302,7 @@ impl Observer for Player<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, seen: &Seen<'_, Extracted>, facts: &Facts) {
         let Seen { step, taken: Extracted { cpu, name, values }, bytes } = seen;
         let thread = facts.entities.thread(step.thread);
