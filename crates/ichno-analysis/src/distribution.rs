@@ -1,7 +1,7 @@
 //! Statistics of durations: exact while they are few, and then within 0.1%.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 
 use hdrhistogram::Histogram;
 use ichno_model::{Doubt, Ending, Entities};
@@ -237,17 +237,18 @@ impl Distribution {
         summary.max_ns = Some(max);
         summary.mean_ns = Some(((summary.total_ns + count / 2) / count) as u64);
 
-        let mut powers: BTreeMap<_, _> = (width(min)..=width(max)).map(|bits| (bits, 0)).collect();
+        let mut by_width = [0; 65];
         for &(value, count) in counted.iter() {
-            *powers.entry(width(value)).or_default() += count;
+            by_width[width(value) as usize] += count;
         }
-        let bucket = |(bits, count): (u32, u64)| {
+        let bucket = |bits: u32| {
+            let count = by_width[bits as usize];
             let past = 1_u128 << bits;
             let slowest = self.bucket_cases.iter().find(|case| width(case.duration) == bits);
             let slowest = slowest.map(|case| case.describe(entities));
             Bucket { from_ns: (past / 2) as u64, to_ns: (past - 1) as u64, count, slowest }
         };
-        summary.histogram = powers.into_iter().map(bucket).collect();
+        summary.histogram = (width(min)..=width(max)).map(bucket).collect();
         summary
     }
 }

@@ -13,12 +13,13 @@ use crate::intervals::{Address, Intervals, OPEN_PAIRS};
 use crate::losses::Losses;
 use crate::meaning::{Meaning, News, Role};
 use crate::observer::{Facts, Observer, Seen};
+use crate::reading::Input;
 use crate::record::Record;
-use crate::resolve::Resolver;
+use crate::resolve::{Lookup, Resolver};
 use crate::scheduler::{CpuState, Scheduler};
 use crate::stacks::Ending;
 use crate::step::{Act, SliceKind, Step};
-use crate::survey::{Input, Survey};
+use crate::survey::Survey;
 use crate::tasks::Tasks;
 use crate::waiting::Waiting;
 
@@ -189,26 +190,20 @@ impl<'a, O: Observer> Model<'a, O> {
         observer: &mut O,
     ) {
         let meaning = &self.survey.meanings[record.class as usize];
+        let number = self.steps;
+        self.steps += 1;
+        self.run_ends[meaning.run as usize] = RunEnd(record.time);
         if meaning.is_plain()
-            && let Some(step) = self.resolver.plain_step(self.steps, record, self.tasks.ended)
+            && let Some(step) = self.resolver.plain_step(number, record, self.tasks.ended)
         {
-            self.steps += 1;
-            self.run_ends[meaning.run as usize] = RunEnd(record.time);
             return observer.step(&Seen { step, taken, bytes }, &self.facts);
         }
         let cpu = record.cpu.map(|number| self.meet_cpu(number, meaning, record, observer));
         let running = cpu.and_then(|cpu| {
             self.cpus[cpu as usize].as_ref()?.surely_running(record.time, &self.facts.losses)
         });
-        let mut lookup = self.resolver.lookup(
-            self.survey,
-            &mut self.tasks,
-            &mut self.facts.entities,
-            meaning,
-            record,
-        );
-        let mut seen =
-            Seen { step: lookup.step(self.steps, cpu, running, record_bytes), taken, bytes };
+        let mut lookup = self.lookup(meaning, record);
+        let mut seen = Seen { step: lookup.step(number, cpu, running, record_bytes), taken, bytes };
         if let Some((news, thread)) = lookup.subject() {
             let thread = self.hear(news, thread, (record, record_bytes), &seen.step, observer);
             if meaning.is_wake() {
@@ -216,9 +211,6 @@ impl<'a, O: Observer> Model<'a, O> {
             }
         }
         let step = &seen.step;
-        self.steps += 1;
-        self.run_ends[meaning.run as usize] = RunEnd(record.time);
-
         match step.act {
             Act::Switch(switch) if let Some(cpu) = cpu => {
                 if running.is_none()
@@ -244,6 +236,21 @@ impl<'a, O: Observer> Model<'a, O> {
         observer.step(&seen, &self.facts);
     }
 
+    #[inline(always)]
+    fn lookup<'b>(
+        &'b mut self,
+        meaning: &'b Meaning,
+        record: &'b Record,
+    ) -> Lookup<'b, 'a, O::Open> {
+        self.resolver.lookup(
+            self.survey,
+            &mut self.tasks,
+            &mut self.facts.entities,
+            meaning,
+            record,
+        )
+    }
+
     #[inline]
     fn meet_cpu(
         &mut self,
@@ -252,19 +259,12 @@ impl<'a, O: Observer> Model<'a, O> {
         record: &Record,
         observer: &mut O,
     ) -> u32 {
-        let mut lookup = self.resolver.lookup(
-            self.survey,
-            &mut self.tasks,
-            &mut self.facts.entities,
-            meaning,
-            record,
-        );
-        let cpu = lookup.cpu(number);
+        let cpu = self.lookup(meaning, record).cpu(number);
         if let Some(Some(state)) = self.cpus.get_mut(cpu as usize) {
             state.last = record.time;
             return cpu;
         }
-        let (running, stream) = lookup.first_on_cpu(cpu);
+        let (running, stream) = self.lookup(meaning, record).first_on_cpu(cpu);
         self.cpus.resize(self.cpus.len().max(cpu as usize + 1), None);
         self.scheduler(observer).start(cpu, running, stream, record.time);
         cpu
@@ -341,13 +341,7 @@ impl<'a, O: Observer> Model<'a, O> {
             // Its id is in use again, so it has ended, whether or not the trace shows when.
             self.end_thread(thread, step.time, observer);
         }
-        let mut lookup = self.resolver.lookup(
-            self.survey,
-            &mut self.tasks,
-            &mut self.facts.entities,
-            meaning,
-            record,
-        );
+        let mut lookup = self.lookup(meaning, record);
         if is_born {
             thread = lookup.newborn();
         }

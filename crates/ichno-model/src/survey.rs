@@ -1,21 +1,19 @@
-//! What is known of the open traces before the model sees an event, and the reading of them.
+//! What is known of the open traces before the model sees an event.
 
 use std::collections::BTreeSet;
-use std::iter::once_with;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use ichno_ctf::model::Scope;
-use ichno_stream::{Batch, Decoded, Decoders, Item, Notes, Producer, Reader, Trace, map_batches};
+use ichno_stream::{Decoders, Item, Notes, Producer, Reader, Trace};
 
 use crate::entities::Entities;
 use crate::error::Error;
 use crate::losses::{StreamFacts, Topic};
 use crate::meaning::{Meaning, Naming, Role};
 use crate::pairing::Pairing;
-use crate::record::{Record, Recorder, number};
+use crate::record::number;
 use crate::step::SliceKind;
 use crate::{addresses, producers, runs};
 
@@ -44,39 +42,6 @@ pub struct Survey {
     /// By run and CPU number: the thread that the first switch ends, and that switch's stream.
     pub(crate) first_switches: HashMap<(u32, u32), (u32, u32)>,
     pub(crate) pairs_across_threads: bool,
-}
-
-/// One element of the merged stream.
-pub enum Input<'a, T> {
-    Event {
-        record: &'a Record,
-        /// The names and keys of the batch's records.
-        record_bytes: &'a [u8],
-        taken: &'a T,
-        bytes: &'a [u8],
-    },
-    Note(Item),
-}
-
-struct Records<T> {
-    events: Vec<Record>,
-    /// By event.
-    taken: Vec<T>,
-    record_bytes: Vec<u8>,
-    bytes: Vec<u8>,
-    notes: Vec<(usize, Item)>,
-}
-
-impl<T> Default for Records<T> {
-    fn default() -> Self {
-        Self {
-            events: Vec::new(),
-            taken: Vec::new(),
-            record_bytes: Vec::new(),
-            bytes: Vec::new(),
-            notes: Vec::new(),
-        }
-    }
 }
 
 impl Survey {
@@ -252,77 +217,6 @@ impl Survey {
                 .map(|all| all.contains(&(stream.trace.number, stream.class))),
         });
         facts.collect()
-    }
-
-    /// Gives `sink` the events of `reader` whose classes it `wants`, whatever else is selected, and
-    /// those that tell their threads. `take` may read the scopes up to `depth`, and has bytes that
-    /// are empty at each new batch. `reader` is the survey's, or a part of it.
-    pub fn read<T: Send>(
-        &self,
-        reader: &Reader,
-        wants: impl Fn(usize) -> bool,
-        depth: impl Fn(usize) -> Scope,
-        take: impl Fn(&Decoded<'_>, &mut Vec<u8>) -> T + Sync,
-        mut sink: impl FnMut(Input<'_, T>) -> ControlFlow<()> + Send,
-    ) -> ControlFlow<()> {
-        let meanings = &self.meanings[..];
-        let (all, filter) = reader.unselected();
-        let depth = |class: usize| match &filter {
-            Some(filter) if filter.applies(class) => Scope::Payload,
-            _ => depth(class).max(meanings[class].depth()),
-        };
-        let depths: Vec<_> = (0..meanings.len()).map(depth).collect();
-        let selection = |event: &Decoded<'_>, class: usize| match &filter {
-            _ if !reader.wants(class) => Some(false),
-            Some(filter) => filter.applies(class).then(|| filter.test(event)).flatten(),
-            None => Some(true),
-        };
-        let new_worker = || {
-            let mut decoders = Decoders::default();
-            let depths = &depths;
-            let selection = &selection;
-            let take = &take;
-            move |mut batch: Batch, records: &mut Records<T>| {
-                records.events.clear();
-                records.taken.clear();
-                records.bytes.clear();
-                records.notes = std::mem::take(&mut batch.notes);
-                let mut recorder = Recorder::new(&mut records.record_bytes);
-                decoders.each(
-                    &batch,
-                    |class| depths[class],
-                    |event| {
-                        let class = event.class_number();
-                        let selected = selection(event, class);
-                        records.taken.push(take(event, &mut records.bytes));
-                        // `push` would build it on the stack first, and stall on the copy.
-                        records.events.extend(once_with(
-                            #[inline(always)]
-                            || recorder.record(event, &meanings[class], selected),
-                        ));
-                    },
-                );
-            }
-        };
-        let wanted = all.narrowed(|class| wants(class) || meanings[class].shapes_threads());
-        let outcome = map_batches(&wanted, new_worker, |records| {
-            let Records { events, taken, record_bytes, bytes, notes } = records;
-            let mut done = 0;
-            let stops = notes.drain(..).map(|(after, note)| (after, Some(note)));
-            for (after, note) in stops.chain([(events.len(), None)]) {
-                for (record, taken) in events[done..after].iter().zip(&taken[done..after]) {
-                    sink(Input::Event { record, record_bytes, taken, bytes })
-                        .continue_value()
-                        .ok_or(())?;
-                }
-                done = after;
-                if let Some(note) = note {
-                    sink(Input::Note(note)).continue_value().ok_or(())?;
-                }
-            }
-            Ok(())
-        });
-        outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 }
 

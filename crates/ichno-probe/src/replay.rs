@@ -251,8 +251,6 @@ impl Host for Surroundings<'_> {
     }
 }
 
-/// Each event writes it, so it shares no cache line with what the other cores read.
-#[repr(align(128))]
 struct Player<'a> {
     engine: Engine<'a>,
     program: &'a Program,
@@ -268,7 +266,8 @@ struct Extracted {
     cpu: Option<u32>,
     /// Where the thread's name is, among the bytes of the event's batch.
     name: Option<std::ops::Range<usize>>,
-    values: Box<[Value]>,
+    /// `None` where the script reads no field, which is cheaper to drop.
+    values: Option<Box<[Value]>>,
 }
 
 impl Observer for Player<'_> {
@@ -313,7 +312,7 @@ impl Observer for Player<'_> {
             cpu: *cpu,
             name: name.clone().map_or(thread.name().as_bytes(), |name| &bytes[name]),
             frame: 0,
-            values,
+            values: values.as_deref().unwrap_or_default(),
         };
         self.time = step.time;
         let is_in_goroutine = step.stack != step.thread;
@@ -390,17 +389,21 @@ pub fn replay(
     let pairs_calls =
         places.keys().any(|(class, _)| !survey.meanings[*class as usize].is_probed_call());
     let mut player = Player { engine, program, console, places, call: None, time };
-    let extract = |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
+    let paths = &paths[..];
+    let details = &details[..];
+    let extract = move |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
         let [cpu, name] = details[event.class_number()].map(|place| Some(event.get(place?)));
         let name = name.and_then(|name| {
             let View::Text(text) = name.view() else { return None };
             bytes.extend_from_slice(&text);
             Some(bytes.len() - text.len()..bytes.len())
         });
+        let paths = &paths[event.class_number()];
         Extracted {
             cpu: cpu.filter(|cpu| cpu.class.fixed_length().is_some()).map(|cpu| cpu.bits() as u32),
             name,
-            values: paths[event.class_number()].iter().map(|path| path.read(event)).collect(),
+            values: (!paths.is_empty())
+                .then(|| paths.iter().map(|path| path.read(event)).collect()),
         }
     };
     let depth = |class: usize| {

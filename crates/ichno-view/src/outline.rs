@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ichno_export::format_time;
 use ichno_model::SliceKind;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::index::Index;
@@ -11,28 +12,48 @@ use crate::options::{Options, Pair};
 use crate::rows::{cpu_track, thread_track};
 use crate::scan::Source;
 
-pub fn outline(
+/// A trace can have tens of thousands of threads, so they are not first made into JSON values.
+#[derive(Serialize)]
+pub struct Outline<'a> {
+    #[serde(flatten)]
+    rest: Value,
+    threads: Vec<ThreadTrack<'a>>,
+}
+
+#[derive(Serialize)]
+struct ThreadTrack<'a> {
+    track: u32,
+    depths: [usize; 5],
+    name: &'a str,
+    host: u32,
+    tid: Option<u32>,
+    pid: Option<u32>,
+    events: u64,
+    traces: &'a [u32],
+}
+
+pub fn outline<'a>(
     source: &Source,
-    index: &Index,
+    index: &'a Index,
     options: &Options,
     pair: &Option<Pair>,
     progress: Option<f64>,
-) -> Value {
+) -> Outline<'a> {
     let Index { segments, losses, .. } = index;
     let entities = index.entities();
     let extent = segments.first().zip(segments.last()).map(|(first, last)| [first.begin, last.end]);
     let threads = entities.threads.iter().zip(0..).map(|(thread, number)| {
-        let activity = index.activity.get(number as usize).cloned().unwrap_or_default();
-        json!({
-            "track": thread_track(number),
-            "depths": index.rows.depths(thread_track(number)),
-            "name": thread.name(),
-            "host": thread.run,
-            "tid": thread.tid().filter(|_| !thread.is_idle()),
-            "pid": thread.pid,
-            "events": activity.events,
-            "traces": activity.streams,
-        })
+        let activity = index.activity.get(number as usize);
+        ThreadTrack {
+            track: thread_track(number),
+            depths: index.rows.depths(thread_track(number)),
+            name: thread.name(),
+            host: thread.run,
+            tid: thread.tid().filter(|_| !thread.is_idle()),
+            pid: thread.pid,
+            events: activity.map_or(0, |activity| activity.events),
+            traces: activity.map_or(&[], |activity| &activity.streams),
+        }
     });
     let cpus = entities.cpus.iter().zip(0..).map(|(cpu, number)| {
         let streams = index.stream_cpus.iter().enumerate().filter(|(_, cpu)| **cpu == Some(number));
@@ -67,7 +88,7 @@ pub fn outline(
     });
     let more = (losses.more_notes > 0)
         .then(|| (false, format!("and {} more; `ichno check` lists them", losses.more_notes)));
-    json!({
+    let rest = json!({
         "progress": progress,
         "names": options.names.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "extent": extent.map(|extent| extent.map(|time| time.to_string())),
@@ -76,7 +97,6 @@ pub fn outline(
         "missing": losses.total,
         "notes": losses.notes.iter().cloned().chain(more).chain(too_deep).collect::<Vec<_>>(),
         "hosts": entities.runs.iter().map(|run| &run.host_label).collect::<Vec<_>>(),
-        "threads": threads.collect::<Vec<_>>(),
         "cpus": cpus.collect::<Vec<_>>(),
         "labels": entities.labels,
         "classes": classes,
@@ -84,5 +104,6 @@ pub fn outline(
         "has_calls": calls,
         "has_syscalls": syscalls,
         "pair": pair,
-    })
+    });
+    Outline { rest, threads: threads.collect() }
 }

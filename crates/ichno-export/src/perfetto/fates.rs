@@ -3,8 +3,7 @@
 //! Perfetto pairs a track's beginnings and ends by their order. So a call that never ends, or that
 //! does not nest, must be known to be one before its beginning is written.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use ichno_model::{Ending, Facts, Frame, Observer, Seen, Slice};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,8 +7,9 @@ use ichno_ctf::model::{FieldClass, IntegerClass, Scope};
 use ichno_model::Survey;
 use ichno_stream::{Decoded, Place};
 use prost::Message;
+use prost::encoding::uint64;
 
-use super::schema::{DEBUG_ANNOTATIONS_TAG, DebugAnnotation, InternedName, Value, nested};
+use super::schema::*;
 
 /// What the track already tells.
 const OF_THE_THREAD: [&str; 5] = ["vpid", "vtid", "pid", "tid", "procname"];
@@ -59,8 +60,22 @@ impl Annotations {
 
     pub fn encode(&self, event: &Decoded<'_>, out: &mut Vec<u8>) {
         for &(place, name_iid) in &self.0[event.class_number()] {
-            let annotation = DebugAnnotation { name_iid, ..annotation(event.get(place)) };
-            nested(DEBUG_ANNOTATIONS_TAG, out, |out| annotation.encode_raw(out));
+            let field = event.get(place);
+            nested(DEBUG_ANNOTATIONS_TAG, out, |out| {
+                uint64::encode(NAME_IID_TAG, &name_iid, out);
+                // Nearly all fields are one of the first two, which need no message of their own.
+                match field.class {
+                    FieldClass::Integer(IntegerClass {
+                        bits: Some(bits), mappings: None, ..
+                    }) if bits.length <= 64 => {
+                        integer(field.class, field.bits()).encode(out);
+                    }
+                    FieldClass::String { .. } if let View::Text(bytes) = field.view() => {
+                        text(STRING_TAG, &String::from_utf8_lossy(&bytes), out);
+                    }
+                    _ => annotation(field).encode_raw(out),
+                }
+            });
         }
     }
 }
@@ -69,10 +84,27 @@ pub fn named(name: &str, value: Value) -> DebugAnnotation {
     DebugAnnotation { name: name.to_owned(), value: Some(value), ..DebugAnnotation::default() }
 }
 
+fn fits_word(number: i128, class: &FieldClass) -> bool {
+    if class.is_signed() { i64::try_from(number).is_ok() } else { u64::try_from(number).is_ok() }
+}
+
+/// `bits` are sign-extended if the class is signed.
+#[inline]
+fn integer(class: &FieldClass, bits: u64) -> Value {
+    let is_hex = matches!(class, FieldClass::Integer(IntegerClass { display_base: 16, .. }));
+    let is_negative = class.is_signed() && (bits as i64) < 0;
+    if is_hex && !is_negative {
+        Value::Pointer(bits)
+    } else if class.is_signed() {
+        Value::Int(bits as i64)
+    } else {
+        Value::Uint(bits)
+    }
+}
+
 fn annotation(field: Field<'_>) -> DebugAnnotation {
     let mut annotation = DebugAnnotation::default();
     let Some(field) = field.content() else { return annotation };
-    let is_hex = matches!(field.class, FieldClass::Integer(IntegerClass { display_base: 16, .. }));
     annotation.value = Some(match field.view() {
         View::Integer(number) if let Some(mappings) = field.class.mappings() => {
             let mut text = String::with_capacity(64);
@@ -90,12 +122,10 @@ fn annotation(field: Field<'_>) -> DebugAnnotation {
             text.extend([" (", itoa::Buffer::new().format(number), ")"]);
             Value::String(text)
         }
-        View::Integer(number) => match (u64::try_from(number), i64::try_from(number)) {
-            (Ok(number), _) if is_hex => Value::Pointer(number),
-            (_, Ok(number)) if field.class.is_signed() => Value::Int(number),
-            (Ok(number), _) => Value::Uint(number),
-            _ => Value::String(number.to_string()),
-        },
+        View::Integer(number) if fits_word(number, field.class) => {
+            integer(field.class, number as u64)
+        }
+        View::Integer(number) => Value::String(number.to_string()),
         View::WideInteger(number) => Value::String(number.to_string()),
         View::Boolean(boolean) => Value::Bool(boolean),
         View::Float(number) => Value::Double(number),

@@ -3,17 +3,18 @@
 
 use ichno_model::{Entities, StateSpan, Step, Switch};
 
+use super::ftrace::{Bundle, Event, Task};
 use super::output::Output;
 use super::schema::*;
 use super::tracks::real_tid;
 
-const BUNDLE_EVENTS: usize = 256;
+const BUNDLE_BYTES: usize = 16 << 10;
 const CLONE_THREAD: u64 = 0x10000;
 
 pub struct Kernel<'a> {
     entities: &'a Entities,
     /// By CPU.
-    bundles: Vec<Vec<FtraceEvent>>,
+    bundles: Vec<Bundle>,
     /// By thread: the CPU and the thread that began to wake it.
     wakers: Vec<Option<(u32, u32)>>,
     is_introduced: Vec<bool>,
@@ -23,21 +24,16 @@ impl<'a> Kernel<'a> {
     pub fn new(entities: &'a Entities) -> Self {
         Self {
             entities,
-            bundles: entities.cpus.iter().map(|_| Vec::new()).collect(),
+            bundles: entities.cpus.iter().map(|cpu| Bundle::new(cpu.number)).collect(),
             wakers: vec![None; entities.threads.len()],
             is_introduced: vec![false; entities.threads.len()],
         }
     }
 
     /// A thread's id and its name at `time`.
-    fn identify(&self, thread: u32, time: i64) -> (i32, String) {
+    fn identify(&self, thread: u32, time: i64) -> Task<'a> {
         let thread = self.entities.thread(thread);
-        real_tid(thread).map_or((0, String::new()), |tid| (tid, thread.name_at(time).to_owned()))
-    }
-
-    fn event(&self, time: i64, thread: u32) -> FtraceEvent {
-        let pid = real_tid(self.entities.thread(thread)).unwrap_or(0) as u32;
-        FtraceEvent { timestamp: time as u64, pid, ..FtraceEvent::default() }
+        real_tid(thread).map_or((0, ""), |tid| (tid, thread.name_at(time)))
     }
 
     /// Tells Perfetto a thread's process, and that it is not the last one with its id.
@@ -51,12 +47,9 @@ impl<'a> Kernel<'a> {
         if thread.has_predecessor() {
             // A new thread joins the process of the one that made it.
             let creator = main.filter(|&main| main != index);
-            let mut event = self.event(time, creator.unwrap_or(index));
-            event.pid = creator.map_or(0, |_| event.pid);
             let clone_flags = creator.map_or(0, |_| CLONE_THREAD);
-            event.task_newtask =
-                Some(TaskNewtask { pid: tid, comm: thread.name().to_owned(), clone_flags });
-            self.add(cpu, event, out);
+            let event = Event::TaskNewtask { task: (tid, thread.name()), clone_flags };
+            self.add(cpu, time, creator, event, out);
         }
         let Some(pid) = thread.pid.map(|pid| pid as i32) else { return };
         let name = thread.name().to_owned();
@@ -77,19 +70,16 @@ impl<'a> Kernel<'a> {
     pub fn switch(&mut self, switch: Switch, cpu: u32, step: &Step, out: &mut Output<'_>) {
         self.introduce(switch.from, cpu, step.time, out);
         self.introduce(switch.to, cpu, step.time, out);
-        let (prev_pid, prev_comm) = self.identify(switch.from, step.time);
-        let (next_pid, next_comm) = self.identify(switch.to, step.time);
+        let prev = self.identify(switch.from, step.time);
+        let next = self.identify(switch.to, step.time);
         let prev_state = match switch {
             Switch { is_dead: true, .. } => 0x10,
             Switch { is_preempted: true, .. } => 0,
             Switch { is_uninterruptible: true, .. } => 2,
             _ => 1,
         };
-        let mut event = self.event(step.time, switch.from);
-        let next_prio = switch.priority;
-        event.sched_switch =
-            Some(SchedSwitch { prev_comm, prev_pid, prev_state, next_comm, next_pid, next_prio });
-        self.add(cpu, event, out);
+        let event = Event::SchedSwitch { prev, prev_state, next, next_prio: switch.priority };
+        self.add(cpu, step.time, Some(switch.from), event, out);
         self.wakers[switch.to as usize] = None;
     }
 
@@ -101,25 +91,32 @@ impl<'a> Kernel<'a> {
     /// Takes the wait after a wake-up, whose beginning is the time that `ichno sched` counts from.
     pub fn woken(&mut self, span: &StateSpan, out: &mut Output<'_>) {
         let Some((cpu, waker)) = self.wakers[span.thread as usize] else { return };
-        let (pid, comm) = self.identify(span.thread, span.begin);
-        let mut event = self.event(span.begin, waker);
-        event.sched_waking = Some(SchedWaking { comm, pid });
-        self.add(cpu, event, out);
+        let event = Event::SchedWaking(self.identify(span.thread, span.begin));
+        self.add(cpu, span.begin, Some(waker), event, out);
     }
 
-    fn add(&mut self, cpu: u32, event: FtraceEvent, out: &mut Output<'_>) {
-        self.bundles[cpu as usize].push(event);
-        if self.bundles[cpu as usize].len() == BUNDLE_EVENTS {
+    fn add(
+        &mut self,
+        cpu: u32,
+        time: i64,
+        running: Option<u32>,
+        event: Event<'_>,
+        out: &mut Output<'_>,
+    ) {
+        let pid = running.and_then(|thread| real_tid(self.entities.thread(thread)));
+        self.bundles[cpu as usize].add(time, pid.unwrap_or(0), event);
+        if self.bundles[cpu as usize].bytes() >= BUNDLE_BYTES {
             self.flush(cpu as usize, out);
         }
     }
 
     fn flush(&mut self, cpu: usize, out: &mut Output<'_>) {
-        let events = std::mem::take(&mut self.bundles[cpu]);
-        let cpu = &self.entities.cpus[cpu];
-        if !events.is_empty() {
-            let ftrace_events = Some(FtraceEventBundle { cpu: cpu.number, events }.into());
-            out.packet(cpu.run, TracePacket { ftrace_events, ..TracePacket::default() });
+        if self.bundles[cpu].bytes() > 0 {
+            let ftrace_events = self.bundles[cpu].take();
+            out.packet(
+                self.entities.cpus[cpu].run,
+                TracePacket { ftrace_events, ..TracePacket::default() },
+            );
         }
     }
 

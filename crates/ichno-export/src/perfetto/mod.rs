@@ -3,6 +3,7 @@
 
 mod fates;
 mod fields;
+mod ftrace;
 mod kernel;
 mod output;
 mod schema;
@@ -63,7 +64,7 @@ fn fill(survey: &Survey, mut out: Output<'_>, notes: Notes<'_>) -> Result<u64, E
             TracePacket { interned_data, sequence_flags: STATE_CLEARED, ..TracePacket::default() },
         );
     }
-    let take = |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
+    let take = move |event: &Decoded<'_>, bytes: &mut Vec<u8>| {
         let start = bytes.len();
         annotations.encode(event, bytes);
         start..bytes.len()

@@ -29,13 +29,20 @@ pub fn nested(tag: u32, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     }
 }
 
+/// Writes a string that is only borrowed.
+#[inline]
+pub fn text(tag: u32, text: &str, out: &mut Vec<u8>) {
+    nested(tag, out, |out| out.extend_from_slice(text.as_bytes()));
+}
+
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 
 #[derive(Message)]
 pub struct TracePacket {
-    #[prost(message, optional, boxed, tag = 1)]
-    pub ftrace_events: Option<Box<FtraceEventBundle>>,
+    /// As [`Bundle`](super::ftrace::Bundle) encodes them.
+    #[prost(bytes = "vec", tag = 1)]
+    pub ftrace_events: Vec<u8>,
     #[prost(message, optional, boxed, tag = 2)]
     pub process_tree: Option<Box<ProcessTree>>,
     #[prost(uint64, optional, tag = 8)]
@@ -84,6 +91,10 @@ pub struct DebugAnnotation {
     #[prost(message, repeated, tag = 12)]
     pub array_values: Vec<DebugAnnotation>,
 }
+
+/// Of the fields of a [`DebugAnnotation`] that has a plain value.
+pub const NAME_IID_TAG: u32 = 1;
+pub const STRING_TAG: u32 = 6;
 
 #[derive(Oneof)]
 pub enum Value {
@@ -147,71 +158,6 @@ pub struct ThreadDescriptor {
     pub tid: i32,
     #[prost(string, tag = 5)]
     pub thread_name: String,
-}
-
-#[derive(Message)]
-pub struct FtraceEventBundle {
-    #[prost(uint32, required, tag = 1)]
-    pub cpu: u32,
-    #[prost(message, repeated, tag = 2)]
-    pub events: Vec<FtraceEvent>,
-}
-
-/// In these events, a `pid` is a thread's id.
-#[derive(Message)]
-pub struct FtraceEvent {
-    #[prost(uint64, required, tag = 1)]
-    pub timestamp: u64,
-    #[prost(uint32, required, tag = 2)]
-    pub pid: u32,
-    #[prost(message, optional, tag = 4)]
-    pub sched_switch: Option<SchedSwitch>,
-    #[prost(message, optional, tag = 20)]
-    pub sched_waking: Option<SchedWaking>,
-    #[prost(message, optional, tag = 235)]
-    pub task_newtask: Option<TaskNewtask>,
-    #[prost(message, optional, tag = 240)]
-    pub sched_process_free: Option<SchedProcessFree>,
-}
-
-#[derive(Message)]
-pub struct SchedSwitch {
-    #[prost(string, tag = 1)]
-    pub prev_comm: String,
-    #[prost(int32, required, tag = 2)]
-    pub prev_pid: i32,
-    #[prost(int64, required, tag = 4)]
-    pub prev_state: i64,
-    #[prost(string, tag = 5)]
-    pub next_comm: String,
-    #[prost(int32, required, tag = 6)]
-    pub next_pid: i32,
-    #[prost(int32, required, tag = 7)]
-    pub next_prio: i32,
-}
-
-#[derive(Message)]
-pub struct SchedWaking {
-    #[prost(string, tag = 1)]
-    pub comm: String,
-    #[prost(int32, required, tag = 2)]
-    pub pid: i32,
-}
-
-#[derive(Message)]
-pub struct TaskNewtask {
-    #[prost(int32, required, tag = 1)]
-    pub pid: i32,
-    #[prost(string, tag = 2)]
-    pub comm: String,
-    #[prost(uint64, required, tag = 3)]
-    pub clone_flags: u64,
-}
-
-#[derive(Message)]
-pub struct SchedProcessFree {
-    #[prost(int32, required, tag = 2)]
-    pub pid: i32,
 }
 
 #[derive(Message)]

@@ -1,7 +1,7 @@
 //! Loops, calls, `try` and `delete`.
 
 use super::arrays::{Cell, Keys};
-use super::evaluate::{Outcome, Run, Stop, fail};
+use super::evaluate::{Outcome, Run, Stop, fail, pop_to};
 use crate::program::node::{Node, Op, Statistic};
 use crate::syntax::statement::Order;
 use crate::value::Value;
@@ -104,7 +104,7 @@ impl Run<'_> {
             Op::Element(array) if !place.parts.iter().any(|key| matches!(key.op, Op::Any)) => {
                 let start = self.push(&place.parts)?;
                 self.state.globals[array].remove(&self.state.stack[start..]);
-                self.state.stack.truncate(start);
+                pop_to(&mut self.state.stack, start);
                 Ok(())
             }
             _ => self.delete_all(place),

@@ -47,6 +47,14 @@ pub(super) struct Run<'a> {
     pub nesting: (u32, u32),
 }
 
+/// There is mostly one value to drop or none, and `truncate` would make a call even for none.
+#[inline(always)]
+pub(super) fn pop_to(stack: &mut Vec<Value>, height: usize) {
+    while stack.len() > height {
+        stack.pop();
+    }
+}
+
 #[cold]
 pub(super) fn fail(node: &Node, message: impl Into<String>) -> Stop {
     Stop::Error(node.span.says(message).into())
@@ -205,7 +213,7 @@ impl<'a> Run<'a> {
                 Cell::Statistics(_) => unreachable!("the types were checked"),
             },
         );
-        stack.truncate(start);
+        pop_to(stack, start);
         changed.map_err(|size| self.full(place, size))?
     }
 
@@ -236,7 +244,7 @@ impl<'a> Run<'a> {
     ) -> Outcome<T> {
         let start = self.push(keys)?;
         let seen = look(self.state.globals[global].get(&self.state.stack[start..]));
-        self.state.stack.truncate(start);
+        pop_to(&mut self.state.stack, start);
         Ok(seen)
     }
 
@@ -337,7 +345,7 @@ impl<'a> Run<'a> {
                 }
             },
         );
-        stack.truncate(start);
+        pop_to(stack, start);
         added.map(|()| Value::Integer(sample)).map_err(|size| self.full(place, size))
     }
 

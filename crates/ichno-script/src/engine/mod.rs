@@ -19,7 +19,7 @@ pub use arming::{Names, Opener};
 use arrays::Store;
 use calls::Calls;
 pub use calls::Unmatched;
-use evaluate::{Run, Stop};
+use evaluate::{Run, Stop, pop_to};
 use foldhash::HashSet;
 pub(crate) use histogram::Layout;
 
@@ -110,7 +110,7 @@ impl State {
         kept: &[Value],
         host: &mut dyn Host,
     ) -> Result<Value, Box<Diagnostic>> {
-        self.stack.clear();
+        pop_to(&mut self.stack, 0);
         if !body.locals.is_empty() {
             self.stack.extend_from_slice(&self.locals[body.index]);
         }

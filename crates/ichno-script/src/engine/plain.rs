@@ -1,6 +1,8 @@
 //! The quick way through expressions of integers that change nothing. It gives up on anything
 //! unusual or faulty, so that `evaluate.rs` alone makes errors.
 
+use std::mem::ManuallyDrop;
+
 use super::arrays::Cell;
 use super::evaluate::Run;
 use crate::program::node::{Node, Op};
@@ -44,26 +46,31 @@ impl Run<'_> {
         }
     }
 
+    #[inline(always)]
+    fn part(&self, node: &Node, index: usize) -> Option<i64> {
+        self.plain(node.parts.get(index)?)
+    }
+
+    /// The array's cell at the node's one key, if it has one there.
+    #[inline(always)]
+    fn element(&self, array: usize, node: &Node) -> Option<Option<&Cell>> {
+        let keys = ManuallyDrop::new([Value::Integer(self.part(node, 0)?)]);
+        Some(self.state.globals[array].get(&*keys))
+    }
+
     fn compound(&self, node: &Node) -> Option<i64> {
-        let part = |index: usize| self.plain(node.parts.get(index)?);
         let held = |global: usize, cell: Option<&Cell>| match cell {
             Some(Cell::Value(value)) => integer(value),
             _ => integer(&self.state.zeros[global]),
-        };
-        let element = |array: usize| {
-            Some(
-                self.state.globals[array]
-                    .get(&*std::mem::ManuallyDrop::new([Value::Integer(part(0)?)])),
-            )
         };
         match node.op {
             Op::Constant(ref value) => integer(value),
             Op::Entry(index) => integer(self.kept.get(index)?),
             Op::Global(global) => held(global, self.state.globals[global].get(&[])),
-            Op::Element(array) => held(array, element(array)?),
-            Op::In(array) => Some(element(array)?.is_some().into()),
-            Op::Not => Some((part(0)? == 0).into()),
-            Op::Binary(operator) => calculate(operator, part(0)?, part(1)?),
+            Op::Element(array) => held(array, self.element(array, node)?),
+            Op::In(array) => Some(self.element(array, node)?.is_some().into()),
+            Op::Not => Some((self.part(node, 0)? == 0).into()),
+            Op::Binary(operator) => calculate(operator, self.part(node, 0)?, self.part(node, 1)?),
             _ => None,
         }
     }
