@@ -65,7 +65,7 @@ pub fn run(input: &[u8]) {
             let measure = Measure::Calls { binaries: Vec::new() };
             let _ = latency::run(
                 &reader,
-                &Options { measure, by: Vec::new(), slowest: 2, bucket_cases: true },
+                &Options { measure, by: Vec::new(), slowest: 2, bucket_cases: true, why: true },
                 &mut drop,
             );
         }

@@ -175,6 +175,7 @@ class Trace:
         syscalls: bool = False,
         by: str | Iterable[str] = (),
         slowest: int = 5,
+        why: bool = False,
     ) -> dict[str, Any]:
         """What `ichno latency --json` prints, with the options of the same names."""
         matching, binaries = _listed(match), _paths(binary)
@@ -184,7 +185,16 @@ class Trace:
             raise TypeError("give one of: from_ and to, period, calls, syscalls")
         measure = [(from_, to, matching, across_threads), period, binaries, None][asked.index(True)]
         listener = self._listen()
-        return _parsed(_native.latency(self._reader, listener, measure, _listed(by) or [], slowest))
+        columns = _listed(by) or []
+        return _parsed(_native.latency(self._reader, listener, measure, columns, slowest, why))
+
+    def profile(
+        self, *, off_cpu: bool = False, tree: bool = False, by: str | None = None
+    ) -> dict[str, Any]:
+        """What `ichno profile --json` prints, with the options of the same names."""
+        if by not in (None, "thread"):
+            raise ValueError('a profile can only be by "thread"')
+        return _parsed(_native.profile(self._reader, self._listen(), off_cpu, tree, by is not None))
 
     def sched(self, *, slowest: int = 5) -> dict[str, Any]:
         """What `ichno sched --json` prints."""
@@ -198,12 +208,12 @@ class Trace:
         name: str | Iterable[str] | None = None,
         ctf: str | None = None,
         binary: PathLike | Iterable[PathLike] = (),
+        off_cpu: bool = False,
     ) -> dict[str, Any]:
         """Does what `ichno export` does, for the events that match `name`, and gives its JSON."""
         form, listener = (to, ctf, _paths(binary)), self._listen()
-        return {
-            "files": json.loads(_native.export(self._named(name), listener, form, os.fspath(path)))
-        }
+        files = _native.export(self._named(name), listener, form, off_cpu, os.fspath(path))
+        return {"files": json.loads(files)}
 
     def _named(self, name: str | Iterable[str] | None) -> Reader:
         globs = _listed(name)

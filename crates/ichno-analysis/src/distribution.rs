@@ -7,6 +7,8 @@ use hdrhistogram::Histogram;
 use ichno_model::{Doubt, Ending, Entities};
 use serde::Serialize;
 
+use crate::why::report::Why;
+
 /// A group keeps this many samples; fewer, once all groups together keep many.
 const SAMPLES: usize = 1 << 16;
 const ALL_SAMPLES: usize = 4 << 20;
@@ -15,10 +17,10 @@ const FEW_SAMPLES: usize = 1 << 11;
 /// A length of time on one thread. They are ordered by their lengths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval {
-    duration: u64,
-    begin: i64,
-    end: i64,
-    tid: Option<u32>,
+    pub(crate) duration: u64,
+    pub(crate) begin: i64,
+    pub(crate) end: i64,
+    pub(crate) tid: Option<u32>,
     run: u32,
     by_exception: bool,
     by_tail_call: bool,
@@ -47,6 +49,7 @@ impl Interval {
             host: entities.has_several_hosts().then(|| entities.run(self.run).host_label.clone()),
             by_exception: self.by_exception,
             by_tail_call: self.by_tail_call,
+            why: None,
         }
     }
 }
@@ -64,6 +67,8 @@ pub struct Case {
     pub by_exception: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub by_tail_call: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<Box<Why>>,
 }
 
 /// Keys that say nothing when they are 0 or false are left out.

@@ -15,8 +15,12 @@ pub enum Error {
     )]
     TooManyGroups { limit: usize },
     #[error(
-        "the trace has no `sched_switch` events\n  record a kernel trace with \
+        "the trace has no `sched_switch` events\n  record with `ichno record --sched`, \
          `lttng enable-event --kernel 'sched_*'` or `perf sched record`"
     )]
     NoSwitches,
+    #[error(
+        "the trace has no samples\n  record with `ichno record --sample`, or run `ichno profile -- COMMAND`"
+    )]
+    NoSamples,
 }

@@ -12,6 +12,9 @@ pub mod check;
 pub mod distribution;
 mod error;
 pub mod latency;
+pub mod profile;
 pub mod sched;
+pub mod units;
+pub mod why;
 
 pub use error::Error;

@@ -9,7 +9,7 @@ use ichno_model::{
     Act, CpuRun, Doubt, Ending, Entities, Facts, Identity, Observer, Options, Seen, State,
     StateSpan, Survey, Thread,
 };
-use ichno_stream::{Notes, Reader};
+use ichno_stream::{Item, Notes, Reader};
 use serde::Serialize;
 
 use crate::Error;
@@ -99,6 +99,12 @@ pub fn run(reader: &Reader, slowest: usize, notes: Notes<'_>) -> Result<Report, 
     if let Some(warning) = survey.separate_runs() {
         notes(warning);
     }
+    if survey.meanings.iter().any(|meaning| meaning.is_of_target_alone()) {
+        notes(Item::warning(
+            "the trace follows only its target, so the rest of each CPU's time is mostly set aside, and other \
+             threads have only the time for which the target waited\n  `ichno record --all` follows every thread",
+        ));
+    }
     let mut totals = Totals {
         cpus: Vec::new(),
         threads: Vec::new(),
@@ -145,7 +151,9 @@ impl Observer for Totals {
         }
         let add = |sum: &mut u64| *sum = sum.saturating_add(run.end.abs_diff(run.begin));
         let report = grown(&mut self.cpus, run.cpu);
-        if run.doubt.sets_aside() {
+        if run.doubt.sets_aside()
+            || matches!(facts.entities.thread(run.thread).identity, Identity::Unknown(_))
+        {
             return add(&mut report.set_aside_ns);
         }
         let is_idle = facts.entities.thread(run.thread).is_idle();
@@ -193,7 +201,7 @@ impl Totals {
         cpus.sort_by(|a, b| (&a.host, &a.trace, a.cpu).cmp(&(&b.host, &b.trace, b.cpu)));
         let mut threads = Vec::new();
         for (totals, thread) in self.threads.into_iter().zip(&entities.threads) {
-            if totals.runs > 0 || !totals.by_cpu.is_empty() {
+            if (totals.runs > 0 || !totals.by_cpu.is_empty()) && thread.tid().is_some() {
                 threads.push(totals.finish(thread, path(thread.trace as usize), entities));
             }
         }

@@ -91,6 +91,26 @@ impl Assembler {
         self.emit(BPF_LDX | BPF_MEM | BPF_DW, to, from, offset, 0);
     }
 
+    /// Reads a number of 1, 2 or 4 bytes.
+    pub fn load_narrow(&mut self, bytes: u8, to: Register, from: Register, offset: i16) {
+        let size = match bytes {
+            1 => BPF_B,
+            2 => BPF_H,
+            _ => BPF_W,
+        };
+        self.emit(BPF_LDX | BPF_MEM | size, to, from, offset, 0);
+    }
+
+    pub fn store_byte(&mut self, to: Register, offset: i16, from: Register) {
+        self.emit(BPF_STX | BPF_MEM | BPF_B, to, from, offset, 0);
+    }
+
+    /// Adds to a word, whatever other CPUs do with it. It changes the register 5.
+    pub fn add_atomically(&mut self, to: Register, offset: i16, number: i64) {
+        self.set(5, Operand::Number(number));
+        self.emit(BPF_STX | BPF_ATOMIC | BPF_DW, to, 5, offset, BPF_ADD as i32);
+    }
+
     pub fn store(&mut self, to: Register, offset: i16, from: Register) {
         self.emit(BPF_STX | BPF_MEM | BPF_DW, to, from, offset, 0);
     }
@@ -103,11 +123,10 @@ impl Assembler {
         self.emit(BPF_ST | BPF_MEM | BPF_DW, to, 0, offset, 0);
     }
 
-    /// Adds 1 to a word of an array's first value. It changes the registers 1 and 2.
+    /// Adds 1 to a word of an array's first value. It changes the registers 1 and 5.
     pub fn count(&mut self, array: &dyn AsFd, offset: usize) {
         self.set(1, Operand::FirstValue(array));
-        self.set(2, Operand::Number(1));
-        self.emit(BPF_STX | BPF_ATOMIC | BPF_DW, 1, 2, offset as i16, BPF_ADD as i32);
+        self.add_atomically(1, offset as i16, 1);
     }
 
     pub fn call(&mut self, helper: bpf_func_id, arguments: &[Operand<'_>]) {
@@ -125,6 +144,17 @@ impl Assembler {
 
     pub fn jump_unless(&mut self, register: Register, number: i32) -> Jump {
         self.emit(BPF_JMP | BPF_JNE | BPF_K, register, 0, 0, number);
+        Jump(self.0.len() - 1)
+    }
+
+    /// Compares without a sign.
+    pub fn jump_if_below(&mut self, register: Register, number: i32) -> Jump {
+        self.emit(BPF_JMP | BPF_JLT | BPF_K, register, 0, 0, number);
+        Jump(self.0.len() - 1)
+    }
+
+    pub fn jump(&mut self) -> Jump {
+        self.emit(BPF_JMP | BPF_JA, 0, 0, 0, 0);
         Jump(self.0.len() - 1)
     }
 

@@ -13,10 +13,35 @@ pub enum Error {
     Privilege { lacking: Vec<&'static str> },
     #[error("the kernel refused to {action}: {source}{}", hint(source))]
     Refused { action: &'static str, source: io::Error },
+    #[error("the kernel refused to attach to its tracepoint `{name}`: {source}")]
+    Unattached { name: String, source: io::Error },
     #[error("the kernel's verifier refused a program: {reason}")]
     Verifier { reason: String },
     #[error("this kernel has no uprobes")]
     NoUprobes,
+    #[error("the kernel's events and samples are recorded only on x86-64")]
+    OtherMachine,
+    #[error(
+        "this kernel has no BTF (CONFIG_DEBUG_INFO_BTF), which `{glob}` needs\n  \
+         --sched, --syscalls and --sample work without it"
+    )]
+    NoBtf { glob: String },
+    #[error("this kernel has no BTF, and where it keeps a thread's id could not be measured")]
+    UnknownTasks,
+    #[error(
+        "this kernel forbids perf events to users, since kernel.perf_event_paranoid is {paranoia}\n  \
+         `sudo sysctl kernel.perf_event_paranoid=2` lets each user watch their own processes"
+    )]
+    Paranoid { paranoia: i32 },
+    #[error(
+        "the kernel refused to open a perf event: {0}\n  a container's seccomp filter can do this; \
+         give it the capability PERFMON, as with `docker run --cap-add PERFMON`"
+    )]
+    PerfForbidden(io::Error),
+    #[error(
+        "the limit on locked memory leaves no room for perf's buffers\n  raise it with `ulimit -l 8192`"
+    )]
+    NoLockedMemory,
     #[error("there are more probe sites than the limit of {limit}")]
     TooManySites { limit: usize },
 }

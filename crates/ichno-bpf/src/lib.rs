@@ -1,25 +1,30 @@
-//! The kernel's probes: uprobes, with eBPF programs that are emitted here.
+//! What the kernel can tell: uprobes and [`events`], with eBPF programs that are emitted here, and
+//! [`perf`] events.
 //!
 //! **The caller** makes a [`Kernel`], has it load each file's probe sites, and attaches those to one
 //! process or to the file. It reads [`Hits`], and [`TaskEvents`] to learn of the target's processes.
 //!
 //! **The library** chooses for each function a way to see its returns that cannot harm the program
 //! ([`place`]), and emits programs that capture values and count each thread's losses ([`emit`]). It
-//! needs no compiler, BTF or tracefs, and never stops a process.
+//! needs no compiler or tracefs, uses BTF only where there is some, and never stops a process.
 //!
 //! This crate is internal to ichno and has no stable API.
 
 mod assembler;
+mod btf;
 mod costs;
 mod emit;
 mod error;
+pub mod events;
 mod hits;
 mod jumps;
 mod kernel;
 mod maps;
+pub mod perf;
 mod place;
 mod ring;
 mod shape;
+mod shared;
 mod sys;
 mod tasks;
 mod uprobes;

@@ -57,8 +57,14 @@ pub struct Maps {
     pub calls: Map<[u64; 2], [u64; SAVES]>,
     /// `None` where the target is every process.
     pub members: Option<Members>,
-    /// The device and inode of ichno's pid namespace, unless that is the machine's.
+    /// As [`own_namespace`] gives it.
     pub namespace: Option<(u64, u64)>,
+}
+
+/// The device and inode of ichno's pid namespace, unless that is the machine's.
+pub fn own_namespace() -> Option<(u64, u64)> {
+    let file = std::fs::metadata("/proc/self/ns/pid").ok()?;
+    (file.ino() != MACHINE_NAMESPACE).then(|| (file.dev(), file.ino()))
 }
 
 impl Maps {
@@ -70,15 +76,13 @@ impl Maps {
                 events: Map::new(MapKind::Ring, TASK_RING_BYTES)?,
             })
         };
-        let namespace =
-            std::fs::metadata("/proc/self/ns/pid").ok().map(|file| (file.dev(), file.ino()));
         Ok(Self {
             hits: Map::new(MapKind::Ring, ring_bytes)?,
             counters: Map::new(MapKind::Array, 1)?,
             drops: Map::new(MapKind::Hash, THREADS / 4)?,
             calls: Map::new(MapKind::ForgetfulHash, if tracks_calls { OPEN_CALLS } else { 1 })?,
             members: has_target.then(members).transpose()?,
-            namespace: namespace.filter(|(_, inode)| *inode != MACHINE_NAMESPACE),
+            namespace: own_namespace(),
         })
     }
 

@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::generated::{
-    BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn,
-    bpf_map_type, bpf_prog_type,
+    BPF_F_MMAPABLE, BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd,
+    bpf_insn, bpf_map_type, bpf_prog_info, bpf_prog_type,
 };
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -61,6 +61,35 @@ pub enum MapKind {
     ForgetfulHash,
     /// It has no keys or values, and its entries are bytes.
     Ring,
+    /// An array that this process can map.
+    Shared,
+    /// By CPU: the descriptor of a perf event that programs write to.
+    PerfEvents,
+}
+
+/// `sizes` are those of a key and of a value.
+pub fn create_map(kind: MapKind, sizes: (usize, usize), entries: u32) -> Result<OwnedFd, Error> {
+    let map_type = match kind {
+        MapKind::Array | MapKind::Shared => bpf_map_type::BPF_MAP_TYPE_ARRAY,
+        MapKind::Hash => bpf_map_type::BPF_MAP_TYPE_HASH,
+        MapKind::ForgetfulHash => bpf_map_type::BPF_MAP_TYPE_LRU_HASH,
+        MapKind::Ring => bpf_map_type::BPF_MAP_TYPE_RINGBUF,
+        MapKind::PerfEvents => bpf_map_type::BPF_MAP_TYPE_PERF_EVENT_ARRAY,
+    };
+    // SAFETY: there is no pointer.
+    let descriptor = unsafe {
+        open(bpf_cmd::BPF_MAP_CREATE, |attributes| {
+            let map = &mut attributes.__bindgen_anon_1;
+            map.map_type = map_type as u32;
+            map.key_size = sizes.0 as u32;
+            map.value_size = sizes.1 as u32;
+            map.max_entries = entries;
+            if let MapKind::Shared = kind {
+                map.map_flags = BPF_F_MMAPABLE;
+            }
+        })
+    };
+    descriptor.map_err(Error::refused("make a map"))
 }
 
 impl<Key, Value> AsFd for Map<Key, Value> {
@@ -73,26 +102,8 @@ impl<Key: FromBytes + IntoBytes + Immutable, Value: FromBytes + IntoBytes + Immu
     Map<Key, Value>
 {
     pub fn new(kind: MapKind, entries: u32) -> Result<Self, Error> {
-        let map_type = match kind {
-            MapKind::Array => bpf_map_type::BPF_MAP_TYPE_ARRAY,
-            MapKind::Hash => bpf_map_type::BPF_MAP_TYPE_HASH,
-            MapKind::ForgetfulHash => bpf_map_type::BPF_MAP_TYPE_LRU_HASH,
-            MapKind::Ring => bpf_map_type::BPF_MAP_TYPE_RINGBUF,
-        };
-        // SAFETY: there is no pointer.
-        let descriptor = unsafe {
-            open(bpf_cmd::BPF_MAP_CREATE, |attributes| {
-                let map = &mut attributes.__bindgen_anon_1;
-                map.map_type = map_type as u32;
-                map.key_size = size_of::<Key>() as u32;
-                map.value_size = size_of::<Value>() as u32;
-                map.max_entries = entries;
-            })
-        };
-        Ok(Self {
-            descriptor: descriptor.map_err(Error::refused("make a map"))?,
-            types: PhantomData,
-        })
+        let descriptor = create_map(kind, (size_of::<Key>(), size_of::<Value>()), entries)?;
+        Ok(Self { descriptor, types: PhantomData })
     }
 
     /// # Safety
@@ -160,6 +171,8 @@ pub enum ProgramKind {
         is_sleepable: bool,
     },
     RawTracepoint,
+    /// For the tracepoint with this type in the kernel's BTF. It can follow its arguments' pointers itself.
+    TypedTracepoint(u32),
 }
 
 /// A program that the verifier has accepted.
@@ -189,6 +202,7 @@ impl Program {
                 let program = &mut attributes.__bindgen_anon_3;
                 program.prog_type = match kind {
                     RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+                    TypedTracepoint(_) => bpf_prog_type::BPF_PROG_TYPE_TRACING,
                     _ => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
                 } as u32;
                 program.insn_cnt = code.len() as u32;
@@ -202,6 +216,10 @@ impl Program {
                 }
                 if let Uprobe { is_sleepable: true } | MultiUprobe { is_sleepable: true } = kind {
                     program.prog_flags = BPF_F_SLEEPABLE;
+                }
+                if let TypedTracepoint(id) = kind {
+                    program.expected_attach_type = bpf_attach_type::BPF_TRACE_RAW_TP as u32;
+                    program.attach_btf_id = id;
                 }
                 if let MultiUprobe { .. } = kind {
                     program.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
@@ -218,6 +236,44 @@ impl Program {
                 attributes.raw_tracepoint.name = name.as_ptr() as u64;
                 attributes.raw_tracepoint.prog_fd = number(&self.0);
             })
+        }
+    }
+
+    /// It was loaded for its tracepoint.
+    pub fn attach_to_own_tracepoint(&self) -> io::Result<OwnedFd> {
+        // SAFETY: the attributes have no pointer.
+        unsafe {
+            open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
+                attributes.raw_tracepoint.prog_fd = number(&self.0)
+            })
+        }
+    }
+
+    /// Runs a program for a raw tracepoint once, on this thread.
+    pub fn run(&self, argument: u64) -> io::Result<()> {
+        // SAFETY: the arguments have the size that is given.
+        let result = unsafe {
+            bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attributes| {
+                attributes.test.prog_fd = number(&self.0);
+                attributes.test.ctx_in = &raw const argument as u64;
+                attributes.test.ctx_size_in = size_of::<u64>() as u32;
+            })
+        };
+        result.map(drop)
+    }
+
+    /// How often the kernel did not run it, because it was already running on that CPU.
+    pub fn misses(&self) -> u64 {
+        // SAFETY: all zeros are a valid description, which then points to nothing and has the size
+        // that is given.
+        unsafe {
+            let mut info: bpf_prog_info = std::mem::zeroed();
+            let _ = bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attributes| {
+                attributes.info.bpf_fd = number(&self.0);
+                attributes.info.info = &raw mut info as u64;
+                attributes.info.info_len = size_of::<bpf_prog_info>() as u32;
+            });
+            info.recursion_misses
         }
     }
 
@@ -271,16 +327,27 @@ impl Program {
         // The program runs on every CPU, whichever one the event is for.
         let (pid, cpu) = tid.map_or((-1, 0), |tid| (tid as i32, -1));
         let refused = Error::refused("attach a probe");
-        // SAFETY: the attributes have the size that they give and point to a C string, and the
-        // descriptor is new.
+        // SAFETY: the attributes have the size that they give, and point to a C string.
         unsafe {
-            let flags = PERF_FLAG_FD_CLOEXEC.into();
-            let opened =
-                perf_event_open_sys::perf_event_open(&raw mut attributes, pid, cpu, -1, flags);
-            let event = OwnedFd::from_raw_fd(checked(opened.into()).map_err(&refused)?);
+            let event = open_perf_event(attributes, pid, cpu).map_err(&refused)?;
             let set = perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), number(&self.0));
             checked(set.into()).map(|_| event).map_err(refused)
         }
+    }
+}
+
+/// # Safety
+/// The attributes must have the size that they give, and any pointer among them must be valid.
+pub unsafe fn open_perf_event(
+    mut attributes: perf_event_attr,
+    pid: i32,
+    cpu: i32,
+) -> io::Result<OwnedFd> {
+    let flags = PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the caller vouches for the attributes, and the descriptor is new.
+    unsafe {
+        let opened = perf_event_open_sys::perf_event_open(&raw mut attributes, pid, cpu, -1, flags);
+        checked(opened.into()).map(|descriptor| OwnedFd::from_raw_fd(descriptor))
     }
 }
 

@@ -20,6 +20,11 @@ pub const RED_ZONE_BYTES: u64 = 128;
 /// The most bytes of a file's code that one [`Change`] checks.
 pub const CHECKED_BYTES: usize = 16;
 
+/// A stub that a call returns to takes this many bytes of the pool. The return address that it
+/// stands for is at the same place in the pool's second half.
+pub const STUB_BYTES: u64 = 32;
+pub const POOL_BYTES: u64 = 1 << 21;
+
 pub const WORKING: u8 = 0;
 pub const READY: u8 = 1;
 
@@ -132,6 +137,9 @@ pub mod request {
     /// The process is about to run the named program. The first number is 1 if its environment
     /// still has ichno's variables. The answer is only [`READY`](super::READY).
     pub const EXEC: u64 = 2;
+    /// The addresses of the last file's image and of the pool of stubs, for those who unwind the
+    /// program's stacks. There is no answer.
+    pub const IMAGE: u64 = 3;
 }
 
 pub mod advice {
@@ -139,6 +147,8 @@ pub mod advice {
     pub const MEASURE: u64 = 1;
     /// The process has a seccomp filter whose rules may be unknown.
     pub const SANDBOXED: u64 = 2;
+    /// Send [`IMAGE`](super::request::IMAGE).
+    pub const TELL_IMAGE: u64 = 4;
 }
 
 pub mod change {

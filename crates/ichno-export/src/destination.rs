@@ -7,7 +7,7 @@ use ichno_stream::{Notes, Reader};
 
 use crate::error::Error;
 use crate::written::Written;
-use crate::{ctf, files, perfetto};
+use crate::{ctf, files, perfetto, profiles};
 
 #[derive(Clone, Debug)]
 pub enum Format {
@@ -17,6 +17,12 @@ pub enum Format {
     Perfetto(Vec<PathBuf>),
     /// Without a version, each trace keeps its own.
     Ctf(Option<Version>),
+    Folded {
+        is_off_cpu: bool,
+    },
+    Pprof {
+        is_off_cpu: bool,
+    },
 }
 
 pub fn export(
@@ -29,6 +35,12 @@ pub fn export(
         Format::Parquet => files::write(reader, files::Format::Parquet, path, notes),
         Format::Csv => files::write(reader, files::Format::Csv, path, notes),
         Format::Perfetto(binaries) => perfetto::write(reader, binaries, path, notes),
+        Format::Folded { is_off_cpu } => {
+            profiles::write(reader, *is_off_cpu, profiles::folded, path, notes)
+        }
+        Format::Pprof { is_off_cpu } => {
+            profiles::write(reader, *is_off_cpu, profiles::pprof, path, notes)
+        }
         Format::Ctf(version) => ctf::write(reader, *version, path, notes),
     }
 }

@@ -12,6 +12,8 @@ pub enum Error {
     Stream(#[from] ichno_stream::Error),
     #[error(transparent)]
     Model(#[from] ichno_model::Error),
+    #[error(transparent)]
+    Analysis(#[from] ichno_analysis::Error),
     #[error("cannot write {path}: {cause}")]
     Unwritable { path: PathBuf, cause: Cause },
     #[error("{0} is not empty\n  give a new folder")]

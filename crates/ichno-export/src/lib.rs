@@ -17,6 +17,7 @@ mod files;
 pub mod json;
 mod lines;
 mod perfetto;
+mod profiles;
 pub mod table;
 pub mod text;
 mod written;

@@ -11,9 +11,10 @@ use ichno_ctf::model::Scope;
 use ichno_stream::{Batch, Decoders, Item, Notes, Place, Reader, map_batches};
 use ichno_symbols::{Binary, source_name};
 
+use crate::circumstances::number;
 use crate::error::Error;
 use crate::meaning::{Meaning, Naming, Role};
-use crate::record::{Ids, number};
+use crate::record::Ids;
 
 const PAGE: u64 = 4096;
 

@@ -5,6 +5,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use crate::runs::Run;
 
@@ -23,6 +24,12 @@ pub enum Identity {
         run: u32,
         tid: u32,
         pid: u32,
+    },
+    /// A thread as its own events show it, where the kernel's events know it as `scheduled`, by an id
+    /// of an outer pid namespace.
+    Contained {
+        scheduled: u32,
+        tid: u32,
     },
     /// Of a CPU.
     Idle(u32),
@@ -45,6 +52,7 @@ impl Hash for Identity {
         state.write_u64(match *self {
             Self::Tid { run, tid } => u64::from(run) << 32 | u64::from(tid),
             Self::Namesake { run, tid, pid } => u64::from(run ^ pid << 8) << 32 | u64::from(tid),
+            Self::Contained { scheduled, tid } => u64::from(!scheduled) << 32 | u64::from(tid),
             Self::Idle(index) | Self::Unknown(index) | Self::Unnamed(index) => !u64::from(index),
             Self::Goroutine { pid, address, .. } => address ^ u64::from(pid.unwrap_or(0)) << 40,
         });
@@ -67,13 +75,17 @@ pub struct Thread {
     pub(crate) predecessor: Option<u32>,
     /// The thread whose id was its process's when that became known, if one had been met.
     pub(crate) main: Option<u32>,
+    /// Its id in its own pid namespace, where that is not the one in the kernel's events.
+    pub inner_tid: Option<u32>,
 }
 
 impl Thread {
     #[inline]
     pub fn tid(&self) -> Option<u32> {
         match self.identity {
-            Identity::Tid { tid, .. } | Identity::Namesake { tid, .. } => Some(tid),
+            Identity::Tid { tid, .. }
+            | Identity::Namesake { tid, .. }
+            | Identity::Contained { tid, .. } => Some(tid),
             Identity::Idle(_) => Some(0),
             _ => None,
         }
@@ -129,6 +141,8 @@ pub struct Entities {
     pub(crate) latest: HashMap<Identity, u32>,
     /// By run and pid, for the processes that make calls with frames.
     pub(crate) callers: HashMap<(u32, u32), Vec<u32>>,
+    /// By run and by the id in their own pid namespace.
+    pub(crate) inner_ids: HashMap<(u32, u32), SmallVec<[u32; 2]>>,
     pub(crate) cpu_indexes: HashMap<(u32, u32), u32>,
     label_indexes: HashMap<String, u32>,
     /// Labels, by address space and address.
@@ -160,6 +174,15 @@ impl Entities {
         &self.threads[thread as usize]
     }
 
+    /// The thread as the scheduler's events know it.
+    #[inline]
+    pub fn scheduled(&self, thread: u32) -> u32 {
+        match self.thread(thread).identity {
+            Identity::Contained { scheduled, .. } => scheduled,
+            _ => thread,
+        }
+    }
+
     pub fn run(&self, run: u32) -> &Run {
         &self.runs[run as usize]
     }
@@ -176,6 +199,9 @@ impl Entities {
         let pid = own.pid?;
         if own.tid() == Some(pid) {
             return Some(thread);
+        }
+        if let Identity::Contained { .. } = own.identity {
+            return None;
         }
         // Otherwise it is the first to have been met with that id.
         let main = own.main.or_else(|| {
@@ -202,6 +228,7 @@ mod tests {
             end: None,
             predecessor: None,
             main: None,
+            inner_tid: None,
         };
         thread.rename(10, "bash".into());
         thread.rename(20, "ls".into());

@@ -17,9 +17,13 @@
 //! This crate is internal to ichno and has no stable API.
 
 mod addresses;
+mod call_stacks;
 mod calls;
+pub mod causes;
+mod circumstances;
 mod entities;
 mod error;
+mod happening;
 mod history;
 mod intervals;
 pub mod key;
@@ -41,13 +45,16 @@ pub mod sync;
 mod tasks;
 mod waiting;
 
+pub use call_stacks::{CallStacks, Function};
+pub use causes::Timelines;
 pub use entities::{Cpu, Entities, Identity, Thread};
 pub use error::Error;
+pub use happening::{Edge, Happening, Source, Wake};
 pub use history::History;
 pub use losses::{Doubt, LossWindow, Losses, Topic};
 pub use meaning::Meaning;
 pub use model::{Model, Options};
-pub use observer::{CpuRun, Facts, Observer, Seen, Slice, State, StateSpan};
+pub use observer::{Change, CpuRun, Facts, Observer, Seen, Slice, State, StateSpan};
 pub use pairing::{Pairing, classes_matching};
 pub use producers::{Shortage, shortage_hint, thread_hint};
 pub use reading::Input;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use ichno_ctf::model::Scope;
 use ichno_stream::Place;
 
+use crate::circumstances::CircumstanceFields;
+use crate::happening::{Edge, Source};
 use crate::step::{FrameMeaning, SliceKind};
 
 /// How an event names what it enters or leaves.
@@ -53,6 +55,17 @@ pub(crate) enum News {
     /// It has begun to exit, and runs on until its last context switch.
     Exiting,
     Freed,
+    Migrated,
+    /// It has another id in a pid namespace of its own.
+    Contained,
+}
+
+/// How an interrupt's event tells what the interrupt works for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum SourceNaming {
+    Fixed(Source),
+    SoftirqVector(Place),
+    HandlerName(Place),
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +92,16 @@ pub(crate) enum Role {
         state: Option<Place>,
         priority: Option<(Place, u64)>,
     },
-    /// `detail` is whether a wake-up succeeded, or the thread's id before `exec`.
+    Interrupt {
+        edge: Edge,
+        naming: SourceNaming,
+    },
+    Stack {
+        functions: Place,
+        period: Option<Place>,
+    },
+    /// `detail` is whether a wake-up succeeded, the thread's id before `exec`, or its ids in the pid
+    /// namespaces down to its own.
     Thread {
         news: News,
         who: Who,
@@ -102,6 +124,7 @@ pub struct Meaning {
     /// All those fields are in the packet's context or the stream's.
     pub(crate) has_actor_in_context: bool,
     pub(crate) cpu: Option<Place>,
+    pub(crate) circumstances: Option<Box<CircumstanceFields>>,
     pub(crate) goroutine: Option<Place>,
     /// As a beginning, and as an end.
     pub(crate) pair_ends: [Option<PairEnd>; 2],
@@ -179,7 +202,7 @@ impl Meaning {
     }
 
     #[inline]
-    pub(crate) fn is_wake(&self) -> bool {
+    pub fn is_wake(&self) -> bool {
         matches!(
             self.role,
             Role::Thread { news: News::Waking | News::Woken | News::WokenFirst, .. }
@@ -190,9 +213,31 @@ impl Meaning {
     pub(crate) fn shapes_threads(&self) -> bool {
         match self.role {
             Role::Switch { .. } => true,
-            Role::Thread { news, .. } => !matches!(news, News::Waking | News::Woken),
+            Role::Thread { news, .. } => {
+                !matches!(news, News::Waking | News::Woken | News::Migrated)
+            }
             _ => false,
         }
+    }
+
+    /// Whether it can tell why a thread has run or waited.
+    pub(crate) fn tells_causes(&self) -> bool {
+        let is_about_threads =
+            matches!(self.role, Role::Thread { .. } | Role::Interrupt { .. } | Role::Stack { .. });
+        self.has_switches && (is_about_threads || self.call_kind() == Some(SliceKind::Syscall))
+    }
+
+    pub(crate) fn is_interrupt(&self) -> bool {
+        matches!(self.role, Role::Interrupt { edge: Edge::Enters { .. }, .. })
+    }
+
+    pub fn is_stack(&self) -> bool {
+        matches!(self.role, Role::Stack { .. })
+    }
+
+    /// Whether it is a switch in a trace that follows only some threads.
+    pub fn is_of_target_alone(&self) -> bool {
+        self.circumstances.as_ref().is_some_and(|fields| fields.prev_followed.is_some())
     }
 
     pub fn has_switches(&self) -> bool {
@@ -213,7 +258,9 @@ impl Meaning {
     pub(crate) fn depth(&self) -> Scope {
         match self.role {
             _ if self.goroutine.is_some() => Scope::Payload,
-            Role::Plain | Role::Call { naming: Naming::Fixed(_) | Naming::Innermost, .. } => {
+            Role::Plain
+            | Role::Call { naming: Naming::Fixed(_) | Naming::Innermost, .. }
+            | Role::Interrupt { naming: SourceNaming::Fixed(_), .. } => {
                 let own = [self.who.tid, self.who.pid, self.who.name, self.cpu];
                 let matched = self.pair_ends.iter().flatten().flat_map(|end| &end.matching);
                 Place::depth(own.into_iter().flatten().chain(matched.copied()))

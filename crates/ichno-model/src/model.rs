@@ -7,7 +7,9 @@ use ichno_ctf::model::Scope;
 use ichno_stream::{Decoded, Item, Notes};
 
 use crate::calls::Calls;
+use crate::circumstances::THROTTLED;
 use crate::entities::Identity;
+use crate::happening::{Happening, Source, Wake};
 use crate::history::{History, Save};
 use crate::intervals::{Address, Intervals, OPEN_PAIRS};
 use crate::losses::Losses;
@@ -221,12 +223,16 @@ impl<'a, O: Observer> Model<'a, O> {
                     // The next thread that it stands for is another, whose pairs are its own.
                     self.tasks.status(unknown).generation += 1;
                 }
+                observer.happen(Happening::Switch(switch), step, &self.facts);
                 self.scheduler(observer).switch(cpu, switch, step);
                 if switch.is_dead {
                     self.end_thread(switch.from, step.time, observer);
                 }
             }
-            Act::Plain | Act::Switch(_) | Act::Wake(_) => {}
+            Act::Plain => self.tell(meaning, (record, record_bytes), step, observer),
+            Act::Switch(_) | Act::Wake(_) => {}
+            _ if !self.survey.pairs_syscalls && meaning.call_kind() == Some(SliceKind::Syscall) => {
+            }
             _ if self.pairs_calls => self.call(meaning, &seen, observer),
             _ => {}
         }
@@ -266,8 +272,32 @@ impl<'a, O: Observer> Model<'a, O> {
         }
         let (running, stream) = self.lookup(meaning, record).first_on_cpu(cpu);
         self.cpus.resize(self.cpus.len().max(cpu as usize + 1), None);
-        self.scheduler(observer).start(cpu, running, stream, record.time);
+        // The target's threads begin after the recording has.
+        let is_outsider = self.survey.traces[meaning.trace()].is_of_target_alone;
+        self.scheduler(observer).start(cpu, running, stream, record.time, is_outsider);
         cpu
+    }
+
+    /// Passes on an interrupt or a stack, neither of which changes any state here.
+    #[inline(always)]
+    fn tell(
+        &self,
+        meaning: &Meaning,
+        (record, record_bytes): (&Record, &[u8]),
+        step: &Step,
+        observer: &mut O,
+    ) {
+        let [first, second] = record.values;
+        let happening = match meaning.role {
+            Role::Interrupt { edge, .. } => Happening::Interrupt(edge, Source::ALL[first as usize]),
+            Role::Stack { period, .. } => Happening::Stack {
+                trace: meaning.trace,
+                functions: &record_bytes[(second >> 32) as usize..second as u32 as usize],
+                period_ns: period.map(|_| first),
+            },
+            _ => return,
+        };
+        observer.happen(happening, step, &self.facts);
     }
 
     fn scheduler<'b>(&'b mut self, observer: &'b mut O) -> Scheduler<'b, 'a, O> {
@@ -346,13 +376,34 @@ impl<'a, O: Observer> Model<'a, O> {
             thread = lookup.newborn();
         }
         lookup.name(thread, 1, record_bytes);
+        let wake = |cpu| {
+            let circumstances = record.circumstances;
+            let is_throttled = circumstances.has(THROTTLED);
+            Happening::Wake(Wake {
+                thread,
+                is_done: news != News::Waking,
+                cpu,
+                interrupt: circumstances.interrupt(),
+                is_throttled,
+            })
+        };
         match news {
+            News::Forked | News::Exists | News::Contained => lookup.note_inner_id(thread),
+            News::Migrated if O::FOLLOWS_CAUSES => {
+                let cpu = lookup.named_cpu();
+                observer.happen(Happening::Migration { thread, cpu }, step, &self.facts);
+            }
             News::Executed => {
                 let former = lookup.former_self(thread);
                 self.execute(thread, former, step.time, observer);
             }
-            News::Waking if meaning.has_switches => self.scheduler(observer).waking(thread, step),
+            News::Waking if meaning.has_switches => {
+                observer.happen(wake(None), step, &self.facts);
+                self.scheduler(observer).waking(thread, step)
+            }
             News::Woken | News::WokenFirst if meaning.has_switches => {
+                let cpu = O::FOLLOWS_CAUSES.then(|| lookup.named_cpu()).flatten();
+                observer.happen(wake(cpu), step, &self.facts);
                 self.scheduler(observer).wake(thread, step)
             }
             News::Exiting => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ichno_stream::Item;
 
 use crate::entities::Entities;
+use crate::happening::Happening;
 use crate::losses::{Doubt, Losses, Topic};
 use crate::stacks::{Ending, Frame};
 use crate::step::{SliceKind, Step};
@@ -98,6 +99,17 @@ pub struct StateSpan {
     pub doubt: Doubt,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub thread: u32,
+    pub time: i64,
+    /// `None` where it is unknown, or the thread has ended.
+    pub state: Option<State>,
+    pub cpu: Option<u32>,
+    /// The state before it is known to have lasted until now.
+    pub was_sound: bool,
+}
+
 /// The time from one context switch of a CPU to the next, or to either end of its events.
 #[derive(Clone, Copy, Debug)]
 pub struct CpuRun {
@@ -119,6 +131,9 @@ pub trait Observer: Send {
     type Taken: Send;
     /// What is kept with each open slice.
     type Open: Clone + Default + Send + Sync;
+
+    /// It needs migrations, and the CPUs that wake-ups name.
+    const FOLLOWS_CAUSES: bool = false;
 
     /// A slice begins. A call has `depth` others around it.
     fn begin(
@@ -157,6 +172,12 @@ pub trait Observer: Send {
     ) {
     }
 
+    fn happen(&mut self, happening: Happening<'_>, step: &Step, facts: &Facts) {}
+
+    /// A thread's next state begins.
+    fn change(&mut self, change: Change, facts: &Facts) {}
+
+    /// A thread's state has ended.
     fn state(&mut self, span: StateSpan, facts: &Facts) {}
 
     fn run(&mut self, run: CpuRun, facts: &Facts) {}

@@ -132,7 +132,12 @@ impl Survey {
                 reducer.fill(records, batch, &mut decoders)
             }
         };
-        let wanted = all.narrowed(|class| wants(class) || self.meanings[class].shapes_threads());
+        let wanted = all.narrowed(|class| {
+            let meaning = &self.meanings[class];
+            wants(class)
+                || meaning.shapes_threads()
+                || (self.reads_causes && meaning.tells_causes())
+        });
         let outcome = map_batches(&wanted, new_worker, |records| {
             let Records { events, taken, record_bytes, bytes, notes } = records;
             let mut done = 0;

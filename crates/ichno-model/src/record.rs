@@ -6,12 +6,16 @@ use foldhash::fast::FixedState;
 use ichno_ctf::decode::View;
 use ichno_stream::{Decoded, Place};
 
+use crate::circumstances::{Circumstances, number};
+use crate::happening::Source;
 use crate::key;
-use crate::meaning::{Meaning, Naming, News, Role, Who};
+use crate::meaning::{Meaning, Naming, News, Role, SourceNaming, Who};
 
 /// In the record of a jump, this bit beside the function's index says that the target is not
 /// recorded.
 pub(crate) const UNRECORDED: u64 = 1 << 63;
+/// In the record of a switch, this stands for a thread that the tracer could not see.
+pub(crate) const UNKNOWN_THREAD: u32 = u32::MAX;
 /// The kernel's names of threads have this many bytes at most.
 const COMM_BYTES: usize = 15;
 
@@ -37,6 +41,7 @@ pub struct Record {
     /// The goroutine's address, or 0.
     pub(crate) goroutine: u64,
     pub(crate) selected: Option<bool>,
+    pub(crate) circumstances: Circumstances,
     /// The lengths of the names of the actor and of the two threads that the role names, or 0 for
     /// one that has not changed. In the batch's bytes, they come just before the keys.
     name_lengths: [u8; 3],
@@ -80,10 +85,17 @@ pub(crate) struct Recorder<'a> {
     actors: Vec<Option<Ids>>,
 }
 
-#[inline(always)]
-pub(crate) fn number(event: &Decoded<'_>, place: Option<Place>) -> Option<u64> {
-    let field = event.get(place?);
-    field.class.fixed_length().map(|_| field.bits())
+fn source(event: &Decoded<'_>, naming: SourceNaming) -> Source {
+    match naming {
+        SourceNaming::Fixed(source) => source,
+        SourceNaming::SoftirqVector(place) => {
+            Source::of_softirq(number(event, Some(place)).unwrap_or(0))
+        }
+        SourceNaming::HandlerName(place) => match event.get(place).view() {
+            View::Text(name) => Source::of_handler(&name),
+            _ => Source::Device,
+        },
+    }
 }
 
 impl<'a> Recorder<'a> {
@@ -99,6 +111,12 @@ impl<'a> Recorder<'a> {
         meaning: &Meaning,
         selected: Option<bool>,
     ) -> Record {
+        // It goes before the names, which must end where the keys begin.
+        let stack = if let Role::Stack { functions, .. } = meaning.role {
+            Some(self.stack(event, functions))
+        } else {
+            None
+        };
         let mut name_lengths = [0; 3];
         let usual = event.usual_context.filter(|_| meaning.has_actor_in_context);
         let actor = match usual.and_then(|chunk| *self.actors.get(chunk as usize)?) {
@@ -123,8 +141,8 @@ impl<'a> Recorder<'a> {
             }
             Role::Unwind { frame, landing } => [value(frame), value(landing)],
             Role::Switch { from, to, state, priority } => {
-                let from = meet(1, from, None).tid.unwrap_or(0);
-                let to = meet(2, to, None).tid.unwrap_or(0);
+                let from = meet(1, from, None).tid.unwrap_or(UNKNOWN_THREAD);
+                let to = meet(2, to, None).tid.unwrap_or(UNKNOWN_THREAD);
                 let state = number(event, state).unwrap_or(0) as u32;
                 let priority = priority.map_or(0, |(place, base)| value(place).wrapping_add(base));
                 [u64::from(from) << 32 | u64::from(to), priority << 32 | u64::from(state)]
@@ -132,8 +150,22 @@ impl<'a> Recorder<'a> {
             Role::Thread { news, who, detail } => {
                 let Ids { tid, pid } = meet(1, who, Some(news));
                 let ids = u64::from(pid.unwrap_or(0)) << 32 | u64::from(tid.unwrap_or(0));
-                [ids, number(event, detail).unwrap_or(u64::MAX)]
+                let last = || {
+                    event
+                        .get(detail?)
+                        .elements()?
+                        .last()
+                        .filter(|id| id.class.fixed_length().is_some())
+                };
+                [
+                    ids,
+                    number(event, detail)
+                        .or_else(|| last().map(|id| id.bits()))
+                        .unwrap_or(u64::MAX),
+                ]
             }
+            Role::Interrupt { naming, .. } => [source(event, naming) as u64, 0],
+            Role::Stack { period, .. } => [number(event, period).unwrap_or(0), stack.unwrap_or(0)],
             _ => [0, 0],
         };
         let mut keys = [self.bytes.len() as u32; 3];
@@ -153,9 +185,24 @@ impl<'a> Recorder<'a> {
             values,
             goroutine: number(event, meaning.goroutine).unwrap_or(0),
             selected,
+            circumstances: meaning
+                .circumstances
+                .as_ref()
+                .map(|fields| fields.read(event))
+                .unwrap_or_default(),
             name_lengths,
             keys,
         }
+    }
+
+    /// Writes the numbers of a stack's functions, and returns where they are.
+    #[inline(never)]
+    fn stack(&mut self, event: &Decoded<'_>, functions: Place) -> u64 {
+        let start = self.bytes.len() as u64;
+        for function in event.get(functions).elements().into_iter().flatten() {
+            self.bytes.extend((function.bits() as u32).to_le_bytes());
+        }
+        start << 32 | self.bytes.len() as u64
     }
 
     fn new_actor(

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::addresses::address_space;
+use crate::circumstances::{AFTER_GAP, FROM_OUTSIDER, THROTTLED, TO_OUTSIDER};
 use crate::entities::{Cpu, Entities, Identity};
 use crate::meaning::{Meaning, Naming, News, Role};
-use crate::record::{Ids, Record, UNRECORDED};
+use crate::record::{Ids, Record, UNKNOWN_THREAD, UNRECORDED};
 use crate::scheduler::departure;
 use crate::step::{Act, Callee, SliceKind, Step, Switch, Target};
 use crate::survey::Survey;
@@ -132,6 +133,8 @@ impl<T: Clone> Lookup<'_, '_, T> {
     fn running(&mut self, ids: Ids, cpu: Option<u32>) -> u32 {
         if let Some(cpu) = cpu.filter(|_| ids.tid == Some(0)) {
             return self.of_cpu(Identity::Idle(cpu), cpu, "idle");
+        } else if let Some(cpu) = cpu.filter(|_| ids.tid == Some(UNKNOWN_THREAD)) {
+            return self.of_cpu(Identity::Unknown(cpu), cpu, "unknown thread");
         }
         let thread = self.tasks.with_ids(self.entities, ids, self.meeting(), true);
         self.tasks.status(thread).has_run = true;
@@ -150,12 +153,66 @@ impl<T: Clone> Lookup<'_, '_, T> {
         if let Some(thread) = self.recent.thread(ids, self.tasks.ended) {
             return thread;
         }
+        if !self.meaning.has_switches
+            && !self.entities.inner_ids.is_empty()
+            && let Some(thread) = self.contained(ids)
+        {
+            return thread;
+        }
         let thread = self.running(ids, cpu);
         // The idle threads of all CPUs have one id.
         if ids.tid != Some(0) || cpu.is_none() {
             self.recent.thread = Some((ids, thread, self.tasks.ended));
         }
         thread
+    }
+
+    /// A program in a pid namespace gives ids that the kernel's events do not have. Of the threads with
+    /// this one there, it is the one that is on a CPU.
+    #[inline(never)]
+    fn contained(&mut self, ids: Ids) -> Option<u32> {
+        let run = self.meaning.run;
+        let tid = ids.tid?;
+        let mut candidates = self.entities.inner_ids.get(&(run, tid))?.clone();
+        candidates.retain(|&mut thread| {
+            (thread as usize) < self.tasks.count() && !self.tasks.status(thread).is_dead
+        });
+        let outer = self.tasks.find(self.entities, Identity::Tid { run, tid });
+        let mut is_on_cpu =
+            |thread| self.tasks.status(thread).since.is_some_and(|since| since.state.is_on_cpu());
+        let running = candidates.iter().copied().find(|&thread| is_on_cpu(thread));
+        let is_outer_running = outer.is_some_and(is_on_cpu);
+        // After a loss, nobody may be known to run.
+        let scheduled = running.or(candidates.last().copied().filter(|_| !is_outer_running))?;
+        let describe = |all: &Entities| (all.thread(scheduled).name().to_owned(), ids.pid);
+        let thread = self.tasks.special(
+            self.entities,
+            Identity::Contained { scheduled, tid },
+            self.meeting(),
+            describe,
+        );
+        if candidates.len() == 1 && outer.is_none() {
+            self.recent.thread = Some((ids, thread, self.tasks.ended));
+        }
+        Some(thread)
+    }
+
+    /// Takes the id that the record gives for `thread` in its own pid namespace.
+    pub fn note_inner_id(&mut self, thread: u32) {
+        let inner = u32::try_from(self.record.values[1]).ok();
+        if let Some(inner) =
+            inner.filter(|&inner| inner != 0 && Some(inner) != self.subject_ids().tid)
+        {
+            self.tasks.add_inner_id(self.entities, thread, inner);
+        }
+    }
+
+    /// The CPU that a wake-up or a migration names, if it has had an event.
+    pub fn named_cpu(&self) -> Option<u32> {
+        self.entities
+            .cpu_indexes
+            .get(&(self.meaning.run, self.record.circumstances.cpu()?))
+            .copied()
     }
 
     #[inline(never)]
@@ -249,6 +306,10 @@ impl<T: Clone> Lookup<'_, '_, T> {
             is_preempted,
             is_dead: is_dead && tids >> 32 != 0 && from != to,
             is_uninterruptible: state & 2 != 0,
+            is_throttled: self.record.circumstances.has(THROTTLED),
+            is_from_outsider: self.record.circumstances.has(FROM_OUTSIDER),
+            is_to_outsider: self.record.circumstances.has(TO_OUTSIDER),
+            is_after_gap: self.record.circumstances.has(AFTER_GAP),
             priority: (details >> 32) as i32,
         }
     }

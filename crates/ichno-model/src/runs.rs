@@ -78,10 +78,11 @@ fn continues(run: &Run, previous: &Trace, trace: &Trace, extent: Option<(i64, i6
     begin <= end.saturating_add(if are_recordings { 0 } else { SLACK_NS })
 }
 
-/// LTTng's name for the session, and the time at which it was created.
+/// LTTng's name for the session, and the time at which it was created, or ichno's id for it.
 fn session(trace: &Trace) -> Option<(&str, &str)> {
     let entry = |key| trace.class().environment_text(key);
-    entry("trace_name").zip(entry("trace_creation_datetime"))
+    let of_lttng = entry("trace_name").zip(entry("trace_creation_datetime"));
+    of_lttng.or(entry("ichno_recording").zip(Some("")))
 }
 
 /// Two runs that are not simply different hosts which were traced together.

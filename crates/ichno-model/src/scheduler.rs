@@ -1,7 +1,7 @@
 //! Follows who runs on each CPU, and the state of each thread.
 
 use crate::losses::{Doubt, Losses, Topic};
-use crate::observer::{CpuRun, Facts, Observer, State, StateSpan};
+use crate::observer::{Change, CpuRun, Facts, Observer, State, StateSpan};
 use crate::step::{SliceKind, Step, Switch, both};
 use crate::tasks::{Since, Tasks};
 
@@ -14,6 +14,8 @@ pub(crate) struct CpuState {
     selected: Option<Option<bool>>,
     /// The stream that holds its switches; `None` if it has none.
     stream: Option<u32>,
+    /// The trace does not follow the thread that runs, which may have left without a switch being told.
+    is_outsider: bool,
     /// The time of its last event.
     pub last: i64,
 }
@@ -51,10 +53,23 @@ pub(crate) struct Scheduler<'a, 'b, O: Observer> {
 
 impl<O: Observer> Scheduler<'_, '_, O> {
     /// At a CPU's first event. `running` is the thread that its first switch, in `stream`, ends.
-    pub fn start(&mut self, cpu: u32, running: u32, stream: Option<u32>, time: i64) {
-        self.cpus[cpu as usize] =
-            Some(CpuState { running, since: time, selected: None, stream, last: time });
-        if stream.is_some() {
+    pub fn start(
+        &mut self,
+        cpu: u32,
+        running: u32,
+        stream: Option<u32>,
+        time: i64,
+        is_outsider: bool,
+    ) {
+        self.cpus[cpu as usize] = Some(CpuState {
+            running,
+            since: time,
+            selected: None,
+            stream,
+            is_outsider,
+            last: time,
+        });
+        if stream.is_some() && !is_outsider {
             let since = Since { state: State::Running, time, cpu: Some(cpu), selected: None };
             self.change(running, Some(since), time, false, None);
         }
@@ -67,9 +82,16 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         let state = self.cpus[cpu as usize].as_mut().expect("the CPU has had an event");
         let old = *state;
         let stream = Some(step.stream);
-        *state =
-            CpuState { running: to, since: time, selected: Some(selected), stream, last: time };
-        self.report_run(cpu, &old, Some((from, selected)), time);
+        *state = CpuState {
+            running: to,
+            since: time,
+            selected: Some(selected),
+            stream,
+            is_outsider: switch.is_to_outsider,
+            last: time,
+        };
+        let ended = CpuState { is_outsider: old.is_outsider && switch.is_after_gap, ..old };
+        self.report_run(cpu, &ended, Some((from, selected)), time);
 
         let is_here = |tasks: &mut Tasks<'_, _>, thread| {
             tasks.status(thread).since.is_some_and(|since| since.cpu == Some(cpu))
@@ -78,13 +100,21 @@ impl<O: Observer> Scheduler<'_, '_, O> {
             self.change(old.running, None, time, false, selected);
         }
         let state = if is_preempted { State::Preempted } else { State::Blocked };
-        let next = (!is_dead).then_some(Since { state, time, cpu: None, selected });
+        let next = (!is_dead && !switch.is_from_outsider).then_some(Since {
+            state,
+            time,
+            cpu: None,
+            selected,
+        });
         let was_here = is_here(self.tasks, from);
         self.change(from, next, time, was_here, selected);
         if is_preempted {
             self.tasks.status(from).waking = None;
         }
 
+        if switch.is_to_outsider {
+            return;
+        }
         if let Some((waking, selected)) = self.tasks.status(to).waking.take() {
             self.make_ready(to, waking, selected);
         }
@@ -180,7 +210,9 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         end: i64,
     ) {
         let doubt = match state.stream {
-            Some(stream) if switch.is_none_or(|(from, _)| from == state.running) => {
+            Some(stream)
+                if !state.is_outsider && switch.is_none_or(|(from, _)| from == state.running) =>
+            {
                 self.facts.losses.of_stream(stream, state.since, end)
             }
             _ => Doubt::Likely,
@@ -211,8 +243,11 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         if entity.is_idle() {
             return;
         }
+        let state = next.map(|next| next.state);
+        let change =
+            Change { thread, time, state, cpu: next.and_then(|next| next.cpu), was_sound: false };
         let Some(old) = std::mem::replace(&mut self.tasks.status(thread).since, next) else {
-            return;
+            return self.observer.change(change, self.facts);
         };
         let stream = old.cpu.and_then(|cpu| self.cpus[cpu as usize]?.stream);
         let doubt = match stream {
@@ -237,6 +272,8 @@ impl<O: Observer> Scheduler<'_, '_, O> {
             doubt,
         };
         self.observer.state(span, self.facts);
+        self.observer
+            .change(Change { was_sound: is_finished && !doubt.sets_aside(), ..change }, self.facts);
     }
 }
 

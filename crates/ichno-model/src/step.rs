@@ -66,6 +66,13 @@ pub struct Switch {
     pub is_dead: bool,
     /// It sleeps, and no signal can wake it.
     pub is_uninterruptible: bool,
+    /// The control group of `from` has used up its quota.
+    pub is_throttled: bool,
+    /// The trace does not follow this thread, so it has no states.
+    pub is_from_outsider: bool,
+    pub is_to_outsider: bool,
+    /// Switches between such threads were left out since the CPU's last one.
+    pub is_after_gap: bool,
     /// Of `to`, as the kernel counts.
     pub priority: i32,
 }

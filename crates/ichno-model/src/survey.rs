@@ -8,12 +8,12 @@ use foldhash::{HashMap, HashSet};
 use ichno_ctf::model::Scope;
 use ichno_stream::{Decoders, Item, Notes, Producer, Reader, Trace};
 
+use crate::circumstances::number;
 use crate::entities::Entities;
 use crate::error::Error;
 use crate::losses::{StreamFacts, Topic};
 use crate::meaning::{Meaning, Naming, Role};
 use crate::pairing::Pairing;
-use crate::record::number;
 use crate::step::SliceKind;
 use crate::{addresses, producers, runs};
 
@@ -25,6 +25,8 @@ pub(crate) struct TraceFacts {
     pub has_syscalls: bool,
     pub has_nameless_syscall_exits: bool,
     pub has_old_task_states: bool,
+    /// It has the switches of some threads only.
+    pub is_of_target_alone: bool,
     /// Where LTTng gave a process buffers of its own.
     pub pid: Option<u32>,
     pub process_name: Option<String>,
@@ -42,6 +44,9 @@ pub struct Survey {
     /// By run and CPU number: the thread that the first switch ends, and that switch's stream.
     pub(crate) first_switches: HashMap<(u32, u32), (u32, u32)>,
     pub(crate) pairs_across_threads: bool,
+    /// The events that tell causes are read too.
+    pub(crate) reads_causes: bool,
+    pub(crate) pairs_syscalls: bool,
 }
 
 impl Survey {
@@ -76,6 +81,8 @@ impl Survey {
             clocks: clocks(reader),
             first_switches: HashMap::default(),
             pairs_across_threads: false,
+            reads_causes: false,
+            pairs_syscalls: true,
         };
         survey.find_first_switches();
         Ok(survey)
@@ -133,6 +140,13 @@ impl Survey {
         }
         self.pairs_across_threads = pairing.across_threads;
         Ok(())
+    }
+
+    /// Has the model read what the timelines of causes need, whatever an observer wants.
+    /// System calls become slices only with `pairs_syscalls`.
+    pub fn read_causes(&mut self, pairs_syscalls: bool) {
+        self.reads_causes = true;
+        self.pairs_syscalls = pairs_syscalls;
     }
 
     /// Gives addresses their names. This reads the trace once, if there are any `binaries`.
@@ -238,6 +252,7 @@ impl TraceFacts {
                 .iter()
                 .any(|meaning| meaning.call_kind() == Some(SliceKind::Syscall)),
             has_nameless_syscall_exits: meanings.iter().any(is_nameless_exit),
+            is_of_target_alone: meanings.iter().any(Meaning::is_of_target_alone),
             has_old_task_states: producers::has_old_task_states(trace),
             pid: class.environment_integer("vpid").and_then(|pid| pid.try_into().ok()),
             process_name: class.environment_text("procname").map(str::to_owned),

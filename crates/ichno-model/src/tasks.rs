@@ -13,6 +13,9 @@ use crate::step::SliceKind;
 /// How many ids are looked up without a hash.
 const RECENT: usize = 1 << 10;
 
+/// With so many threads that have had one id in their pid namespaces, the dead ones are forgotten.
+const NAMESAKES: usize = 64;
+
 /// A thread's state, since some time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Since {
@@ -175,6 +178,7 @@ impl<'a, T: Clone> Tasks<'a, T> {
             end: None,
             predecessor,
             main: None,
+            inner_tid: None,
         };
         if let Some(old) = predecessor.filter(|_| !self.keeps_threads) {
             new.predecessor = None;
@@ -300,6 +304,22 @@ impl<'a, T: Clone> Tasks<'a, T> {
         if self.past.is_none() {
             change(Arc::make_mut(&mut Arc::make_mut(entities).threads[thread as usize]));
         }
+    }
+
+    /// Only the first that is told of a thread is that of its own namespace.
+    pub fn add_inner_id(&mut self, entities: &mut Arc<Entities>, thread: u32, tid: u32) {
+        if self.past.is_some() || entities.thread(thread).inner_tid.is_some() {
+            return;
+        }
+        self.describe(entities, thread, |thread| thread.inner_tid = Some(tid));
+        let run = entities.thread(thread).run;
+        let mut known = entities.inner_ids.get(&(run, tid)).cloned().unwrap_or_default();
+        // A replay may still meet the dead ones, but only the last few can matter.
+        if known.len() >= NAMESAKES {
+            known.retain(|&mut other| !self.status(other).is_dead);
+        }
+        known.push(thread);
+        Arc::make_mut(entities).inner_ids.insert((run, tid), known);
     }
 
     /// Lists a thread among those of its process on which a coroutine may have begun a call.

@@ -4,16 +4,16 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::slice;
 
-use ichno_capture::patch::{Change, Head, Reply, Segment, change};
+use ichno_capture::patch::{Change, Head, Reply, Request, Segment, advice, change, request};
 use ichno_ring::notice::Topic;
 use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_ring::socket::Failure;
 
 use crate::client::Client;
-use crate::files;
 use crate::loader::LinkMap;
 use crate::memory::PAGE;
 use crate::unseen::post;
+use crate::{files, stubs};
 
 /// How far from its file an image is tried.
 const REACH: u64 = 1 << 30;
@@ -50,6 +50,10 @@ pub unsafe fn receive_and_apply(
         if !apply(file.base, image, bytes, reply) {
             post(Topic::CodeIsSealed, 0, file.name());
         }
+    }
+    if reply.advice & advice::TELL_IMAGE != 0 {
+        let numbers = [image, stubs::place(0), 0];
+        client.tell(Request { kind: request::IMAGE, numbers, name_bytes: 0 }, b"")?;
     }
     Ok(())
 }

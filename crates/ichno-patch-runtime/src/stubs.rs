@@ -9,7 +9,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use ichno_capture::patch::Hook;
+use ichno_capture::patch::{self, Hook};
 use ichno_ring::notice::Topic;
 use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_tracer::internal::map_private;
@@ -19,8 +19,8 @@ use crate::memory::PAGE;
 use crate::unseen::{post_once, unseen};
 
 /// Of the stubs, and again of their data. `hooks.S` knows these too.
-pub const POOL_BYTES: u64 = 1 << 21;
-pub const STRIDE: u64 = 32;
+pub const POOL_BYTES: u64 = patch::POOL_BYTES;
+pub const STRIDE: u64 = patch::STUB_BYTES;
 const STUBS: u32 = (POOL_BYTES / STRIDE) as u32;
 /// An unwinder looks at the byte before a return address, so a stub does not begin its place.
 pub const START: u64 = 8;
@@ -60,7 +60,7 @@ static IS_WRITTEN: [AtomicBool; (POOL_BYTES / PAGE) as usize] =
 static IS_EXHAUSTED: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
-fn place(index: u32) -> u64 {
+pub fn place(index: u32) -> u64 {
     &raw const ichno_pool as u64 + u64::from(index) * STRIDE
 }
 

@@ -26,6 +26,15 @@ pub enum Moment {
     Exit,
 }
 
+/// From this offset of an image on, a thread is as it would be at `address` of the file, but with
+/// more on its stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub offset: u32,
+    pub pushed: u32,
+    pub address: u64,
+}
+
 /// All that is done for one function.
 #[derive(Default)]
 pub struct Patch {
@@ -45,6 +54,7 @@ pub struct Image<'a> {
     fixups: Vec<u64>,
     changes: Vec<Change>,
     encoder: Encoder,
+    pub origins: Vec<Origin>,
 }
 
 impl<'a> Image<'a> {
@@ -56,6 +66,7 @@ impl<'a> Image<'a> {
             fixups: Vec::new(),
             changes: Vec::new(),
             encoder: Encoder::new(64),
+            origins: Vec::new(),
         }
     }
 
@@ -122,6 +133,7 @@ impl<'a> Image<'a> {
                 all.filter(move |(own, _)| *own == moment).map(|(_, hook)| *hook)
             };
             entries.insert(address, self.bytes.len() as u64);
+            self.stands_for(address);
             for hook in hooks_at(Moment::Entry) {
                 self.call_hook(hook);
             }
@@ -129,9 +141,11 @@ impl<'a> Image<'a> {
             for hook in hooks_at(Moment::Inside) {
                 // lea rsp, [rsp-128]
                 self.bytes.extend(b"\x48\x8D\x64\x24\x80");
+                self.has_pushed(128);
                 self.call_hook(hook);
                 // lea rsp, [rsp+128]
                 self.bytes.extend(b"\x48\x8D\xA4\x24\x80\0\0\0");
+                self.has_pushed(-128);
             }
             let exit = hooks_at(Moment::Exit).next();
             match target(instruction).filter(|_| !instruction.is_call_near()) {
@@ -148,6 +162,7 @@ impl<'a> Image<'a> {
                 }
             }
             if !ends_flow(instruction) && !moved.contains(&instruction.next_ip()) {
+                self.stands_for(instruction.next_ip());
                 self.refer_to_file(JUMP, instruction.next_ip());
             }
         }
@@ -158,11 +173,32 @@ impl<'a> Image<'a> {
         entries
     }
 
-    fn call_hook(&mut self, hook: i32) {
-        // push rax; lea rax, [hook]; call [routine]; pop rax
-        self.refer(b"\x50\x48\x8D\x05", hook.into());
-        self.refer(b"\xFF\x15", std::mem::offset_of!(Head, routine) as i64);
+    fn stands_for(&mut self, address: u64) {
+        self.origins.push(Origin { offset: self.bytes.len() as u32, pushed: 0, address });
+    }
+
+    fn has_pushed(&mut self, bytes: i32) {
+        let last = *self.origins.last().expect("some instruction has moved here");
+        let pushed = last.pushed.wrapping_add_signed(bytes);
+        self.origins.push(Origin { offset: self.bytes.len() as u32, pushed, ..last });
+    }
+
+    fn push_rax(&mut self) {
+        self.bytes.push(0x50);
+        self.has_pushed(8);
+    }
+
+    fn pop_rax(&mut self) {
         self.bytes.push(0x58);
+        self.has_pushed(-8);
+    }
+
+    fn call_hook(&mut self, hook: i32) {
+        self.push_rax();
+        // lea rax, [hook]; call [routine]
+        self.refer(b"\x48\x8D\x05", hook.into());
+        self.refer(b"\xFF\x15", std::mem::offset_of!(Head, routine) as i64);
+        self.pop_rax();
     }
 
     fn jump_to_file(&mut self, jump: &Instruction, to: u64, exit: Option<i32>) {
@@ -194,9 +230,12 @@ impl<'a> Image<'a> {
     fn relocate(&mut self, mut instruction: Instruction) {
         if instruction.is_call_near() || instruction.is_call_near_indirect() {
             // The callee returns straight to the file, where the unwinder knows the way.
-            // push rax; push rax; lea rax, [next]; mov [rsp+8], rax; pop rax
-            self.refer_to_file(b"\x50\x50\x48\x8D\x05", instruction.next_ip());
-            self.bytes.extend(b"\x48\x89\x44\x24\x08\x58");
+            self.push_rax();
+            self.push_rax();
+            // lea rax, [next]; mov [rsp+8], rax
+            self.refer_to_file(b"\x48\x8D\x05", instruction.next_ip());
+            self.bytes.extend(b"\x48\x89\x44\x24\x08");
+            self.pop_rax();
             if let Some(callee) = target(&instruction) {
                 return self.refer_to_file(JUMP, callee);
             }

@@ -16,10 +16,13 @@ mod image;
 mod moves;
 mod probes;
 
+use std::sync::Arc;
+
 use ichno_capture::Site;
 use ichno_capture::patch::Reply;
 use ichno_symbols::Binary;
 use ichno_symbols::code::Obstacle;
+pub use image::Origin;
 
 /// What is wanted of one file.
 #[derive(Clone, Copy)]
@@ -38,6 +41,8 @@ pub struct Patches {
     /// It describes the body. Its other members are the caller's to fill in.
     pub reply: Reply,
     pub body: Vec<u8>,
+    /// What each part of the trampolines stands for, in order.
+    pub origins: Arc<[Origin]>,
     /// The sites that get no hits, by index. A function is listed by its entry.
     pub skipped: Vec<(usize, Obstacle)>,
     /// The entries whose calls, where they leave by a jump that is not followed, go on in a patched entry.

@@ -99,9 +99,10 @@ impl<'a> Planner<'a> {
             image.add(patch);
         }
         let analysis = self.analysis.as_mut().filter(|_| self.has_pointer_jumps);
+        let origins = std::mem::take(&mut image.origins).into();
         let (reply, body) =
             image.finish(&analysis.map(ReturnAnalysis::safe_targets).unwrap_or_default());
-        Patches { reply, body, ..self.result }
+        Patches { reply, body, origins, ..self.result }
     }
 
     fn chained(&self) -> Vec<usize> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use ichno_analysis::latency::{Measure, Options};
-use ichno_analysis::{check, latency, sched};
+use ichno_analysis::{check, latency, profile, sched};
 use ichno_ctf::model::Version;
 use ichno_export::Format;
 use ichno_model::Pairing;
@@ -69,6 +69,7 @@ pub fn latency_json(
     measure: Option<PlainMeasure>,
     by: Vec<String>,
     slowest: u16,
+    why: bool,
 ) -> PyResult<String> {
     let measure = measure.map_or(Measure::Syscalls, |measure| match measure {
         PlainMeasure::Period(event) => Measure::Period(event),
@@ -77,7 +78,7 @@ pub fn latency_json(
             Measure::Pairs(Pairing { from, to, matching, across_threads })
         }
     });
-    let options = Options { measure, by, slowest: slowest.into(), bucket_cases: false };
+    let options = Options { measure, by, slowest: slowest.into(), bucket_cases: false, why };
     run(py, reader, &listener, move |reader, notes| latency::run(reader, &options, notes))
 }
 
@@ -91,15 +92,32 @@ pub fn sched_json(
     run(py, reader, &listener, move |reader, notes| sched::run(reader, slowest.into(), notes))
 }
 
+#[pyfunction(name = "profile")]
+pub fn profile_json(
+    py: Python<'_>,
+    reader: &Reader,
+    listener: Listener,
+    is_off_cpu: bool,
+    has_tree: bool,
+    is_by_thread: bool,
+) -> PyResult<String> {
+    let options = profile::Options { is_off_cpu, has_tree, is_by_thread };
+    run(py, reader, &listener, move |reader, notes| profile::run(reader, options, notes))
+}
+
 #[pyfunction(name = "export")]
 pub fn export_json(
     py: Python<'_>,
     reader: &Reader,
     listener: Listener,
     format: (String, Option<String>, Vec<PathBuf>),
+    is_off_cpu: bool,
     path: PathBuf,
 ) -> PyResult<String> {
     let format = match (&*format.0, format.1.as_deref(), &format.2[..]) {
+        ("folded", None, []) => Format::Folded { is_off_cpu },
+        ("pprof", None, []) => Format::Pprof { is_off_cpu },
+        _ if is_off_cpu => return Err(error("`off_cpu` goes with folded and pprof")),
         ("parquet", None, []) => Format::Parquet,
         ("csv", None, []) => Format::Csv,
         ("perfetto", None, binaries) => Format::Perfetto(binaries.into()),
@@ -108,7 +126,7 @@ pub fn export_json(
         ("ctf", Some("2"), []) => Format::Ctf(Some(Version::Ctf2)),
         _ => {
             return Err(error(
-                "the formats are parquet, csv, perfetto (with `binary`) and ctf (with `ctf` as \"1.8\" or \"2\")",
+                "the formats are parquet, csv, folded, pprof, perfetto (with `binary`) and ctf (with `ctf` as \"1.8\" or \"2\")",
             ));
         }
     };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::catalog::Registry;
+use crate::images::Images;
 use crate::remark::Remarks;
 use crate::{Mode, Needs};
 
@@ -13,4 +14,6 @@ pub(crate) struct Context {
     pub needs: Needs,
     pub mode: Mode,
     pub buffer_bytes: Option<u64>,
+    /// `None` unless stacks are taken.
+    pub images: Option<Images>,
 }

@@ -37,8 +37,22 @@ pub enum Error {
     NoBackend { kernel: ichno_bpf::Error, patches: Unpatchable },
     #[error("nothing can be probed, because {0}")]
     NothingProbed(Unpatchable),
+    #[error("{0}{hint}", hint = without_privilege(.0))]
+    KernelEvents(ichno_bpf::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
     #[error(transparent)]
     Kernel(#[from] ichno_bpf::Error),
+}
+
+fn without_privilege(error: &ichno_bpf::Error) -> &'static str {
+    match error {
+        ichno_bpf::Error::Privilege { .. } => {
+            "\n  --syscalls, --kernel, --stacks and --all need them, and --sched and --sample do not; \
+             `sudo ichno record --user $USER` runs the command as you"
+        }
+        _ => "",
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

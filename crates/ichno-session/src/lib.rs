@@ -4,8 +4,9 @@
 //! [`trace::Writer`] is a sink, and so is a probe script.
 //!
 //! **The library** starts or joins the target, and drains each source in one loop: the threads'
-//! [`rings`], which tracepoints and patches write, and the kernel's [`probes`]. It trusts nothing
-//! in a program's memory. For every thread, the events kept and the losses add up to those attempted.
+//! [`rings`], which tracepoints and patches write, the kernel's [`probes`], its own events ([`kernel`])
+//! and [`stacks`]. It trusts nothing in a program's memory.
+//! For every thread, the events kept and the losses add up to those attempted.
 //!
 //! **The program never waits for it**, unless the user has chosen that, and its standard error is
 //! its own: whatever cannot be recorded is a [`Remark`].
@@ -18,6 +19,9 @@ mod context;
 mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod images;
+mod kernel;
+mod kernel_sink;
 pub mod libraries;
 mod options;
 mod probes;
@@ -28,6 +32,7 @@ mod setup;
 mod sink;
 mod socket;
 mod source;
+mod stacks;
 mod summary;
 mod target;
 pub mod trace;
@@ -36,7 +41,10 @@ mod versions;
 pub use catalog::{Catalog, FilePlan};
 pub use error::Error;
 pub use ichno_ring::class;
-pub use options::{Backend, CallLimits, Functions, Mode, Options, Probes, Target, Tracepoints};
+pub use kernel_sink::{Channel, KernelItem, Origin, StackReason};
+pub use options::{
+    Backend, CallLimits, Functions, KernelSources, Mode, Options, Probes, Target, Tracepoints,
+};
 pub use remark::{Remark, listed};
 pub use session::run;
 pub use sink::{Both, Content, Event, Hit, Loss, Needs, Observer, Sink, Start, Track};

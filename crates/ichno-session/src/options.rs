@@ -12,6 +12,7 @@ pub struct Options {
     /// `None` if no tracepoint is wanted.
     pub tracepoints: Option<Tracepoints>,
     pub probes: Probes,
+    pub kernel: KernelSources,
     pub mode: Mode,
     /// Of each thread's ring, and of the kernel's; `None` for the default.
     pub buffer_bytes: Option<u64>,
@@ -45,6 +46,32 @@ pub struct Tracepoints {
 impl Default for Tracepoints {
     fn default() -> Self {
         Self { include: Vec::new(), exclude: Vec::new(), log_level: u8::MAX, includes_lttng: true }
+    }
+}
+
+/// What is taken from the kernel, besides the hits of probes.
+#[derive(Clone, Debug, Default)]
+pub struct KernelSources {
+    pub sched: bool,
+    /// Globs of system calls, of events, and of the events that get a stack.
+    pub syscalls: Vec<String>,
+    pub events: Vec<String>,
+    pub stacks: Vec<String>,
+    /// Samples in each second that a thread runs.
+    pub sample_hz: Option<u32>,
+    /// Of the whole machine, whatever the target is.
+    pub is_machine_wide: bool,
+}
+
+impl KernelSources {
+    pub fn is_empty(&self) -> bool {
+        !self.sched && self.sample_hz.is_none() && !self.needs_programs()
+    }
+
+    /// Whether it asks for something that perf events cannot give.
+    pub(crate) fn needs_programs(&self) -> bool {
+        self.is_machine_wide
+            || [&self.syscalls, &self.events, &self.stacks].iter().any(|globs| !globs.is_empty())
     }
 }
 

@@ -107,6 +107,26 @@ pub enum Remark {
         "{0} messages from the programs found no room, so more may be missing than is said here"
     )]
     NoticesLost(u32),
+    #[error("the kernel's events and samples cannot be overwritten, so they are all written")]
+    KernelEventsCannotOverwrite,
+    #[error(
+        "--sched uses perf events, because {}; unknown are wake-ups and their wakers, interrupts, who else \
+         had the CPU, and the stacks at which threads block",
+        .0.lines().next().unwrap_or_default()
+    )]
+    SchedByPerf(String),
+    #[error(
+        "without privilege, no sample is taken while a thread is in the kernel, as in a page fault"
+    )]
+    NoKernelSamples,
+    #[error("this kernel has no BTF, so events lack some fields, and a CPU quota cannot be seen")]
+    NoBtf,
+    #[error("{} had a path that was not in memory when the call began, and is given as empty", counted(*.0, "system call"))]
+    UnreadPaths(u64),
+    #[error("the kernel has paused the samples {}, and missed some uncounted; lower --sample", counted(*.0, "time"))]
+    SamplesThrottled(u64),
+    #[error("{cut} of {} could not be followed to the thread's start, and end in `[cut short]`", counted(*all, "stack"))]
+    StacksCutShort { cut: u64, all: u64 },
 }
 
 /// Why a program or a file is out of reach.
@@ -172,6 +192,12 @@ pub enum Absent {
     Value(Option<String>),
     #[error("no tracepoint that a program reached")]
     Tracepoint,
+    #[error("no system call")]
+    Syscall,
+    #[error("no event of this kernel")]
+    KernelEvent,
+    #[error("no event of this kernel, and only those can have a stack")]
+    EventForStack,
 }
 
 fn stripped_hint(programs: &[PathBuf]) -> String {

@@ -7,6 +7,8 @@ use ichno_ring::Control;
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::context::Context;
+use crate::images::Images;
+use crate::kernel::Kernel;
 use crate::libraries::{Library, Unpacked};
 use crate::probes::Prober;
 use crate::remark::{Remarks, Unreached};
@@ -38,6 +40,7 @@ pub(crate) fn set_up<S: Sink>(
         user,
         tracepoints,
         probes,
+        kernel,
         mode,
         buffer_bytes,
         allows_tsc,
@@ -46,8 +49,16 @@ pub(crate) fn set_up<S: Sink>(
     let mut clock = Clock::new(allows_tsc);
     let registry = Arc::new(Registry::default());
     let remarks = Remarks::default();
-    let context =
-        Context { registry: registry.clone(), remarks: remarks.clone(), needs, mode, buffer_bytes };
+    let images = (kernel.sample_hz.is_some() || !kernel.stacks.is_empty()).then(Images::default);
+    let context = Context {
+        registry: registry.clone(),
+        remarks: remarks.clone(),
+        needs,
+        mode,
+        buffer_bytes,
+        images,
+    };
+    let kernel = (!kernel.is_empty()).then(|| Kernel::new(kernel, context.clone())).transpose()?;
     let probes = Prober::new(probes, &target, context, &mut clock, observer)?;
     let mut catalog = Catalog::new(registry);
     catalog.has_call_limits = probes.has_call_limits();
@@ -78,7 +89,12 @@ pub(crate) fn set_up<S: Sink>(
             control = Some(memory.control);
             sources.push(Box::new(Rings::new(memory, settings)));
         }
-        let pid = launched.insert(Launched::hold(words, &environment, user.as_deref())?).pid;
+        let hold = || Launched::hold(words, &environment, user.as_deref());
+        let held = match &kernel {
+            Some(kernel) => kernel.adopt(hold),
+            None => hold(),
+        };
+        let pid = launched.insert(held?).pid;
         if let Some((program, file)) =
             reach::open_command(words).filter(|_| control.is_some() && !probes.uses_runtime())
             && reach::loader_refusal(&file, pid) == Some(Unreached::Privileged)
@@ -93,6 +109,9 @@ pub(crate) fn set_up<S: Sink>(
     };
     probes.attach(&target, pid, observer)?;
     sources.push(Box::new(probes.kernel_source()));
+    if let Some(kernel) = kernel {
+        sources.extend(kernel.start(pid)?);
+    }
     let target = Followed::new(launched, pid, probes.processes(), forwards_signals);
     Ok(Setup { clock, catalog, remarks, control, sources, target, probes, socket })
 }

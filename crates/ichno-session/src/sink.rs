@@ -2,7 +2,7 @@
 
 use ichno_capture::Thread;
 
-use crate::{Catalog, Error, Mappings, Remark};
+use crate::{Catalog, Error, KernelItem, Mappings, Remark};
 
 /// One thread's events from one source, which come in time order.
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,6 +97,8 @@ pub trait Sink {
     fn needs(&self) -> Needs;
     fn start(&mut self, start: Start);
     fn event(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>);
+    /// Only a sink that has asked for the kernel's sources gets these.
+    fn kernel(&mut self, _: KernelItem<'_>) {}
     /// The track has a new name, from its next event on.
     fn rename(&mut self, track: &Track);
     /// Events are missing between the track's last one and `time`.

@@ -1,7 +1,8 @@
 //! What the session asks of each source of events, and what it lends them for delivering.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use ichno_capture::Thread;
 
 use crate::clock::Clock;
@@ -29,16 +30,21 @@ pub(crate) enum Pressure {
 /// event was stamped, so a round that has the effect has the cause.
 pub(crate) trait Source<S: Sink> {
     /// Comes before the clock is read. With `is_snapshot`, a flight recorder must give up what it holds.
-    fn prepare(&mut self, is_snapshot: bool) -> Result<(), Error>;
-    /// Returns how many queues it has in this round. Each is in time order.
+    fn prepare(&mut self, _is_snapshot: bool) -> Result<(), Error> {
+        Ok(())
+    }
+    /// Returns how many queues it has in this round. Each is in time order. The kernel's own events need
+    /// no order among the others, and are delivered here.
     fn begin(&mut self, round: Round, delivery: &mut Delivery<'_, S>) -> usize;
     /// Delivers the queue's events up to the time `until`, and returns the time of its next in this round.
     fn deliver(
         &mut self,
-        queue: usize,
-        until: Option<u64>,
-        delivery: &mut Delivery<'_, S>,
-    ) -> Result<Option<u64>, Error>;
+        _queue: usize,
+        _until: Option<u64>,
+        _: &mut Delivery<'_, S>,
+    ) -> Result<Option<u64>, Error> {
+        Ok(None)
+    }
     fn end(&mut self, delivery: &mut Delivery<'_, S>) -> Pressure;
     /// Whether a process has died without warning, so that a flight recorder must be written.
     fn saw_crash(&mut self) -> bool {
@@ -72,7 +78,7 @@ impl<'a, S: Sink> Delivery<'a, S> {
             lost: Lost::default(),
             remarks,
             track_count: 0,
-            threads: HashSet::new(),
+            threads: HashSet::default(),
             is_hit: Vec::new(),
             tail_calls: 0,
             tail_callers: BTreeSet::new(),
@@ -87,10 +93,14 @@ impl<'a, S: Sink> Delivery<'a, S> {
     /// For a thread that has its first event or loss.
     pub fn open(&mut self, thread: Thread, start: u64) -> Track {
         self.track_count += 1;
-        if thread.tid != 0 {
-            self.threads.insert((thread.pid, thread.tid));
-        }
+        self.count_thread(thread.pid, thread.tid);
         Track { id: self.track_count, thread, start }
+    }
+
+    pub fn count_thread(&mut self, pid: u32, tid: u32) {
+        if tid != 0 {
+            self.threads.insert((pid, tid));
+        }
     }
 
     /// The site must be in the catalog.

@@ -46,6 +46,10 @@ pub struct Lost {
     pub discarded: u64,
     /// The kernel's ring was full.
     pub dropped_by_kernel: u64,
+    /// The kernel's own events, for which its ring was full or no program ran.
+    pub kernel_events: u64,
+    /// Samples and other stacks, for which perf's buffer was full.
+    pub stacks: u64,
     pub overwritten: u64,
     pub oversized: u64,
     /// Past the limit of threads or classes, or without memory for a ring.
@@ -59,12 +63,23 @@ impl Lost {
         let Self {
             discarded,
             dropped_by_kernel,
+            kernel_events,
+            stacks,
             overwritten,
             oversized,
             without_memory,
             malformed,
         } = *self;
-        let all = [discarded, dropped_by_kernel, overwritten, oversized, without_memory, malformed];
+        let all = [
+            discarded,
+            dropped_by_kernel,
+            kernel_events,
+            stacks,
+            overwritten,
+            oversized,
+            without_memory,
+            malformed,
+        ];
         all.into_iter().fold(0, u64::saturating_add)
     }
 }

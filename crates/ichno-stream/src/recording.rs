@@ -2,12 +2,14 @@
 
 use ichno_ctf::model::TraceClass;
 
+use crate::trace::Producer;
+
 /// The keys that describe one event class are one of these, its id, and perhaps `_` and a member.
 const CLASS_PREFIXES: [&str; 2] = ["ichno_probe_", "ichno_cost_ns_"];
 
 /// The version of ichno's format, or 0 for a trace of another tracer.
 pub fn ichno_format(trace: &TraceClass) -> i128 {
-    if trace.environment_text("tracer_name") != Some("ichno") {
+    if Producer::of(trace) != Producer::Ichno {
         return 0;
     }
     trace.environment_integer("ichno_format").unwrap_or(0)

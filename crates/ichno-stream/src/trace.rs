@@ -20,6 +20,8 @@ impl Producer {
     pub fn of(class: &TraceClass) -> Self {
         match class.environment_text("tracer_name").unwrap_or_default() {
             "ichno" => Self::Ichno,
+            // Its kernel traces bear lttng-modules' name, for the sake of Trace Compass.
+            _ if class.environment_text("recorder") == Some("ichno") => Self::Ichno,
             "lttng-modules" => Self::LttngModules,
             "perf" => Self::Perf,
             "barectf" => Self::Barectf,

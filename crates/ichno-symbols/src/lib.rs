@@ -1,5 +1,5 @@
 //! What a program's file says of itself: names and addresses from ELF, lines and variables from
-//! DWARF, and from its code, where a probe can go.
+//! DWARF, from its code where a probe can go, and from its frame information who called whom.
 //!
 //! **It is fast** because debug information is read only when it is asked for, a unit at a time.
 //!
@@ -18,6 +18,7 @@ mod marks;
 mod names;
 pub mod search;
 mod statics;
+pub mod unwind;
 mod values;
 
 pub use binary::{Binary, Function};

@@ -20,8 +20,13 @@ pub fn prepare(
     by: &str,
     time: &TimeFormat,
 ) -> Work<Value> {
-    let options =
-        Options { measure, by: crate::options::list(by), slowest: 10, bucket_cases: true };
+    let options = Options {
+        measure,
+        by: crate::options::list(by),
+        slowest: 10,
+        bucket_cases: true,
+        why: false,
+    };
     let reader = source.reader.clone();
     let time = time.clone();
     Box::new(move |watch| {

@@ -19,7 +19,7 @@ pub struct Arguments {
     /// The format to write
     #[arg(long, value_name = "FORMAT")]
     to: To,
-    /// A folder that is new or empty; for Perfetto, a new file
+    /// A folder that is new or empty; for perfetto, folded and pprof, a new file
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// For CTF: the version to write, if not the trace's own
@@ -28,6 +28,9 @@ pub struct Arguments {
     /// For Perfetto: a program or library that names the functions in the trace (repeatable)
     #[arg(long, value_name = "FILE")]
     binary: Vec<PathBuf>,
+    /// For folded and pprof: where threads waited, instead of where they ran
+    #[arg(long)]
+    off_cpu: bool,
     /// List what was written as one JSON object
     #[arg(long)]
     json: bool,
@@ -55,12 +58,21 @@ enum To {
     Perfetto,
     /// A sound trace of the selected events
     Ctf,
+    /// A line for each stack, as flame graphs take them
+    Folded,
+    /// A profile for `go tool pprof` and its kin
+    Pprof,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let version =
         arguments.ctf.as_ref().map(|text| if text == "2" { Version::Ctf2 } else { Version::Ctf1 });
     let format = match (arguments.to, version, &arguments.binary[..]) {
+        (To::Folded, None, []) => Format::Folded { is_off_cpu: arguments.off_cpu },
+        (To::Pprof, None, []) => Format::Pprof { is_off_cpu: arguments.off_cpu },
+        _ if arguments.off_cpu => {
+            return Err(Failure::Usage("--off-cpu goes with --to folded or pprof".into()));
+        }
         (To::Parquet, None, []) => Format::Parquet,
         (To::Csv, None, []) => Format::Csv,
         (To::Perfetto, None, binaries) => Format::Perfetto(binaries.into()),

@@ -14,6 +14,7 @@ use crate::summaries::{
 };
 use crate::table::{Order, Table, remark};
 use crate::units::duration;
+use crate::why;
 
 /// With more groups, only the first gets its histogram without being asked.
 const FEW: usize = 3;
@@ -48,6 +49,9 @@ pub struct Arguments {
     /// A result for each value of these fields, or for each `thread`, `host` or `trace`
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
     by: Vec<String>,
+    /// Say where the time went, and what differs in the slowest; it needs `record --sched`
+    #[arg(long)]
+    why: bool,
     /// How many of each group's slowest cases to list
     #[arg(long, value_name = "COUNT", default_value = "5")]
     slowest: u16,
@@ -101,6 +105,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         by: arguments.by.clone(),
         slowest: arguments.slowest.into(),
         bucket_cases: false,
+        why: arguments.why,
     };
     let reader = arguments.selection.open_with_progress(messages)?;
     let mut notes = Notes::default();
@@ -181,7 +186,11 @@ fn probe_costs(groups: &[Group], fallback: Option<u64>) -> String {
     lines.iter().map(|line| remark(line)).collect()
 }
 
-fn text(Report { groups, columns, .. }: &Report, remarks: &str, arguments: &Arguments) -> String {
+fn text(
+    Report { groups, columns, not_recorded, .. }: &Report,
+    remarks: &str,
+    arguments: &Arguments,
+) -> String {
     let sums: &[&str] = if arguments.calls {
         &["total", "self"]
     } else if arguments.syscalls {
@@ -199,11 +208,17 @@ fn text(Report { groups, columns, .. }: &Report, remarks: &str, arguments: &Argu
     let table = Table::new(header, columns.len(), rows).sparing(LESSER_STATISTICS).text();
     let mut sections = vec![table.unwrap_or_else(|| "no intervals\n".to_owned()) + remarks];
     let detailed = if arguments.details || groups.len() <= FEW { groups.len() } else { 1 };
-    for Group { shown, summary, .. } in groups[..detailed].iter().filter(|g| g.summary.count > 0) {
+    if let Some(not_recorded) = not_recorded {
+        sections.push(why::summaries(groups, arguments.details) + &why::missing(not_recorded));
+    }
+    for Group { shown, summary, why, .. } in
+        groups[..detailed].iter().filter(|g| g.summary.count > 0)
+    {
         let parts = columns.iter().zip(shown).map(|(name, value)| format!("{name} = {value}"));
         let title = Vec::from_iter(parts).join(", ");
         let title = if title.is_empty() { title } else { remark(&title) };
         sections.push(title + &histogram(summary));
+        sections.extend(why.as_ref().map(|why| why::causes(why, arguments.details)));
         sections.extend(slowest(summary, &arguments.selection.time_format()));
     }
     if detailed < groups.len() {

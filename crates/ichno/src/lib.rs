@@ -10,6 +10,7 @@ mod latency;
 mod manual;
 mod print;
 mod probe;
+mod profile;
 mod progress;
 mod record;
 mod repairs;
@@ -20,13 +21,14 @@ mod select;
 mod style;
 mod summaries;
 mod table;
-mod units;
 mod view;
+mod why;
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use ichno_analysis::units;
 
 /// Records programs and reads CTF traces. Every number is exact, or says why it is not.
 #[derive(Parser)]
@@ -38,7 +40,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program and record its tracepoints and functions
+    /// Run a program and record its tracepoints, its functions and the kernel's events
     Record(record::Arguments),
     /// Run a SystemTap script on a program, or on a trace
     Probe(probe::Arguments),
@@ -50,6 +52,8 @@ enum Command {
     Check(check::Arguments),
     /// Measure the time between events, or in calls
     Latency(latency::Arguments),
+    /// Show where time went, by function: of a trace, or of a command that it runs
+    Profile(profile::Arguments),
     /// Show CPU time and wake-up latency, from a kernel trace
     Sched(sched::Arguments),
     /// Look at a trace in the browser
@@ -73,6 +77,7 @@ pub fn run(words: Vec<OsString>) -> u8 {
         match Cli::parse_from(words).command {
             Command::Check(arguments) => check::run(&arguments),
             Command::Latency(arguments) => latency::run(&arguments),
+            Command::Profile(arguments) => profile::run(arguments),
             Command::Sched(arguments) => sched::run(&arguments),
             Command::View(arguments) => view::run(&arguments),
             Command::Export(arguments) => export::run(&arguments),

@@ -5,8 +5,10 @@ use ichno_model::{Act, Facts, Frame, Observer, Seen, Slice, SliceKind, key};
 
 use super::by::{Values, values};
 use super::costs::HitCost;
+use super::explained::Measurer;
 use super::groups::Groups;
 use crate::distribution::Interval;
+use crate::why::Recursion;
 
 #[derive(Clone, Default)]
 pub(super) struct Call {
@@ -76,6 +78,15 @@ impl<'a> Calls<'a> {
     }
 }
 
+fn recursion(slice: &Slice<'_, Call>, callers: &[Frame<Call>]) -> Recursion {
+    let outer = callers.iter().rfind(|caller| caller.data.group == slice.open.data.group);
+    Recursion {
+        own: slice.open.step,
+        outer: outer.map(|outer| outer.step),
+        group: slice.open.data.group,
+    }
+}
+
 #[inline]
 fn add_inner(callers: &mut [Frame<Call>], time: u64) {
     if let Some(caller) = callers.last_mut() {
@@ -134,6 +145,11 @@ impl Observer for Calls<'_> {
     ) {
         let Slice { open, stack, end, ending, .. } = &slice;
         let call = &open.data;
+        if let Some(explainer) =
+            self.groups.explainer.as_mut().filter(|_| !slice.is_timed() || !slice.is_selected)
+        {
+            explainer.end(None, None, Some(recursion(&slice, callers)), facts);
+        }
         if !ending.has_time() {
             add_inner(callers, call.inner);
             if slice.is_selected {
@@ -152,6 +168,17 @@ impl Observer for Calls<'_> {
         let interval =
             Interval::new(open.begin, *end, facts.entities.thread(slice.thread), *ending);
         let kept = state.distribution.add(interval, slice.doubt, &mut self.groups.budget);
+        if let Some(explainer) = self.groups.explainer.as_mut().filter(|_| kept.is_some()) {
+            // A coroutine has not had any one thread for all of its time.
+            let has_own_thread = slice.thread == open.thread
+                && (!slice.was_suspended || open.kind == SliceKind::Syscall);
+            explainer.end(
+                Some((group, interval)),
+                has_own_thread.then_some(slice.thread),
+                Some(recursion(&slice, callers)),
+                facts,
+            );
+        }
         let Some(duration) = kept.filter(|_| open.kind != SliceKind::Syscall) else { return };
         state.own += u128::from(duration.saturating_sub(call.inner));
         if slice.was_suspended {
@@ -193,5 +220,11 @@ impl Observer for Calls<'_> {
 
     fn is_done(&self) -> bool {
         self.groups.is_full
+    }
+}
+
+impl Measurer for Calls<'_> {
+    fn groups(&mut self) -> &mut Groups {
+        self.groups
     }
 }

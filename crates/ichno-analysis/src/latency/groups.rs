@@ -10,6 +10,7 @@ use super::by::{By, THREAD};
 use super::question::{Measure, Options};
 use crate::Error;
 use crate::distribution::{Budget, Distribution, Summary, is_default};
+use crate::why::{Explainer, GroupWhy};
 
 const GROUPS: usize = 1 << 16;
 
@@ -41,6 +42,8 @@ pub struct Group {
     /// Most of its calls took less than twice the cost of timing one.
     #[serde(skip_serializing_if = "is_default")]
     pub too_short: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<GroupWhy>,
 }
 
 #[derive(Default)]
@@ -50,8 +53,8 @@ pub(super) struct State {
     pub own: u128,
     pub probe_cost: u128,
     pub call_cost: Option<u64>,
-    /// For periods: the last occurrence in each run.
-    pub last: Vec<(u32, i64)>,
+    /// For periods: each run, with the time and the thread of its last occurrence.
+    pub last: Vec<(u32, i64, u32)>,
     label: u32,
     thread: u32,
     values: Box<[u8]>,
@@ -60,6 +63,7 @@ pub(super) struct State {
 pub(super) struct Groups {
     pub states: Vec<State>,
     pub budget: Budget,
+    pub explainer: Option<Box<Explainer>>,
     /// A group was needed beyond the limit, and the first took its intervals.
     pub is_full: bool,
     label_column: Option<&'static str>,
@@ -81,6 +85,7 @@ impl Groups {
         Self {
             states: Vec::new(),
             budget: Budget::new(options.slowest, options.bucket_cases),
+            explainer: None,
             is_full: false,
             label_column,
             thread_column: by.has_thread_column,
@@ -147,7 +152,7 @@ impl Groups {
             self.states.push(State::default());
         }
         let is_calls = self.label_column == Some("function");
-        let group = |state: State| {
+        let group = |(index, state): (usize, State)| {
             let mut parts = Vec::new();
             if self.label_column.is_some() {
                 let label = &entities.labels[state.label as usize];
@@ -174,6 +179,10 @@ impl Groups {
             let probe_cost_ns = state.probe_cost.min(summary.total_ns);
             let median_and_cost = summary.p50_ns.zip(state.call_cost.or(call_cost_ns));
             Group {
+                why: self
+                    .explainer
+                    .as_mut()
+                    .map(|explainer| explainer.describe(index, &mut summary.slowest, entities)),
                 probe_cost_ns,
                 mostly_probe_cost: probe_cost_ns > summary.total_ns / 2,
                 call_cost_ns: state.call_cost,
@@ -186,7 +195,7 @@ impl Groups {
                 self_ns: is_calls.then_some(state.own),
             }
         };
-        let mut groups: Vec<_> = self.states.into_iter().map(group).collect();
+        let mut groups: Vec<_> = self.states.into_iter().enumerate().map(group).collect();
         // A call's group is made at its entry, before anyone knows whether it is selected.
         groups.retain(|Group { key, summary: s, .. }| {
             key.is_empty() || s.count + s.set_aside + s.without_end > 0

@@ -3,21 +3,24 @@
 mod by;
 mod calls;
 mod costs;
+mod explained;
 mod groups;
 mod pairs;
 mod periods;
 mod question;
 
 use by::By;
+use explained::{Explained, Measurer};
 pub use groups::Group;
 use groups::Groups;
 use ichno_model::sync::{Correction, corrections};
-use ichno_model::{Facts, Observer, SliceKind, Survey, classes_matching};
-use ichno_stream::{Item, Notes, Reader, ichno_format};
+use ichno_model::{Facts, SliceKind, Survey, classes_matching};
+use ichno_stream::{Decoded, Item, Notes, Reader, ichno_format};
 pub use question::{Measure, Options};
 use serde::Serialize;
 
 use crate::Error;
+use crate::why::Explainer;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -32,6 +35,9 @@ pub struct Report {
     /// The most by which an interval between two clocks can be wrong, where `--sync` bounds that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_error_ns: Option<u64>,
+    /// With causes: the kinds of events that the traces lack.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_recorded: Option<Vec<&'static str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sync: Vec<Correction>,
 }
@@ -41,6 +47,12 @@ pub fn run(reader: &Reader, options: &Options, notes: Notes<'_>) -> Result<Repor
     let is_used = used_classes(&mut survey, &options.measure, notes)?;
     let by = By::new(reader, &options.by, &is_used)?;
     let mut groups = Groups::new(options, &by);
+    let mut not_recorded = None;
+    if options.why {
+        survey.read_causes(matches!(options.measure, Measure::Syscalls));
+        let explainer = groups.explainer.insert(Explainer::new(&survey, options.slowest).into());
+        not_recorded = Some(explainer.not_recorded(notes));
+    }
     let is_per_thread = match &options.measure {
         Measure::Period(_) => false,
         Measure::Pairs(pairing) => !pairing.across_threads,
@@ -92,7 +104,14 @@ pub fn run(reader: &Reader, options: &Options, notes: Notes<'_>) -> Result<Repor
              and this trace, of format 1, does not name them\n  record it again with this release",
         ));
     }
-    Ok(Report { groups, columns, call_cost_ns, clock_error_ns, sync: corrections(reader) })
+    Ok(Report {
+        groups,
+        columns,
+        call_cost_ns,
+        clock_error_ns,
+        not_recorded,
+        sync: corrections(reader),
+    })
 }
 
 fn observe(
@@ -100,18 +119,19 @@ fn observe(
     by: &By,
     pairs_calls: bool,
     wants: impl Fn(usize) -> bool,
-    observer: &mut impl Observer<Taken = by::Values>,
+    observer: &mut impl Measurer<Taken = by::Values>,
     notes: Notes<'_>,
 ) -> Facts {
-    let options = ichno_model::Options { keeps_threads: by.has_thread_column, pairs_calls };
-    survey.run(
-        options,
-        wants,
-        |class| by.depth(class),
-        |event, bytes| by.take(event, bytes),
-        observer,
-        notes,
-    )
+    let has_causes = observer.groups().explainer.is_some();
+    let options =
+        ichno_model::Options { keeps_threads: by.has_thread_column || has_causes, pairs_calls };
+    let depth = |class| by.depth(class);
+    let take = |event: &Decoded<'_>, bytes: &mut Vec<u8>| by.take(event, bytes);
+    if has_causes {
+        survey.run(options, wants, depth, take, &mut Explained(observer), notes)
+    } else {
+        survey.run(options, wants, depth, take, observer, notes)
+    }
 }
 
 /// Format 1 does not mark Go, but a probe point shows it by its source file or by `main.`.
@@ -154,7 +174,7 @@ fn used_classes(
     Ok(is_used)
 }
 
-const NO_SYSCALLS: &str = "the trace has no system calls\n  record them with \
+const NO_SYSCALLS: &str = "the trace has no system calls\n  record them with `ichno record --syscalls`, \
                            `lttng enable-event --kernel --syscall --all` or `perf trace record`";
 const NO_CALLS: &str = "the trace has no spans and no function calls\n  spans are events named \
                         NAME_begin and NAME_end; for others, use --from and --to";

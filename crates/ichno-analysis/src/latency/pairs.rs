@@ -5,6 +5,7 @@ use ichno_stream::{Item, Notes, Reader};
 use smallvec::SmallVec;
 
 use super::by::{Values, values};
+use super::explained::Measurer;
 use super::groups::Groups;
 use crate::distribution::Interval;
 
@@ -90,6 +91,9 @@ impl Observer for Pairs<'_> {
             slice.ending,
         );
         let is_kept = distribution.add(interval, slice.doubt, &mut self.groups.budget).is_some();
+        if let Some(explainer) = self.groups.explainer.as_mut().filter(|_| is_kept) {
+            explainer.end(Some((group, interval)), Some(slice.thread), None, facts);
+        }
         if is_kept && slice.is_across_clocks {
             distribution.across_clocks();
             let host = |thread| facts.entities.run(facts.entities.thread(thread).run).host;
@@ -112,5 +116,11 @@ impl Observer for Pairs<'_> {
 
     fn is_done(&self) -> bool {
         self.groups.is_full
+    }
+}
+
+impl Measurer for Pairs<'_> {
+    fn groups(&mut self) -> &mut Groups {
+        self.groups
     }
 }

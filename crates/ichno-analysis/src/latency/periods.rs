@@ -3,6 +3,7 @@
 use ichno_model::{Ending, Facts, Observer, Seen, Topic};
 
 use super::by::{Values, values};
+use super::explained::Measurer;
 use super::groups::Groups;
 use crate::distribution::Interval;
 
@@ -32,17 +33,31 @@ impl<F: Fn(usize) -> bool + Sync> Observer for Periods<'_, F> {
         let group = self.groups.find(0, step.thread, values(seen), values(seen));
         let state = &mut self.groups.states[group];
         let thread = facts.entities.thread(step.thread);
-        let Some((_, last)) = state.last.iter_mut().rfind(|(run, _)| *run == thread.run) else {
-            return state.last.push((thread.run, step.time));
+        if let Some(explainer) = &mut self.groups.explainer {
+            explainer.timelines.mark(step.thread, step.time, facts);
+        }
+        let now = (thread.run, step.time, step.thread);
+        let Some(last) = state.last.iter_mut().rfind(|(run, ..)| *run == thread.run) else {
+            return state.last.push(now);
         };
-        let begin = std::mem::replace(last, step.time);
+        let (_, begin, first_thread) = std::mem::replace(last, now);
         let ids = if self.is_by_thread { (thread.tid(), thread.pid) } else { (None, None) };
         let doubt = facts.losses.of_thread(Topic::Own, thread.run, ids, begin, step.time);
         let interval = Interval::new(begin, step.time, thread, Ending::Return);
-        state.distribution.add(interval, doubt, &mut self.groups.budget);
+        let kept = state.distribution.add(interval, doubt, &mut self.groups.budget);
+        if let Some(explainer) = &mut self.groups.explainer {
+            explainer.end(kept.map(|_| (group, interval)), Some(step.thread), None, facts);
+            explainer.timelines.release(first_thread, begin, facts);
+        }
     }
 
     fn is_done(&self) -> bool {
         self.groups.is_full
+    }
+}
+
+impl<F: Fn(usize) -> bool + Sync> Measurer for Periods<'_, F> {
+    fn groups(&mut self) -> &mut Groups {
+        self.groups
     }
 }

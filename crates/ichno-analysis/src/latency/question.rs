@@ -20,4 +20,6 @@ pub struct Options {
     pub slowest: usize,
     /// Each bucket of a histogram also has its slowest case.
     pub bucket_cases: bool,
+    /// Each group and each of its slowest cases also says where its time went.
+    pub why: bool,
 }

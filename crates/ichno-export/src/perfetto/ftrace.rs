@@ -7,13 +7,15 @@ use super::schema::{nested, text};
 
 const CPU_TAG: u32 = 1;
 const EVENT_TAG: u32 = 2;
+const COMMON_FLAGS_TAG: u32 = 5;
+const IN_INTERRUPT: u32 = 0x08;
 
 /// A thread's id and name.
 pub type Task<'a> = (i32, &'a str);
 
 pub enum Event<'a> {
     SchedSwitch { prev: Task<'a>, prev_state: i64, next: Task<'a>, next_prio: i32 },
-    SchedWaking(Task<'a>),
+    SchedWaking { task: Task<'a>, is_in_interrupt: bool },
     TaskNewtask { task: Task<'a>, clone_flags: u64 },
 }
 
@@ -60,10 +62,15 @@ impl Event<'_> {
                 int32::encode(6, &next.0, out);
                 int32::encode(7, next_prio, out);
             }),
-            Self::SchedWaking((pid, comm)) => nested(20, out, |out| {
-                text(1, comm, out);
-                int32::encode(2, pid, out);
-            }),
+            Self::SchedWaking { task: (pid, comm), is_in_interrupt } => {
+                if *is_in_interrupt {
+                    uint32::encode(COMMON_FLAGS_TAG, &IN_INTERRUPT, out);
+                }
+                nested(20, out, |out| {
+                    text(1, comm, out);
+                    int32::encode(2, pid, out);
+                })
+            }
             Self::TaskNewtask { task: (pid, comm), clone_flags } => nested(235, out, |out| {
                 int32::encode(1, pid, out);
                 text(2, comm, out);

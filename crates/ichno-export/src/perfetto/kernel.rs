@@ -11,12 +11,23 @@ use super::tracks::real_tid;
 const BUNDLE_BYTES: usize = 16 << 10;
 const CLONE_THREAD: u64 = 0x10000;
 
+/// Where nothing is known of a CPU, Perfetto is told that it idles, and draws nothing.
+const NOBODY: Task<'static> = (0, "");
+
+struct Held<'a> {
+    time: i64,
+    from: Option<u32>,
+    event: Event<'a>,
+}
+
 pub struct Kernel<'a> {
     entities: &'a Entities,
     /// By CPU.
     bundles: Vec<Bundle>,
-    /// By thread: the CPU and the thread that began to wake it.
-    wakers: Vec<Option<(u32, u32)>>,
+    /// By CPU: a switch to a thread that the trace does not follow, until it is known when that left.
+    held: Vec<Option<Held<'a>>>,
+    /// By thread: the CPU and the thread that began to wake it, unless an interrupt did.
+    wakers: Vec<Option<(u32, Option<u32>)>>,
     is_introduced: Vec<bool>,
 }
 
@@ -25,6 +36,7 @@ impl<'a> Kernel<'a> {
         Self {
             entities,
             bundles: entities.cpus.iter().map(|cpu| Bundle::new(cpu.number)).collect(),
+            held: entities.cpus.iter().map(|_| None).collect(),
             wakers: vec![None; entities.threads.len()],
             is_introduced: vec![false; entities.threads.len()],
         }
@@ -33,7 +45,7 @@ impl<'a> Kernel<'a> {
     /// A thread's id and its name at `time`.
     fn identify(&self, thread: u32, time: i64) -> Task<'a> {
         let thread = self.entities.thread(thread);
-        real_tid(thread).map_or((0, ""), |tid| (tid, thread.name_at(time)))
+        real_tid(thread).map_or(NOBODY, |tid| (tid, thread.name_at(time)))
     }
 
     /// Tells Perfetto a thread's process, and that it is not the last one with its id.
@@ -70,7 +82,9 @@ impl<'a> Kernel<'a> {
     pub fn switch(&mut self, switch: Switch, cpu: u32, step: &Step, out: &mut Output<'_>) {
         self.introduce(switch.from, cpu, step.time, out);
         self.introduce(switch.to, cpu, step.time, out);
-        let prev = self.identify(switch.from, step.time);
+        self.release(cpu, !switch.is_after_gap, out);
+        let from = (!switch.is_after_gap || !switch.is_from_outsider).then_some(switch.from);
+        let prev = from.map_or(NOBODY, |from| self.identify(from, step.time));
         let next = self.identify(switch.to, step.time);
         let prev_state = match switch {
             Switch { is_dead: true, .. } => 0x10,
@@ -79,20 +93,45 @@ impl<'a> Kernel<'a> {
             _ => 1,
         };
         let event = Event::SchedSwitch { prev, prev_state, next, next_prio: switch.priority };
-        self.add(cpu, step.time, Some(switch.from), event, out);
+        if switch.is_to_outsider {
+            self.held[cpu as usize] = Some(Held { time: step.time, from, event });
+        } else {
+            self.add(cpu, step.time, from, event, out);
+        }
         self.wakers[switch.to as usize] = None;
     }
 
-    pub fn wake(&mut self, thread: u32, cpu: u32, step: &Step, out: &mut Output<'_>) {
+    fn release(&mut self, cpu: u32, has_end: bool, out: &mut Output<'_>) {
+        let Some(Held { time, from, mut event }) = self.held[cpu as usize].take() else { return };
+        if let Event::SchedSwitch { next, .. } = &mut event
+            && !has_end
+        {
+            *next = NOBODY;
+        }
+        self.add(cpu, time, from, event, out);
+    }
+
+    pub fn wake(
+        &mut self,
+        thread: u32,
+        cpu: u32,
+        is_in_interrupt: bool,
+        step: &Step,
+        out: &mut Output<'_>,
+    ) {
         self.introduce(thread, cpu, step.time, out);
-        self.wakers[thread as usize].get_or_insert((cpu, step.thread));
+        self.wakers[thread as usize]
+            .get_or_insert((cpu, (!is_in_interrupt).then_some(step.thread)));
     }
 
     /// Takes the wait after a wake-up, whose beginning is the time that `ichno sched` counts from.
     pub fn woken(&mut self, span: &StateSpan, out: &mut Output<'_>) {
         let Some((cpu, waker)) = self.wakers[span.thread as usize] else { return };
-        let event = Event::SchedWaking(self.identify(span.thread, span.begin));
-        self.add(cpu, span.begin, Some(waker), event, out);
+        let event = Event::SchedWaking {
+            task: self.identify(span.thread, span.begin),
+            is_in_interrupt: waker.is_none(),
+        };
+        self.add(cpu, span.begin, waker, event, out);
     }
 
     fn add(
@@ -122,6 +161,7 @@ impl<'a> Kernel<'a> {
 
     pub fn finish(mut self, out: &mut Output<'_>) {
         for cpu in 0..self.bundles.len() {
+            self.release(cpu as u32, false, out);
             self.flush(cpu, out);
         }
     }

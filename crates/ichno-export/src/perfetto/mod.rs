@@ -4,18 +4,22 @@
 mod fates;
 mod fields;
 mod ftrace;
+mod interrupts;
 mod kernel;
 mod output;
+mod samples;
 mod schema;
 mod timeline;
 mod tracks;
+mod why;
 
 use std::path::{Path, PathBuf};
 
 use fates::Fates;
 use fields::Annotations;
 use ichno_ctf::model::Scope;
-use ichno_model::{Options, Survey};
+use ichno_model::causes::Recorded;
+use ichno_model::{Options, SliceKind, Survey, Timelines};
 use ichno_stream::{Decoded, Notes, Reader};
 use output::Output;
 use schema::{InternedData, InternedName, STATE_CLEARED, TracePacket};
@@ -32,12 +36,26 @@ pub fn write(
 ) -> Result<Vec<Written>, Error> {
     let mut survey = Survey::new(reader)?;
     survey.name_functions(binaries, notes)?;
+    let has_calls = survey
+        .meanings
+        .iter()
+        .any(|meaning| meaning.call_kind().is_some_and(|kind| kind != SliceKind::Syscall));
+    let timelines = (has_calls && Recorded::new(&survey).switches).then(|| {
+        survey.read_causes(true);
+        Timelines::new(&survey)
+    });
     let out = Output::create(path)?;
-    let rows = fill(&survey, out, notes).inspect_err(|_| _ = std::fs::remove_file(path))?;
+    let rows =
+        fill(&survey, timelines, out, notes).inspect_err(|_| _ = std::fs::remove_file(path))?;
     Ok(vec![Written { path: path.to_owned(), event: None, rows }])
 }
 
-fn fill(survey: &Survey, mut out: Output<'_>, notes: Notes<'_>) -> Result<u64, Error> {
+fn fill(
+    survey: &Survey,
+    timelines: Option<Timelines>,
+    mut out: Output<'_>,
+    notes: Notes<'_>,
+) -> Result<u64, Error> {
     let reader = survey.reader();
     let is_call = |class: usize| survey.meanings[class].call_kind().is_some();
     if let Some(warning) = survey.unnamed_threads(is_call) {
@@ -56,7 +74,11 @@ fn fill(survey: &Survey, mut out: Output<'_>, notes: Notes<'_>) -> Result<u64, E
     let classes = reader.catalog().classes().map(|(_, class)| class.name());
     let names = classes.chain(facts.entities.labels.iter().map(String::as_str));
     let event_names = names.zip(1..).map(|(name, iid)| InternedName { iid, name: name.to_owned() });
-    let names = InternedData { event_names: event_names.collect(), debug_annotation_names };
+    let names = InternedData {
+        event_names: event_names.collect(),
+        debug_annotation_names,
+        ..InternedData::default()
+    };
     for run in 0..facts.entities.runs.len() as u32 {
         let interned_data = Some(names.clone().into());
         out.packet(
@@ -69,7 +91,7 @@ fn fill(survey: &Survey, mut out: Output<'_>, notes: Notes<'_>) -> Result<u64, E
         annotations.encode(event, bytes);
         start..bytes.len()
     };
-    let mut timeline = Timeline::new(out, &facts.entities, &fates, survey.meanings.len() as u64);
+    let mut timeline = Timeline::new(out, &facts.entities, &fates, survey, timelines);
     survey.run(options, wants, |_| Scope::Payload, take, &mut timeline, notes);
     timeline.finish()
 }

@@ -55,8 +55,22 @@ pub struct TracePacket {
     pub sequence_flags: u32,
     #[prost(message, optional, boxed, tag = 60)]
     pub track_descriptor: Option<Box<TrackDescriptor>>,
+    #[prost(message, optional, tag = 66)]
+    pub perf_sample: Option<PerfSample>,
     #[prost(uint32, tag = 98)]
     pub machine_id: u32,
+}
+
+#[derive(Message)]
+pub struct PerfSample {
+    #[prost(uint32, required, tag = 1)]
+    pub cpu: u32,
+    #[prost(uint32, required, tag = 2)]
+    pub pid: u32,
+    #[prost(uint32, required, tag = 3)]
+    pub tid: u32,
+    #[prost(uint64, tag = 4)]
+    pub callstack_iid: u64,
 }
 
 pub const SLICE_BEGIN: i32 = 1;
@@ -118,6 +132,45 @@ pub struct InternedData {
     pub event_names: Vec<InternedName>,
     #[prost(message, repeated, tag = 3)]
     pub debug_annotation_names: Vec<InternedName>,
+    #[prost(message, repeated, tag = 5)]
+    pub function_names: Vec<InternedName>,
+    #[prost(message, repeated, tag = 6)]
+    pub frames: Vec<StackFrame>,
+    #[prost(message, repeated, tag = 7)]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = 17)]
+    pub mapping_paths: Vec<InternedName>,
+    #[prost(message, repeated, tag = 19)]
+    pub mappings: Vec<Mapping>,
+}
+
+#[derive(Clone, Message)]
+pub struct StackFrame {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(uint64, tag = 2)]
+    pub function_name_id: u64,
+    #[prost(uint64, tag = 3)]
+    pub mapping_id: u64,
+    #[prost(uint64, tag = 4)]
+    pub rel_pc: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct Callstack {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    /// The outermost comes first.
+    #[prost(uint64, repeated, packed = "false", tag = 2)]
+    pub frame_ids: Vec<u64>,
+}
+
+#[derive(Clone, Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = 1)]
+    pub iid: u64,
+    #[prost(uint64, repeated, packed = "false", tag = 7)]
+    pub path_string_ids: Vec<u64>,
 }
 
 #[derive(Clone, Message)]

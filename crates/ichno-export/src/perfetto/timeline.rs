@@ -3,17 +3,20 @@
 use std::ops::Range;
 
 use ichno_model::{
-    Act, Doubt, Ending, Entities, Facts, Frame, LossWindow, Observer, Seen, Slice, SliceKind,
-    State, StateSpan,
+    Act, Change, Doubt, Ending, Entities, Facts, Frame, Happening, LossWindow, Observer, Seen,
+    Slice, SliceKind, State, StateSpan, Step, Survey, Timelines,
 };
 use ichno_stream::{Item, Window};
 
 use super::fates::{Fate, Fates};
 use super::fields::named;
+use super::interrupts::Interrupts;
 use super::kernel::Kernel;
 use super::output::Output;
+use super::samples::Samples;
 use super::schema::*;
 use super::tracks::Tracks;
+use super::why;
 use crate::error::Error;
 
 pub struct Timeline<'a> {
@@ -22,10 +25,16 @@ pub struct Timeline<'a> {
     fates: &'a Fates,
     tracks: Tracks<'a>,
     kernel: Kernel<'a>,
+    interrupts: Interrupts,
+    samples: Samples,
+    /// Only for a trace with both calls and context switches.
+    timelines: Option<Timelines>,
     /// The ids of the calls' names follow those of the classes.
     classes: u64,
-    /// The current step has been written as one end of a slice.
+    /// The current step has been written as one end of a slice, or as a sample.
     is_written: bool,
+    /// The latest wake-up has said that an interrupt made it.
+    is_in_interrupt: bool,
     events: u64,
 }
 
@@ -33,10 +42,29 @@ pub struct Timeline<'a> {
 type Fields = Range<usize>;
 
 impl<'a> Timeline<'a> {
-    pub fn new(out: Output<'a>, entities: &'a Entities, fates: &'a Fates, classes: u64) -> Self {
+    pub fn new(
+        out: Output<'a>,
+        entities: &'a Entities,
+        fates: &'a Fates,
+        survey: &Survey,
+        timelines: Option<Timelines>,
+    ) -> Self {
         let tracks = Tracks::new(entities);
         let kernel = Kernel::new(entities);
-        Self { out, entities, fates, tracks, kernel, classes, is_written: false, events: 0 }
+        Self {
+            out,
+            entities,
+            fates,
+            tracks,
+            kernel,
+            interrupts: Interrupts::default(),
+            samples: Samples::new(survey),
+            timelines,
+            classes: survey.meanings.len() as u64,
+            is_written: false,
+            is_in_interrupt: false,
+            events: 0,
+        }
     }
 
     /// Returns the number of events that were written.
@@ -62,6 +90,7 @@ impl Observer for Timeline<'_> {
     type Taken = Fields;
     /// With the track that the slice is on.
     type Open = (Fate, u64);
+    const FOLLOWS_CAUSES: bool = true;
 
     #[inline]
     fn begin(
@@ -70,9 +99,12 @@ impl Observer for Timeline<'_> {
         _: SliceKind,
         label: u32,
         _: usize,
-        _: &Facts,
+        facts: &Facts,
     ) -> Self::Open {
         let step = &seen.step;
+        if let Some(timelines) = &mut self.timelines {
+            timelines.mark(step.thread, step.time, facts);
+        }
         let fate = self.fates.of(step);
         let track_uuid = match fate {
             Fate::Hidden => return (fate, 0),
@@ -99,9 +131,17 @@ impl Observer for Timeline<'_> {
         slice: Slice<'_, Self::Open>,
         _: &mut [Frame<Self::Open>],
         seen: Option<&Seen<'_, Fields>>,
-        _: &Facts,
+        facts: &Facts,
     ) {
         let (fate, track_uuid) = slice.open.data;
+        let mut debug_annotations = Vec::new();
+        if let Some(timelines) = &mut self.timelines {
+            let &Frame { thread, begin, kind, .. } = slice.open;
+            if fate == Fate::Nested && kind != SliceKind::Syscall && slice.is_timed() {
+                debug_annotations = why::states(timelines, thread, (begin, slice.end), facts);
+            }
+            timelines.release(thread, begin, facts);
+        }
         if !slice.ending.has_time() || matches!(fate, Fate::Hidden | Fate::Endless) {
             return;
         }
@@ -112,18 +152,46 @@ impl Observer for Timeline<'_> {
             (_, Ending::TailCall) => Some("it left by a tail call, and its time stops at the jump"),
             _ => None,
         };
-        let event = TrackEvent {
-            kind: SLICE_END,
-            track_uuid,
-            debug_annotations: remark(text),
-            ..TrackEvent::default()
-        };
+        debug_annotations.extend(remark(text));
+        let event =
+            TrackEvent { kind: SLICE_END, track_uuid, debug_annotations, ..TrackEvent::default() };
         match seen.filter(|_| slice.is_own_exit) {
             Some(seen) => self.write(&event, seen),
             None => self.out.event(self.entities.thread(slice.stack).run, slice.end, &event, &[]),
         }
         if fate == Fate::Interleaved {
             self.tracks.free_lane(slice.open.stack, track_uuid);
+        }
+    }
+
+    fn happen(&mut self, happening: Happening<'_>, step: &Step, facts: &Facts) {
+        if let Some(timelines) = &mut self.timelines {
+            timelines.happen(happening, step, facts);
+        }
+        match happening {
+            Happening::Switch(_) => self.interrupts.forget(step.cpu.unwrap_or_default()),
+            _ if step.selected != Some(true) => {}
+            Happening::Wake(wake) => self.is_in_interrupt = wake.interrupt.flatten().is_some(),
+            Happening::Interrupt(edge, source) => self.interrupts.take(
+                (edge, source),
+                step,
+                self.entities,
+                &mut self.tracks,
+                &mut self.out,
+            ),
+            Happening::Stack { trace, functions, period_ns: Some(_) } => {
+                self.tracks.thread(step.thread, step.time, &mut self.out);
+                self.samples.write((trace, functions), step, self.entities, &mut self.out);
+                self.is_written = true;
+                self.events += 1;
+            }
+            _ => {}
+        }
+    }
+
+    fn change(&mut self, change: Change, facts: &Facts) {
+        if let Some(timelines) = &mut self.timelines {
+            timelines.change(change, facts);
         }
     }
 
@@ -134,15 +202,18 @@ impl Observer for Timeline<'_> {
     }
 
     #[inline]
-    fn step(&mut self, seen: &Seen<'_, Fields>, _: &Facts) {
+    fn step(&mut self, seen: &Seen<'_, Fields>, facts: &Facts) {
         let step = &seen.step;
+        if let Some(timelines) = &mut self.timelines {
+            timelines.step(step, facts);
+        }
         if step.selected == Some(true) {
             match (step.act, step.cpu) {
                 (Act::Switch(switch), Some(cpu)) => {
                     self.kernel.switch(switch, cpu, step, &mut self.out)
                 }
                 (Act::Wake(thread), Some(cpu)) => {
-                    self.kernel.wake(thread, cpu, step, &mut self.out)
+                    self.kernel.wake(thread, cpu, self.is_in_interrupt, step, &mut self.out)
                 }
                 _ => {}
             }

@@ -85,7 +85,7 @@ impl<'a> Tracks<'a> {
         out.describe(thread.run, time, descriptor);
     }
 
-    fn on_host(&self, run: u32, name: &str) -> String {
+    pub fn on_host(&self, run: u32, name: &str) -> String {
         if self.entities.has_several_hosts() {
             return format!("{}: {name}", self.entities.run(run).host_label);
         }

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use ichno_ctf::model::{EventRecordClass, Scope};
 use ichno_stream::{Place, Trace};
 
-use crate::meaning::{News, Role, Who};
+use crate::circumstances::CircumstanceFields;
+use crate::happening::{Edge, Source};
+use crate::meaning::{News, Role, SourceNaming, Who};
 
 pub(crate) struct Class<'a> {
     pub trace: &'a Trace,
@@ -58,8 +60,9 @@ impl Class<'_> {
                 let child = self.who(&format!("child_{id}"), "child_comm")?;
                 // Only where the thread's id is called a tid does `child_pid` mean its process.
                 let pid = self.payload("child_pid").filter(|_| id == "tid");
-                news(News::Forked, Some(Who { pid, ..child }), "")
+                news(News::Forked, Some(Who { pid, ..child }), "vtids")
             }
+            "sched_migrate_task" => news(News::Migrated, subject, ""),
             "sched_process_exec" => {
                 news(News::Executed, self.who(id, "filename"), &format!("old_{id}"))
             }
@@ -68,6 +71,64 @@ impl Class<'_> {
             "task_rename" => news(News::Renamed, self.who(id, "newcomm"), ""),
             _ => None,
         }
+    }
+
+    /// The role of an interrupt's event, whose name in the kernel is `name`.
+    pub fn interrupt_role(&self, name: &str) -> Option<Role> {
+        let role = |edge, naming| Some(Role::Interrupt { edge, naming });
+        match name {
+            "hrtimer_expire_entry" => {
+                return role(Edge::Within, SourceNaming::Fixed(Source::Timer));
+            }
+            "block_rq_complete" => return role(Edge::Within, SourceNaming::Fixed(Source::Disk)),
+            _ => {}
+        }
+        let (kind, end) = name.rsplit_once('_')?;
+        let is_soft = kind == "softirq";
+        let naming = match kind {
+            "softirq" => SourceNaming::SoftirqVector(self.payload("vec")?),
+            "irq_handler" => self
+                .payload("name")
+                .map_or(SourceNaming::Fixed(Source::Device), SourceNaming::HandlerName),
+            "local_timer" => SourceNaming::Fixed(Source::Timer),
+            "reschedule" | "call_function" | "call_function_single" | "irq_work" => {
+                SourceNaming::Fixed(Source::Cpu)
+            }
+            "ipi" | "x86_platform_ipi" => SourceNaming::Fixed(Source::Device),
+            _ => return None,
+        };
+        // An entry whose exits are not recorded would never end.
+        let has_exit = |stem: &str| self.siblings.contains(&*format!("{stem}exit"));
+        match end {
+            "entry" if self.name().strip_suffix("entry").is_some_and(has_exit) => {
+                role(Edge::Enters { is_soft }, naming)
+            }
+            "exit" => role(Edge::Leaves { is_soft }, SourceNaming::Fixed(Source::Unknown)),
+            _ => None,
+        }
+    }
+
+    /// For the events of the scheduler. Those in a context are ichno's, and `common_flags` is perf's.
+    pub fn circumstances(&self, role: &Role) -> Option<Box<CircumstanceFields>> {
+        let has_some = matches!(
+            role,
+            Role::Switch { .. }
+                | Role::Thread {
+                    news: News::Waking | News::Woken | News::WokenFirst | News::Migrated,
+                    ..
+                }
+        );
+        has_some.then(|| {
+            Box::new(CircumstanceFields {
+                cpu: self.payload("target_cpu").or(self.payload("dest_cpu")),
+                interrupt: self.context("interrupt"),
+                common_flags: self.payload("common_flags"),
+                throttled: self.context("throttled"),
+                prev_followed: self.context("prev_followed"),
+                next_followed: self.context("next_followed"),
+                skipped: self.context("skipped"),
+            })
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! ichno's probes of functions. `docs/formats.md` describes their events.
+//! ichno's probes of functions, and its stacks. `docs/formats.md` describes their events.
 
 use ichno_stream::{Place, ichno_format};
 
@@ -20,6 +20,9 @@ pub(super) fn role(class: &Class<'_>, entities: &mut Entities) -> Option<Role> {
         },
         "unwind" => {
             Role::Unwind { frame: class.payload("frame")?, landing: class.payload("landing")? }
+        }
+        "sample" | "stack" => {
+            Role::Stack { functions: class.context("stack")?, period: class.payload("period_ns") }
         }
         _ => return None,
     })

@@ -1,4 +1,4 @@
-//! LTTng's kernel tracer.
+//! LTTng's kernel tracer, whose names and fields ichno's own kernel events have too.
 
 use super::class::{Class, Shortage};
 use crate::entities::Entities;
@@ -21,7 +21,22 @@ pub(super) fn role(class: &Class<'_>, entities: &mut Entities) -> Option<Role> {
         Some(syscall(Naming::Fixed(entities.label(call)), true))
     } else if name == "lttng_statedump_process_state" {
         let who = Who { pid: class.payload("pid"), ..class.who("tid", "name")? };
-        Some(Role::Thread { news: News::Exists, who, detail: None })
+        Some(Role::Thread { news: News::Exists, who, detail: class.payload("vtid") })
+    } else if name == "lttng_statedump_process_pid_ns" {
+        Some(Role::Thread {
+            news: News::Contained,
+            who: class.who("tid", "")?,
+            detail: class.payload("vtid"),
+        })
+    } else if name.starts_with("irq_handler_")
+        || name.starts_with("softirq_")
+        || name == "block_rq_complete"
+    {
+        class.interrupt_role(name)
+    } else if let Some(own) =
+        ["irq_", "x86_irq_vectors_", "timer_"].iter().find_map(|prefix| name.strip_prefix(prefix))
+    {
+        class.interrupt_role(own)
     } else {
         class.scheduler_role(name, "tid")
     }

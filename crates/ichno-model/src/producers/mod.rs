@@ -35,8 +35,10 @@ pub(crate) fn meanings(trace: &Trace, run: u32, entities: &mut Entities) -> Vec<
             name: context(&["procname"]),
         };
         let depth = Place::depth([who.tid, who.pid, who.name].into_iter().flatten());
+        let role = producers.iter().find_map(|role| role(&class, entities)).unwrap_or(Role::Plain);
         meanings.push(Meaning {
-            role: producers.iter().find_map(|role| role(&class, entities)).unwrap_or(Role::Plain),
+            circumstances: class.circumstances(&role),
+            role,
             who,
             has_actor_in_context: depth <= Scope::CommonContext,
             cpu: context(&["cpu_id"]).or(sampled_cpu),

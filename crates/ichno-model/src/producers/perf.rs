@@ -48,6 +48,7 @@ pub(super) fn role(class: &Class<'_>, entities: &mut Entities) -> Option<Role> {
         ("sched", "perf_fork") => own_record(class, News::Forked),
         ("sched", "perf_exit") => own_record(class, News::Exiting),
         ("sched" | "task", event) => class.scheduler_role(event, "pid"),
+        ("irq" | "irq_vectors" | "timer" | "block", event) => class.interrupt_role(event),
         _ => None,
     }
 }

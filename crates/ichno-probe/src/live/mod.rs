@@ -53,6 +53,7 @@ impl Live {
         let (plans, places) = sites.into_plans(&mut files, output.is_some());
         let include: Vec<_> = events.iter().map(|(glob, _)| glob.clone()).collect();
         let options = Options {
+            kernel: Default::default(),
             target,
             user,
             tracepoints: (!include.is_empty())

@@ -13,6 +13,7 @@ use super::{choice, report};
 use crate::catalog::{NumberedFile, PatchCosts};
 use crate::clock::Clock;
 use crate::context::Context;
+use crate::images::Images;
 use crate::remark::{Unpatchable, Unreached};
 use crate::target::maps::Mapping;
 use crate::target::processes::KnownProcesses;
@@ -302,6 +303,10 @@ impl Prober {
         if self.context.needs.mappings {
             self.mappings.remember(pid, mappings.to_vec());
         }
+    }
+
+    pub(super) fn images(&self) -> Option<&Images> {
+        self.context.images.as_ref()
     }
 
     pub(super) fn note_costs(&self, costs: PatchCosts) {

@@ -12,11 +12,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use ichno_capture::patch::{READY, Reply, Request, WORKING, advice, request};
+use ichno_ring::sys::monotonic_ns;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::plans::{Loaded, Outcome};
 use super::prober::Prober;
 use crate::catalog::PatchCosts;
+use crate::images::Image;
 use crate::libraries;
 use crate::remark::Unreached;
 use crate::target::maps::{self, Mapping};
@@ -91,6 +93,7 @@ fn open_in(pid: u32, name: &Path) -> Option<(File, PathBuf)> {
 pub(crate) fn serve(prober: &Prober, mut client: UnixStream) -> io::Result<()> {
     let pid = rustix::net::sockopt::socket_peercred(&client)?.pid.as_raw_pid() as u32;
     let mut peer = None;
+    let mut last_patched = None;
     let mut request = Request::new_zeroed();
     while client.read_exact(request.as_mut_bytes()).is_ok() {
         let mut name = Vec::new();
@@ -110,6 +113,18 @@ pub(crate) fn serve(prober: &Prober, mut client: UnixStream) -> io::Result<()> {
                 client.write_all(&[&[READY], reply.as_bytes()].concat())?;
                 if let Some(outcome) = outcome {
                     client.write_all(&outcome.patches.body)?;
+                    last_patched = Some((first, outcome));
+                }
+            }
+            request::IMAGE => {
+                if let Some((images, (base, outcome))) = prober.images().zip(last_patched.take()) {
+                    let addresses = first..first.saturating_add(outcome.patches.reply.image_bytes);
+                    let origins = outcome.patches.origins.clone();
+                    images.add(
+                        pid,
+                        monotonic_ns(),
+                        Image { addresses, base, origins, pool: second },
+                    );
                 }
             }
             request::COSTS => {
@@ -173,6 +188,9 @@ fn answer(
     }
     if has_sites && reply.plan != 0 && !prober.knows_costs() {
         reply.advice |= advice::MEASURE;
+    }
+    if prober.images().is_some() {
+        reply.advice |= advice::TELL_IMAGE;
     }
     reply.file_start = outcome.layout.span.start;
     reply.file_end = outcome.layout.span.end;

@@ -22,7 +22,7 @@ const SYSTEM_FOLDERS: [&str; 8] =
 #[derive(Clone, Debug)]
 pub struct Mapping {
     /// A thread of the process.
-    tid: u32,
+    pub(crate) tid: u32,
     pub addresses: Range<u64>,
     pub offset: u64,
     pub inode: u64,
@@ -40,15 +40,13 @@ pub fn of_process(pid: u32) -> Vec<Mapping> {
 fn read(process: &Process) -> procfs::ProcResult<Vec<Mapping>> {
     let files = process.maps()?.into_iter().filter_map(|map| {
         let MMapPath::Path(path) = map.pathname else { return None };
-        let living_path = without_deletion_mark(&path);
-        Some(Mapping {
-            tid: process.pid as u32,
-            addresses: map.address.0..map.address.1,
-            offset: map.offset,
-            inode: map.inode,
-            is_deleted: living_path.is_some(),
-            path: living_path.unwrap_or(path),
-        })
+        Some(Mapping::new(
+            process.pid as u32,
+            map.address.0..map.address.1,
+            map.offset,
+            map.inode,
+            path,
+        ))
     });
     Ok(files.collect())
 }
@@ -78,6 +76,25 @@ pub fn path_in(pid: u32, path: &Path) -> PathBuf {
 }
 
 impl Mapping {
+    /// `path` is as the kernel gives it.
+    pub(crate) fn new(
+        tid: u32,
+        addresses: Range<u64>,
+        offset: u64,
+        inode: u64,
+        path: PathBuf,
+    ) -> Self {
+        let living_path = without_deletion_mark(&path);
+        Self {
+            tid,
+            addresses,
+            offset,
+            inode,
+            is_deleted: living_path.is_some(),
+            path: living_path.unwrap_or(path),
+        }
+    }
+
     /// Opens the file that is mapped, whatever is now at its path.
     pub fn open(&self) -> io::Result<File> {
         let Self { tid, addresses, .. } = self;

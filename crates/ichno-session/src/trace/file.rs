@@ -61,25 +61,26 @@ impl StreamFile {
         pages: &mut Vec<u8>,
     ) -> Result<(), Error> {
         let (Some(first), Some(last)) = (heads.first(), heads.last()) else { return Ok(()) };
+        let head_bytes = first.owner.head_bytes();
         let empty = |head: Head, time, sequence| Head {
             begin: time,
             end: time,
-            content_bytes: HEAD_BYTES as u64,
+            content_bytes: head_bytes as u64,
             sequence,
             ..head
         };
         let old_tail = self.tail.unwrap_or(empty(*first, first.begin, first.sequence));
         let end = self.end + packets.len() as u64;
-        let length = (end + HEAD_BYTES as u64).next_multiple_of(PAGE);
+        let length = (end + head_bytes as u64).next_multiple_of(PAGE);
         let tail = Head { bytes: length - end, ..empty(*last, last.end, last.sequence + 1) };
 
         let file = open(&self.path, self.tail.is_none()).map_err(Error::writing(&self.path))?;
         packets.extend(tail.to_bytes());
         let written = self.grow(&file, old_tail, length, pages).and_then(|()| {
-            file.write_all_at(&packets[HEAD_BYTES..], self.end + HEAD_BYTES as u64)?;
-            file.write_all_at(&packets[..HEAD_BYTES], self.end)
+            file.write_all_at(&packets[head_bytes..], self.end + head_bytes as u64)?;
+            file.write_all_at(&packets[..head_bytes], self.end)
         });
-        packets.truncate(packets.len() - HEAD_BYTES);
+        packets.truncate(packets.len() - head_bytes);
         if let Err(error) = written {
             // A full disk can stop a write anywhere.
             let _ = file.set_len(self.end);
@@ -100,7 +101,8 @@ impl StreamFile {
         pages.resize(pages.len().max(count), 0);
         let first = tail.sequence + u64::from(self.tail.is_some());
         for (page, sequence) in pages[..count].chunks_mut(PAGE as usize).zip(first..) {
-            page[..HEAD_BYTES].copy_from_slice(&Head { bytes: PAGE, sequence, ..tail }.to_bytes());
+            page[..tail.owner.head_bytes()]
+                .copy_from_slice(&Head { bytes: PAGE, sequence, ..tail }.to_bytes());
         }
         file.write_all_at(&pages[..count], self.length)?;
         file.write_all_at(&Head { bytes: length - self.end, ..tail }.to_bytes(), self.end)
@@ -120,7 +122,7 @@ impl StreamFile {
                 begin,
                 end,
                 discarded,
-                0,
+                head.owner.stream_class().into(),
                 stream,
                 sequence,
             ];

@@ -36,6 +36,11 @@ impl Folder {
         Ok(Self { path: path.to_owned(), is_new })
     }
 
+    /// For a folder that holds only the folders of its traces.
+    pub fn drop_index(&self) {
+        let _ = fs::remove_dir(self.path.join("index"));
+    }
+
     /// Removes what was made, where nothing was recorded.
     pub fn abandon(&self) {
         let _ = fs::remove_file(self.path.join("metadata"));

@@ -1,13 +1,16 @@
 //! The sink that writes a CTF trace. `docs/formats.md` describes what it writes.
 //!
 //! An event gets its class ([`classes`], [`hits`]), may be left out ([`select`]), and goes to its
-//! thread's stream ([`streams`]). Packets are appended so that the trace is sound at every instant ([`file`]).
+//! thread's stream ([`streams`]). The kernel's events have a trace of their own ([`kernel`]).
+//! Packets are appended so that the trace is sound at every instant ([`file`]).
 
 mod classes;
 mod fields;
 mod file;
 mod folder;
 mod hits;
+mod kernel;
+mod kernel_schema;
 mod output;
 mod rotation;
 mod schema;

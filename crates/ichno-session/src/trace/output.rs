@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ichno_ctf::model::{TraceClass, Version};
+use ichno_ctf::model::{EnvironmentValue, TraceClass, Version};
 use ichno_ctf::write::{to_json, to_tsdl};
 
 use super::file::{self, StreamFile};
 use super::folder::Folder;
 use super::rotation::{Contents, Deleted};
-use super::schema::{HEAD_BYTES, Head};
+use super::schema::{HEAD_BYTES, Head, Owner};
 use super::stream::Stream;
 use crate::Error;
 
@@ -19,6 +19,7 @@ const PACKET_BYTES: u64 = 256 << 10;
 /// Packets that were just written, for showing them as they come.
 #[derive(Debug, Default)]
 pub struct Packets {
+    pub folder: PathBuf,
     pub metadata: String,
     /// Consecutive packets of each file.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
@@ -77,7 +78,7 @@ impl Output {
             closed: Vec::new(),
             deleted: Deleted::default(),
             scratch: Default::default(),
-            live: is_live.then(Packets::default),
+            live: is_live.then(|| Packets { folder: folder.to_owned(), ..Packets::default() }),
             kept: 0,
             rotated: 0,
         };
@@ -89,8 +90,13 @@ impl Output {
         if !std::mem::take(&mut self.is_metadata_stale) {
             return Ok(());
         }
+        const ONLY_CTF_1: &str = "the writer uses only what CTF 1.8 has";
         let text = match self.trace.version {
-            Version::Ctf1 => to_tsdl(&self.trace).expect("the writer uses only what CTF 1.8 has"),
+            // The kernel's names may be TSDL's keywords, or begin with an underscore.
+            Version::Ctf1 if self.trace.environment_text("domain") == Some("kernel") => {
+                to_tsdl(&self.trace.for_tsdl()).expect(ONLY_CTF_1)
+            }
+            Version::Ctf1 => to_tsdl(&self.trace).expect(ONLY_CTF_1),
             Version::Ctf2 => to_json(&self.trace),
         };
         self.metadata_bytes = text.len() as u64;
@@ -116,8 +122,21 @@ impl Output {
         let part = self.open.entry(number).or_insert_with(|| {
             let next = self.template;
             self.template.stream += 1;
-            let kind = if stream.is_for_windows { "unprobed" } else { "stream" };
-            let file = StreamFile::new(self.folder.path.join(format!("{kind}_{}", next.stream)));
+            let name = match stream.packets[0].owner {
+                Owner::Cpu { cpu, class } => {
+                    let channel = if stream.is_for_windows {
+                        "missed"
+                    } else {
+                        ["channel0", "stacks"][class as usize]
+                    };
+                    // As in LTTng, each of a bounded trace's files has a number after its CPU's.
+                    let part = self.max_bytes.map(|_| format!("_{}", next.stream));
+                    format!("{channel}_{cpu}{}", part.unwrap_or_default())
+                }
+                Owner::Thread(_) if stream.is_for_windows => format!("unprobed_{}", next.stream),
+                Owner::Thread(_) => format!("stream_{}", next.stream),
+            };
+            let file = StreamFile::new(self.folder.path.join(name));
             Part { file, next, contents: Contents::default() }
         });
 
@@ -129,7 +148,7 @@ impl Output {
             let events =
                 &stream.events[std::mem::replace(&mut start, packet.events_end)..packet.events_end];
             let offset = bytes.len();
-            let content_bytes = (HEAD_BYTES + events.len()) as u64;
+            let content_bytes = (packet.owner.head_bytes() + events.len()) as u64;
             let head = Head {
                 begin: packet.begin,
                 end: packet.end,
@@ -168,6 +187,21 @@ impl Output {
         stream.packets.clear();
         stream.events.clear();
         Ok(())
+    }
+
+    /// Gives the packets that were written since the last call to whoever shows them.
+    pub fn show(&mut self, on_packets: &mut dyn FnMut(&Packets)) {
+        if let Some(live) = self.live.as_mut().filter(|live| !live.files.is_empty()) {
+            on_packets(live);
+            live.files.clear();
+        }
+    }
+
+    /// The mark comes last, so that a trace that has it has everything else.
+    pub fn mark_finished(&mut self) -> Result<(), Error> {
+        self.trace.environment.insert("ichno_finished".into(), EnvironmentValue::Integer(1));
+        self.is_metadata_stale = true;
+        self.write_metadata()
     }
 
     /// Deletes the files whose events are oldest until `bytes` more fit.

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ichno_capture::Thread;
-
 use super::file;
-use super::schema::{HEAD_BYTES, Head};
+use super::schema::{HEAD_BYTES, Head, Owner};
 use super::stream::Packet;
 use crate::Error;
 use crate::summary::add;
@@ -28,7 +26,7 @@ struct Share {
 
 #[derive(Debug, Default)]
 pub(super) struct Contents {
-    shares: BTreeMap<Thread, Share>,
+    shares: BTreeMap<Owner, Share>,
     pub kept: u64,
     pub end: u64,
 }
@@ -42,7 +40,7 @@ impl Contents {
         self.end = end;
     }
 
-    fn add(&mut self, owner: Thread, share: Share) {
+    fn add(&mut self, owner: Owner, share: Share) {
         let total = self.shares.entry(owner).or_insert(Share { events: 0, packets: 0, ..share });
         total.begin = total.begin.min(share.begin);
         total.end = total.end.max(share.end);
@@ -55,7 +53,7 @@ impl Contents {
 #[derive(Default)]
 pub(super) struct Deleted {
     contents: Contents,
-    numbers: BTreeMap<Thread, u64>,
+    numbers: BTreeMap<Owner, u64>,
 }
 
 impl Deleted {
@@ -65,17 +63,17 @@ impl Deleted {
         let mut changed = BTreeMap::new();
         for (owner, share) in &contents.shares {
             let count = self.numbers.len();
-            let owner = if count < NAMED_THREADS || self.numbers.contains_key(owner) {
-                *owner
-            } else {
-                Thread::default()
+            let owner = match *owner {
+                _ if count < NAMED_THREADS || self.numbers.contains_key(owner) => *owner,
+                Owner::Thread(_) => Owner::default(),
+                Owner::Cpu { .. } => Owner::Cpu { cpu: 0, class: 0 },
             };
             changed.insert(owner, *self.numbers.entry(owner).or_insert(count as u64));
             self.contents.add(owner, *share);
         }
         for (owner, number) in changed {
             let Share { begin, end, events, packets } = self.contents.shares[&owner];
-            let bytes = HEAD_BYTES as u64;
+            let bytes = owner.head_bytes() as u64;
             let head = Head {
                 stream: FIRST_STREAM + number,
                 content_bytes: bytes,
@@ -94,7 +92,7 @@ impl Deleted {
             file::replace(
                 folder,
                 &format!("deleted_{number}"),
-                [before, after].map(Head::to_bytes).as_flattened(),
+                &[&before.to_bytes()[..], &after.to_bytes()].concat(),
             )?;
         }
         Ok(())

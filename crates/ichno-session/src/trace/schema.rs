@@ -4,11 +4,13 @@
 use ichno_capture::Thread;
 use ichno_ctf::PACKET_MAGIC;
 use ichno_ctf::model::*;
+use smallvec::SmallVec;
 
 use crate::clock::epoch_offset_ns;
 
 /// Raised whenever a reader would need to know; it is in the trace's environment.
 const FORMAT_VERSION: i128 = 2;
+/// The most that a packet's header and context take.
 pub(super) const HEAD_BYTES: usize = 104;
 /// Values of an event header's first byte that are no id: a 16-bit id follows, then a 32-bit or a
 /// 64-bit timestamp.
@@ -27,6 +29,31 @@ pub enum Context {
     CpuId,
 }
 
+/// Whose events a packet holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Owner {
+    /// All zeros stands for threads that are not told apart.
+    Thread(Thread),
+    /// In the kernel's trace, with the id of the stream's class.
+    Cpu { cpu: u32, class: u32 },
+}
+
+impl Default for Owner {
+    fn default() -> Self {
+        Self::Thread(Thread::default())
+    }
+}
+
+impl Owner {
+    pub fn head_bytes(self) -> usize {
+        if let Self::Cpu { .. } = self { 84 } else { HEAD_BYTES }
+    }
+
+    pub fn stream_class(self) -> u32 {
+        if let Self::Cpu { class, .. } = self { class } else { 0 }
+    }
+}
+
 /// A packet's header and context.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Head {
@@ -38,12 +65,11 @@ pub(super) struct Head {
     pub bytes: u64,
     pub sequence: u64,
     pub discarded: u64,
-    /// The thread whose events it holds. All zeros stands for threads that are not told apart.
-    pub owner: Thread,
+    pub owner: Owner,
 }
 
 impl Head {
-    pub fn to_bytes(self) -> [u8; HEAD_BYTES] {
+    pub fn to_bytes(self) -> SmallVec<[u8; HEAD_BYTES]> {
         let Self { stream, begin, end, content_bytes, bytes, sequence, discarded, owner, .. } =
             self;
         let words = [stream, begin, end, 8 * content_bytes, 8 * bytes, sequence, discarded]
@@ -51,10 +77,16 @@ impl Head {
         let mut head = [0; HEAD_BYTES];
         head[..4].copy_from_slice(&PACKET_MAGIC.to_ne_bytes());
         head[4..20].copy_from_slice(self.uuid.as_bytes());
+        head[20..24].copy_from_slice(&owner.stream_class().to_ne_bytes());
         head[24..80].copy_from_slice(words.as_flattened());
-        head[80..88].copy_from_slice([owner.pid, owner.tid].map(u32::to_ne_bytes).as_flattened());
-        head[88..].copy_from_slice(&owner.name);
-        head
+        match owner {
+            Owner::Thread(Thread { pid, tid, name }) => {
+                head[80..88].copy_from_slice([pid, tid].map(u32::to_ne_bytes).as_flattened());
+                head[88..].copy_from_slice(&name);
+            }
+            Owner::Cpu { cpu, .. } => head[80..84].copy_from_slice(&cpu.to_ne_bytes()),
+        }
+        SmallVec::from_buf_and_len(head, owner.head_bytes())
     }
 }
 
@@ -101,7 +133,7 @@ fn role(scope: Scope, role: Role, bits: u32) -> Member {
     integer(role.tsdl_name(scope).expect("the scope has this role"), bits, false, Some(role))
 }
 
-fn context(context: Context) -> Member {
+pub(super) fn context(context: Context) -> Member {
     let text = FieldClass::String { length: Some(Length::Static(16)), encoding: Encoding::Utf8 };
     match context {
         Context::Vpid => integer("vpid", 32, true, None),
@@ -134,6 +166,16 @@ fn event_header_class() -> FieldClass {
         selector: FieldLocation::sibling("id".into()),
     };
     FieldClass::structure(vec![first, Member::new("v", variant)])
+}
+
+pub(super) fn new_identity(trace: &mut TraceClass) {
+    let uuid = Uuid::new_v4();
+    trace.uuid = Some(uuid);
+    trace.identity = Identity {
+        namespace: Some("ichno".into()),
+        name: Some("trace".into()),
+        uid: Some(uuid.to_string()),
+    };
 }
 
 /// A new trace, with no event classes yet.
@@ -184,15 +226,8 @@ pub(super) fn trace_class(version: Version, contexts: &[Context]) -> TraceClass 
         ("tracer_minor", number(env!("CARGO_PKG_VERSION_MINOR"))),
         ("ichno_format", EnvironmentValue::Integer(FORMAT_VERSION)),
     ];
-    let uuid = Uuid::new_v4();
-    TraceClass {
+    let mut trace = TraceClass {
         version,
-        uuid: Some(uuid),
-        identity: Identity {
-            namespace: Some("ichno".into()),
-            name: Some("trace".into()),
-            uid: Some(uuid.to_string()),
-        },
         environment: environment.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
         packet_header: Some(FieldClass::structure(packet_header)),
         clocks: vec![clock],
@@ -204,6 +239,8 @@ pub(super) fn trace_class(version: Version, contexts: &[Context]) -> TraceClass 
             common_context: (!common_context.is_empty())
                 .then(|| FieldClass::structure(common_context)),
         }],
-        events: Vec::new(),
-    }
+        ..TraceClass::default()
+    };
+    new_identity(&mut trace);
+    trace
 }

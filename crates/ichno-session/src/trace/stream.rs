@@ -2,14 +2,14 @@
 
 use ichno_capture::Thread;
 
-use super::schema::{self, Context, HEAD_BYTES};
+use super::schema::{self, Context, HEAD_BYTES, Owner};
 use crate::Loss;
 use crate::summary::add;
 
 /// A packet that is not yet in a file, which will give it its number and running total.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Packet {
-    pub owner: Thread,
+    pub owner: Owner,
     pub begin: u64,
     pub end: u64,
     /// Where its events end in [`Stream::events`].
@@ -24,24 +24,29 @@ pub(super) struct Stream {
     pub packets: Vec<Packet>,
     /// The events of `packets`, then those of the open packet.
     pub events: Vec<u8>,
-    /// It holds no events, but the windows in which processes had no probes.
+    /// It holds no events, but the windows in which processes had no probes, or programs did not run.
     pub is_for_windows: bool,
     /// The open packet's first time, and its count of events.
     begin: u64,
     count: u64,
     /// Of the last event, or of the thread's start.
     pub time: u64,
-    owner: Thread,
+    owner: Owner,
     context: Vec<u8>,
     cpu_at: Option<usize>,
     loss: Loss,
 }
 
 impl Stream {
+    /// No event or loss of it is earlier than `start`.
+    pub fn of_cpu(cpu: u32, class: u32, start: u64) -> Self {
+        Self { owner: Owner::Cpu { cpu, class }, time: start, ..Self::default() }
+    }
+
     /// The next events are this thread's, under this name.
     pub fn set_owner(&mut self, owner: Thread, contexts: &[Context]) {
         self.close_packet();
-        self.owner = owner;
+        self.owner = Owner::Thread(owner);
         (self.context, self.cpu_at) = schema::context_bytes(contexts, &owner);
     }
 
@@ -105,6 +110,13 @@ impl Stream {
         self.add_packet(self.time, Loss::default());
         self.time = end;
         self.add_packet(end, loss);
+    }
+
+    /// Forgets what can no longer be written.
+    pub fn discard(&mut self) {
+        self.close_packet();
+        self.packets.clear();
+        self.events.clear();
     }
 
     pub fn close_packet(&mut self) {

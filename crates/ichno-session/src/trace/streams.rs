@@ -146,9 +146,7 @@ impl Streams {
             self.has_failed = self.failure.is_some();
         }
         if self.has_failed {
-            stream.close_packet();
-            stream.packets.clear();
-            stream.events.clear();
+            stream.discard();
         }
     }
 

@@ -3,21 +3,26 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ichno_ctf::model::{EnvironmentValue, Version};
+use ichno_ctf::model::Version;
 
 use super::classes;
 use super::fields::Form;
+use super::folder::Folder;
 use super::hits::{self, HitClasses, PlainClass};
+use super::kernel::KernelWriter;
+use super::kernel_schema;
 use super::output::{Output, Packets};
 use super::schema::{self, Context};
 use super::select::{Filter, Pair, Part, Selector};
 use super::streams::{Encoded, Streams};
-use crate::{Catalog, Content, Error, Event, Hit, Loss, Needs, Sink, Start, Track};
+use crate::{Catalog, Content, Error, Event, Hit, KernelItem, Loss, Needs, Sink, Start, Track};
 
 /// How often events reach the disk, if they fill no packet sooner.
 const FLUSH: Duration = Duration::from_millis(250);
 const LIVE_FLUSH: Duration = Duration::from_millis(50);
 const LIVE_BYTES: usize = 1 << 20;
+/// The metadata of the kernel's events and stacks needs room too.
+const SMALLEST_WITH_KERNEL: u64 = 2 << 20;
 
 pub type OnPackets = Box<dyn FnMut(&Packets)>;
 
@@ -27,6 +32,8 @@ pub struct Settings {
     pub max_bytes: Option<u64>,
     pub version: Version,
     pub contexts: Vec<Context>,
+    /// The folder then holds two traces, `ust` and `kernel`, which share `max_bytes` equally.
+    pub has_kernel: bool,
     pub filter: Option<Box<dyn Filter>>,
     /// It is given each packet soon after that is written.
     pub on_packets: Option<OnPackets>,
@@ -39,6 +46,7 @@ impl Settings {
             max_bytes: None,
             version: Version::Ctf1,
             contexts: Vec::new(),
+            has_kernel: false,
             filter: None,
             on_packets: None,
         }
@@ -62,6 +70,8 @@ pub struct Written {
 
 pub struct Writer {
     streams: Streams,
+    /// With the folder that holds both traces.
+    kernel: Option<(KernelWriter, Folder)>,
     selector: Option<Selector>,
     /// By the ring's class: not seen yet, or past the limit, or its id in the trace.
     tracepoints: Vec<Option<Option<u16>>>,
@@ -77,15 +87,32 @@ impl Writer {
     pub fn create(settings: Settings) -> Result<Self, Error> {
         // Past `ulimit -f`, a write is then an error and not the end of ichno.
         crate::target::signals::catch();
-        let Settings { folder, max_bytes, version, contexts, filter, on_packets } = settings;
-        let trace = schema::trace_class(version, &contexts);
-        let output = Output::create(&folder, max_bytes, trace, on_packets.is_some())?;
+        let Settings { folder, max_bytes, version, contexts, has_kernel, filter, on_packets } =
+            settings;
+        let mut trace = schema::trace_class(version, &contexts);
+        let is_live = on_packets.is_some();
+        let (output, kernel) = if has_kernel {
+            if max_bytes.is_some_and(|bytes| bytes < SMALLEST_WITH_KERNEL) {
+                return Err(Error::TraceTooSmall { smallest: SMALLEST_WITH_KERNEL });
+            }
+            let parent = Folder::claim(&folder)?;
+            let create = |name, trace| {
+                Output::create(&folder.join(name), max_bytes.map(|bytes| bytes / 2), trace, is_live)
+            };
+            let kernel = create("kernel", kernel_schema::trace_class(&mut trace));
+            parent.drop_index();
+            let kernel = KernelWriter::new(kernel?);
+            (create("ust", trace)?, Some((kernel, parent)))
+        } else {
+            (Output::create(&folder, max_bytes, trace, is_live)?, None)
+        };
         let mut hits = HitClasses::default();
         hits.is_filtered = filter.is_some();
         Ok(Self {
             needs_cpu: contexts.contains(&Context::CpuId)
                 || filter.as_ref().is_some_and(|filter| filter.uses_cpu()),
             streams: Streams::new(output, contexts),
+            kernel,
             selector: filter.map(Selector::new),
             tracepoints: Vec::new(),
             hits,
@@ -96,10 +123,24 @@ impl Writer {
         })
     }
 
+    fn outputs(&self) -> impl Iterator<Item = &Output> {
+        std::iter::once(&self.streams.output)
+            .chain(self.kernel.iter().map(|(kernel, _)| &kernel.output))
+    }
+
+    fn outputs_mut(&mut self) -> impl Iterator<Item = &mut Output> {
+        std::iter::once(&mut self.streams.output)
+            .chain(self.kernel.iter_mut().map(|(kernel, _)| &mut kernel.output))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.streams.has_failed || self.kernel.as_ref().is_some_and(|(kernel, _)| kernel.has_failed)
+    }
+
     pub fn written(&self) -> Written {
         Written {
-            kept: self.streams.output.kept,
-            rotated: self.streams.output.rotated,
+            kept: self.outputs().map(|output| output.kept).sum(),
+            rotated: self.outputs().map(|output| output.rotated).sum(),
             without_class: self.without_class,
             left_out: self.selector.as_ref().map_or(0, |selector| selector.left_out),
             cut_strings: self.hits.cut_strings,
@@ -194,12 +235,14 @@ impl Writer {
         self.streams.flush_all();
         self.streams.failure.take().map_or(Ok(()), Err)?;
         self.streams.output.write_metadata()?;
-        if let (Some(on_packets), Some(live)) =
-            (&mut self.on_packets, &mut self.streams.output.live)
-            && !live.files.is_empty()
-        {
-            on_packets(live);
-            live.files.clear();
+        if let Some((kernel, _)) = &mut self.kernel {
+            kernel.flush()?;
+        }
+        if let Some(mut on_packets) = self.on_packets.take() {
+            for output in self.outputs_mut() {
+                output.show(&mut on_packets);
+            }
+            self.on_packets = Some(on_packets);
         }
         Ok(())
     }
@@ -233,6 +276,13 @@ impl Sink for Writer {
         }
     }
 
+    #[inline]
+    fn kernel(&mut self, item: KernelItem<'_>) {
+        if let Some((kernel, _)) = &mut self.kernel {
+            kernel.write(item);
+        }
+    }
+
     fn rename(&mut self, track: &Track) {
         self.streams.rename(track);
     }
@@ -261,7 +311,7 @@ impl Sink for Writer {
             live.is_some_and(|live| live.files.values().map(Vec::len).sum::<usize>() > LIVE_BYTES);
         let interval = if live.is_some() { LIVE_FLUSH } else { FLUSH };
         let is_due = u128::from(time.saturating_sub(self.flushed_at)) > interval.as_nanos();
-        if is_urgent || is_full || is_due || self.streams.has_failed {
+        if is_urgent || is_full || is_due || self.has_failed() {
             self.flushed_at = time;
             self.flush(catalog, false)?;
         }
@@ -274,20 +324,23 @@ impl Sink for Writer {
 
     fn finish(&mut self, catalog: &Catalog, time: u64, is_whole: bool) -> Result<(), Error> {
         self.streams.leave_all(time);
-        let flushed = if self.streams.has_failed { Ok(()) } else { self.flush(catalog, true) };
-        let is_sound = flushed.is_ok() && !self.streams.has_failed;
-        let output = &mut self.streams.output;
-        flushed.and(output.close(is_sound))?;
+        let flushed = if self.has_failed() { Ok(()) } else { self.flush(catalog, true) };
+        let is_sound = flushed.is_ok() && !self.has_failed();
+        let closed: Vec<_> = self.outputs_mut().map(|output| output.close(is_sound)).collect();
+        flushed?;
+        closed.into_iter().collect::<Result<(), _>>()?;
         if is_whole && is_sound {
-            // It comes last, so that a trace that has it has everything else.
-            output.trace.environment.insert("ichno_finished".into(), EnvironmentValue::Integer(1));
-            output.is_metadata_stale = true;
-            output.write_metadata()?;
+            self.outputs_mut().try_for_each(Output::mark_finished)?;
         }
         Ok(())
     }
 
     fn abandon(&mut self) {
-        self.streams.output.folder.abandon();
+        for output in self.outputs() {
+            output.folder.abandon();
+        }
+        if let Some((_, parent)) = &self.kernel {
+            parent.abandon();
+        }
     }
 }

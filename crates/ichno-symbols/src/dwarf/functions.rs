@@ -93,18 +93,36 @@ impl Dwarf {
     /// Where the functions that match are inlined, with their names. This reads every unit.
     pub fn inlined(&self, pattern: &Pattern) -> Vec<(&Instance, String)> {
         let all = (0..self.units.all.len()).flat_map(|unit| &self.instances(unit).all);
-        let named = all.filter(|instance| instance.is_inlined).filter_map(|instance| {
-            let symbol = self.linkage_name(instance.die);
-            let mangled =
-                symbol.filter(|symbol| symbol.starts_with("_Z") || symbol.starts_with("_R"));
-            Some((instance, mangled.map(|s| source_name(&s)).or_else(|| self.name(instance.die))?))
-        });
-        // A function's split-off part is described as that function, inlined in itself.
-        let is_own_part = |instance: &Instance| {
-            let outer = &self.instances(instance.die.unit).all[instance.outermost];
-            outer.entry == instance.entry && self.declared(outer) == self.declared(instance)
-        };
-        named.filter(|(instance, name)| pattern.matches(name) && !is_own_part(instance)).collect()
+        let named = all.filter_map(|instance| Some((instance, self.inlined_name(instance)?)));
+        named
+            .filter(|(instance, name)| pattern.matches(name) && !self.is_own_part(instance))
+            .collect()
+    }
+
+    /// The functions that are inlined at `address`, the outermost first.
+    pub fn inlined_at(&self, address: u64) -> Vec<String> {
+        let Some(function) = self.function_at(address) else { return Vec::new() };
+        let inside = self.instances(function.die.unit).all[function.outermost..].iter();
+        let inside = inside.take_while(|instance| instance.outermost == function.outermost);
+        let here =
+            inside.filter(|instance| instance.contains(address) && !self.is_own_part(instance));
+        here.filter_map(|instance| self.inlined_name(instance)).collect()
+    }
+
+    /// `None` for a function's own code.
+    fn inlined_name(&self, instance: &Instance) -> Option<String> {
+        if !instance.is_inlined {
+            return None;
+        }
+        let symbol = self.linkage_name(instance.die);
+        let mangled = symbol.filter(|symbol| symbol.starts_with("_Z") || symbol.starts_with("_R"));
+        mangled.map(|symbol| source_name(&symbol)).or_else(|| self.name(instance.die))
+    }
+
+    /// A function's split-off part is described as that function, inlined in itself.
+    fn is_own_part(&self, instance: &Instance) -> bool {
+        let outer = &self.instances(instance.die.unit).all[instance.outermost];
+        outer.entry == instance.entry && self.declared(outer) == self.declared(instance)
     }
 
     /// The line at which the function is declared.

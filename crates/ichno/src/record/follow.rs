@@ -1,6 +1,8 @@
 //! `--print`: shows a recording's events while it runs.
 
+use std::collections::HashMap;
 use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use ichno_export::text;
 use ichno_session::trace::OnPackets;
@@ -13,7 +15,7 @@ use crate::style::StyleArguments;
 pub fn printer() -> Result<OnPackets, Failure> {
     let mut out = report::stdout()?;
     let style = StyleArguments::default().style(TimeZone::system(), out.is_terminal());
-    let mut follow = Follow::default();
+    let mut traces = HashMap::<PathBuf, Follow>::new();
     let mut has_reader = true;
     Ok(Box::new(move |packets| {
         let note = &mut |item| {
@@ -25,6 +27,7 @@ pub fn printer() -> Result<OnPackets, Failure> {
                 say(warning);
             }
         };
+        let follow = traces.entry(packets.folder.clone()).or_default();
         has_reader = has_reader
             && follow
                 .next(&packets.metadata, &packets.files)

@@ -2,6 +2,7 @@
 
 mod filter;
 mod follow;
+mod kernel;
 mod summary;
 
 use std::ffi::OsString;
@@ -13,14 +14,16 @@ use clap::{ArgGroup, Args, ValueEnum};
 use ichno_ctf::model::{LOG_LEVELS, Version};
 use ichno_session::trace::{Context, Settings, Writer};
 use ichno_session::{
-    CallLimits, Error, Functions, Mode, Observer, Options, Probes, Remark, Target, Tracepoints,
+    CallLimits, Error, Functions, Mode, Observer, Options, Probes, Remark, Summary, Target,
+    Tracepoints,
 };
 
+pub use self::kernel::{DEFAULT_HZ, rate};
 use crate::report::{self, Failure, Outcome, say};
 use crate::view;
 
 #[derive(Args)]
-#[command(args_override_self = true, group(ArgGroup::new("probes").multiple(true)))]
+#[command(args_override_self = true, group(ArgGroup::new("probes").multiple(true).requires("command")))]
 pub struct Arguments {
     /// The folder for the trace, which must be new or empty
     #[arg(short, long, value_name = "DIR")]
@@ -54,6 +57,8 @@ pub struct Arguments {
     /// Only calls that take at least this long, such as 50us
     #[arg(long, value_name = "TIME", requires = "functions", value_parser = duration)]
     min_time: Option<Duration>,
+    #[command(flatten)]
+    kernel: kernel::KernelArguments,
     /// Only events for which EXPRESSION is true; a call or a span is kept or left out as a whole
     #[arg(long = "where", value_name = "EXPRESSION", allow_hyphen_values = true)]
     filter: Option<String>,
@@ -94,7 +99,7 @@ pub struct Arguments {
     #[arg(long, value_name = "USER")]
     user: Option<String>,
     /// The program to record, and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "all", trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -168,7 +173,11 @@ impl Arguments {
             limits: CallLimits { depth: self.depth, min_time: self.min_time },
         };
         Options {
-            target: Target::Command(self.command.clone()),
+            target: if self.command.is_empty() {
+                Target::All
+            } else {
+                Target::Command(self.command.clone())
+            },
             user: self.user.clone(),
             tracepoints: Some(Tracepoints {
                 include: self.events.clone(),
@@ -177,10 +186,11 @@ impl Arguments {
                 includes_lttng: !self.no_lttng,
             }),
             probes: if self.has_probes() { Probes::Matching(functions) } else { Probes::None },
+            kernel: self.kernel.sources(),
             mode: [Mode::Discard, Mode::Block, Mode::Overwrite][self.mode as usize],
             buffer_bytes: self.buffer_size,
             allows_tsc: !self.no_tsc,
-            forwards_signals: true,
+            forwards_signals: !self.command.is_empty(),
         }
     }
 
@@ -198,13 +208,14 @@ impl Arguments {
             max_bytes: self.max_size,
             version: [Version::Ctf1, Version::Ctf2][self.ctf as usize],
             contexts,
+            has_kernel: !self.kernel.sources().is_empty(),
             filter: self.filter.as_deref().map(filter::compile).transpose()?,
             on_packets: self.print.then(follow::printer).transpose()?,
         })
     }
 }
 
-struct Messages;
+pub struct Messages;
 
 impl Observer for Messages {
     fn remark(&mut self, remark: &Remark) {
@@ -230,6 +241,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
         // The status is the command's, whatever becomes of the page.
         report::exit(view::recorded(&arguments.output));
     }
+    outcome(&summary)
+}
+
+/// The command's own status, unless that is 0 and the recording has failed.
+pub fn outcome(summary: &Summary) -> Outcome {
     match summary
         .status
         .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))

@@ -54,7 +54,7 @@ pub fn describe(summary: &Summary, written: &Written, arguments: &Arguments) -> 
     lines
 }
 
-fn causes(summary: &Summary, written: &Written) -> [(u64, String); 7] {
+fn causes(summary: &Summary, written: &Written) -> [(u64, String); 9] {
     let lost = &summary.lost;
     let buffer = grouped(summary.buffer_bytes >> 10);
     [
@@ -65,6 +65,8 @@ fn causes(summary: &Summary, written: &Written) -> [(u64, String); 7] {
             ),
         ),
         (lost.dropped_by_kernel, "found the kernel's buffer full; raise --buffer-size".into()),
+        (lost.kernel_events, "of the kernel's events found no room; raise --buffer-size, or record less".into()),
+        (lost.stacks, "stacks found perf's buffer full; lower --sample, or take fewer".into()),
         (lost.overwritten, format!("overwritten in buffers of {buffer} KiB")),
         (
             lost.oversized,

@@ -131,10 +131,6 @@ impl KernelSource {
 }
 
 impl<S: Sink> Source<S> for KernelSource {
-    fn prepare(&mut self, _: bool) -> Result<(), Error> {
-        Ok(())
-    }
-
     fn begin(&mut self, round: Round, delivery: &mut Delivery<'_, S>) -> usize {
         self.take_news(delivery);
         self.round_time = round.time;

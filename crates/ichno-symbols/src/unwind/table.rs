@@ -1,0 +1,155 @@
+//! One file's call frame information. Nothing else of the file is read, so loading it is quick.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry, NativeEndian,
+    UnwindContext, UnwindSection,
+};
+use object::{Object, ObjectSection, ObjectSegment, ReadRef};
+
+use super::rule::{Registers, Rule, Step};
+
+type Slice<'a> = gimli::EndianSlice<'a, NativeEndian>;
+
+/// The code at a program's entry ends within this many bytes.
+const ENTRY_BYTES: u64 = 128;
+
+/// The start of each function, and the offset of its description.
+type Index = Vec<(u64, usize)>;
+
+pub struct Table {
+    /// The offsets in the file that are loaded, each with its address.
+    segments: Vec<(Range<u64>, u64)>,
+    entry: u64,
+    bases: BaseAddresses,
+    eh_frame: Vec<u8>,
+    /// The linker's own index of that. Where there is none, one is made.
+    eh_frame_hdr: Vec<u8>,
+    eh_index: Index,
+    debug_frame: Vec<u8>,
+    debug_index: Index,
+    rules: HashMap<u64, Option<Rule>>,
+}
+
+impl Table {
+    pub fn read(file: &std::fs::File) -> Option<Self> {
+        Self::parse(&object::ReadCache::new(file))
+    }
+
+    pub fn parse<'a>(data: impl ReadRef<'a>) -> Option<Self> {
+        let file = object::File::parse(data).ok().filter(|file| file.is_64())?;
+        let [(eh_address, eh_frame), (header_address, eh_frame_hdr), (_, debug_frame)] =
+            [".eh_frame", ".eh_frame_hdr", ".debug_frame"].map(|name| {
+                let section = file.section_by_name(name);
+                let loaded = section.and_then(|section| {
+                    Some((section.address(), section.uncompressed_data().ok()?.into_owned()))
+                });
+                loaded.unwrap_or_default()
+            });
+        let segments = file.segments().map(|segment| {
+            let (offset, size) = segment.file_range();
+            (offset..offset.saturating_add(size), segment.address())
+        });
+        let bases =
+            BaseAddresses::default().set_eh_frame(eh_address).set_eh_frame_hdr(header_address);
+        let unindexed: &[u8] = if eh_frame_hdr.is_empty() { &eh_frame } else { &[] };
+        Some(Self {
+            segments: segments.collect(),
+            entry: file.entry(),
+            eh_index: index(&EhFrame::new(unindexed, NativeEndian), &bases),
+            debug_index: index(&DebugFrame::new(&debug_frame, NativeEndian), &bases),
+            bases,
+            eh_frame,
+            eh_frame_hdr,
+            debug_frame,
+            rules: HashMap::default(),
+        })
+    }
+
+    /// The address, as the file counts them, of its byte at `offset`.
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        let (offsets, address) =
+            self.segments.iter().find(|(offsets, _)| offsets.contains(&offset))?;
+        address.checked_add(offset - offsets.start)
+    }
+
+    /// `None` where the file has no rule for the code at `address`.
+    pub fn step(
+        &mut self,
+        address: u64,
+        registers: &mut Registers,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<Step> {
+        if !self.rules.contains_key(&address) {
+            self.rules.insert(address, self.find_rule(address));
+        }
+        match &self.rules[&address] {
+            Some(rule) => Some(rule.apply(registers, read)),
+            // The loader's entry has none.
+            None => (self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES)
+                .then_some(Step::Outermost),
+        }
+    }
+
+    fn find_rule(&self, address: u64) -> Option<Rule> {
+        let eh_frame = EhFrame::new(&self.eh_frame, NativeEndian);
+        let debug_frame = DebugFrame::new(&self.debug_frame, NativeEndian);
+        let by_header = || {
+            let header =
+                EhFrameHdr::new(&self.eh_frame_hdr, NativeEndian).parse(&self.bases, 8).ok()?;
+            header
+                .table()?
+                .fde_for_address(&eh_frame, &self.bases, address, EhFrame::cie_from_offset)
+                .ok()
+        };
+        match by_header().or_else(|| self.look_up(&eh_frame, &self.eh_index, address)) {
+            Some(entry) => self.rule(&eh_frame, &entry, address),
+            None => self.rule(
+                &debug_frame,
+                &self.look_up(&debug_frame, &self.debug_index, address)?,
+                address,
+            ),
+        }
+    }
+
+    fn look_up<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        index: &Index,
+        address: u64,
+    ) -> Option<FrameDescriptionEntry<Slice<'a>>> {
+        let &(_, offset) = index[..index.partition_point(|&(start, _)| start <= address)].last()?;
+        section
+            .fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
+            .ok()
+            .filter(|entry| entry.contains(address))
+    }
+
+    fn rule<'a>(
+        &self,
+        section: &impl UnwindSection<Slice<'a>>,
+        entry: &FrameDescriptionEntry<Slice<'a>>,
+        address: u64,
+    ) -> Option<Rule> {
+        let mut context = UnwindContext::new();
+        let row =
+            entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
+        Rule::new(row, section, entry.is_signal_trampoline())
+    }
+}
+
+fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
+    let mut index = Index::new();
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(S::cie_from_offset)
+        {
+            index.push((entry.initial_address(), entry.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}
