@@ -6,13 +6,17 @@ import pytest
 from traces import ROOT, answer, command, printed
 
 FIXTURES = ROOT / "fixtures"
-TRACES = sorted(str(path.parent.relative_to(FIXTURES)) for path in FIXTURES.glob("*/*/metadata"))
+TRACES = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("*/*.jsonl"))
 
 
 @pytest.mark.parametrize("name", TRACES)
 def test_every_event_is_read(name):
     lines = (FIXTURES / f"{name}.jsonl").read_text().splitlines()
-    assert printed(FIXTURES / name) == list(map(json.loads, lines)) != []
+    events = printed(FIXTURES / name)
+    # Where a folder has several traces, each event has the path of its own.
+    for event in filter(lambda event: "trace" in event, events):
+        event["trace"] = event["trace"].removeprefix(f"{(FIXTURES / name).parent}/")
+    assert events == list(map(json.loads, lines)) != []
 
 
 def test_version_1_keeps_its_meaning():
@@ -45,3 +49,11 @@ def test_version_2_keeps_its_meaning():
     assert answer("check", FIXTURES / "2/recorded-2")["findings"] == []
     [finding] = answer("check", FIXTURES / "2/probed")["findings"]
     assert finding["kind"] == "unprobed"
+
+
+def test_the_kernels_events_of_version_2_keep_their_meaning():
+    [group] = answer("latency", "--calls", "--why", FIXTURES / "2/kernel")["groups"]
+    wait = group["why"]["causes"][0]
+    assert (wait["state"], wait["syscall"], wait["by"]["name"]) == ("blocked", "fsync", "disk")
+    assert {"save", "main"} <= set(wait["stack"])
+    assert group["why"]["unknown_ns"] == 0

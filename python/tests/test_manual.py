@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from needs import need_program
 from traces import COMMAND, ROOT, START, answer, public, threaded
 
 EXAMPLES = {
@@ -50,8 +52,18 @@ def follow(tutorial, home):
     return output
 
 
+@pytest.mark.root
 def test_slow_requests(tmp_path):
-    output = follow("slow-requests.md", tmp_path)
+    # The tools' package has no service, and this file is the server under another name.
+    shutil.copy(need_program("redis-check-rdb"), tmp_path / "redis-server")
+    output = " ".join(follow("slow-requests.md", tmp_path).split())
+    assert re.search(r"beforeSleep: the slowest 1% take [^:]* more: ", output)
+    assert "in fdatasync under flushAppendOnlyFile" in output
+    assert "processCommand redis-server" in output
+
+
+def test_slow_calls(tmp_path):
+    output = follow("slow-calls.md", tmp_path)
     # Five flushes in the trace, and five in the second run.
     assert len(re.findall(r"handle_request took \d+ us .* cache_flush \d{4}", output)) == 10
 
