@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import analysis, probing, python, reading, recording, viewing
+from . import analysis, kernel, probing, python, reading, recording, viewing
 from .measure import Report
 
 SUITES = {
@@ -13,6 +13,7 @@ SUITES = {
     "python": python.run,
     "analysis": analysis.run,
     "probing": probing.run,
+    "kernel": kernel.run,
     "viewing": viewing.run,
 }
 
