@@ -28,6 +28,11 @@ impl Ring {
         &self.chunks[chunk as usize % MOST_CHUNKS]
     }
 
+    /// Where the chunk with this number lies in the ring.
+    pub fn index_of(&self, chunk: u32) -> u32 {
+        self.entry(chunk).load(Relaxed) >> LENGTH_BITS
+    }
+
     #[inline(always)]
     pub fn commit(&self, head: Position) {
         self.head.store(u64::from(head.chunk) << 32 | u64::from(head.offset), Release);
@@ -36,7 +41,7 @@ impl Ring {
     /// Moves `head` to the start of another of `count` chunks, and returns that one's index.
     /// The error is the tail that must move before one is free.
     pub fn next_chunk(&self, head: &mut Position, count: u32, overwrite: bool) -> Result<u32, u32> {
-        let index_of = |chunk: u32| self.entry(chunk).load(Relaxed) >> LENGTH_BITS;
+        let index_of = |chunk: u32| self.index_of(chunk);
         let index = if overwrite {
             (index_of(head.chunk) + 1) % count
         } else {

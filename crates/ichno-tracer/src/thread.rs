@@ -213,6 +213,7 @@ fn reserve_slowly(thread: &'static Thread, class: Class, size: usize) -> Reserva
     let writer = thread.writers.iter().find(|writer| !writer.busy.get()).unwrap_or_else(|| {
         // Handlers hardly nest this deep. These events were left by `siglongjmp`, and are lost.
         for writer in &thread.writers {
+            writer.return_to_committed(&process.control);
             writer.discard(&process.control, None);
         }
         &thread.writers[0]
@@ -407,6 +408,15 @@ impl Writer {
             self.slot.set(Some(claim.slot));
         });
         self.slot.get()
+    }
+
+    /// A jump can leave the writer in the old chunk when the ring has already moved to the next.
+    fn return_to_committed(&self, control: &Control) {
+        let Some(slot) = self.slot.get() else { return };
+        let head = slot.ring.head();
+        let start = slot.ring.index_of(head.chunk) as usize * control.settings.chunk_bytes as usize;
+        self.chunk.set(self.ring.get().wrapping_add(start));
+        self.head.set(head);
     }
 
     fn discard(&self, control: &Control, cause: Option<&AtomicU64>) {

@@ -21,7 +21,8 @@ fn signal_handlers_record_in_the_middle_of_events() {
 
 #[test]
 fn jumping_out_of_a_handler_costs_at_most_the_interrupted_events() {
-    let (rig, output) = Rig::scenario("--mode block", "signals 1 300");
+    // With small chunks, many jumps come while the thread is moving to the next one.
+    let (rig, output) = Rig::scenario("--mode block --buffer-size 16K", "signals 1 3000");
     let (numbers, info) = (printed_numbers(&output), rig.info());
     let count = |value: &serde_json::Value| value.as_u64().unwrap();
     assert_eq!(count(&info["by_name"]["t:handler"]), numbers[0]);
