@@ -1,6 +1,8 @@
 """Records the server with planted causes, and reads what `latency --why` says of it."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from probing import compiled, ichno
 from traces import answer
@@ -15,6 +17,8 @@ class Run:
     planted_ns: int
     cpu_ns: int
     summary: str
+    # A virtual machine's pauses count as running in a trace, but not on a thread's own CPU clock.
+    stolen_ns: int
 
     def why(self):
         """Of all requests together, whose states and causes must each add up to their time."""
@@ -26,14 +30,20 @@ class Run:
         return why | {"total_ns": group["total_ns"]}
 
 
+def stolen_ns():
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
 def server(folder):
     return compiled(folder, "causes.c", "-O2", "-g")
 
 
 def record(folder, cause, sources=SOURCES, wrapper=(), before=()):
     command = [*wrapper, server(folder), cause]
+    stolen = stolen_ns()
     run = ichno("record", *sources, "-o", "trace", "--", *command, before=before, cwd=folder)
-    return Run(folder / "trace", *map(int, run.stdout.split()), run.stderr)
+    return Run(folder / "trace", *map(int, run.stdout.split()), run.stderr, stolen_ns() - stolen)
 
 
 def time_of(causes, state=None, by=None, syscall=None, under=None):
@@ -53,11 +63,24 @@ def meanwhile(causes, by):
     return [inner for cause in woken for inner in cause.get("meanwhile", [])]
 
 
+def foreign_time(causes):
+    """What the machine's other work has added, to the thread and to its wakers."""
+    kinds = [(cause, (cause["by"] or {}).get("kind")) for cause in causes]
+    return sum(
+        cause["ns"]
+        if cause["state"] == "unknown"
+        or (cause["state"] == "runnable" and kind in ("outsider", "idle"))
+        else foreign_time(cause.get("meanwhile", []))
+        for cause, kind in kinds
+    )
+
+
 def assert_share(found_ns, run, why):
-    """The share is the program's own within five points, and the cause is much of the whole."""
-    assert run.planted_ns > why["total_ns"] / 10
-    assert abs(found_ns - run.planted_ns) <= why["total_ns"] / 20 + why["unknown_ns"], (
+    """The share is the program's own within five points, though its clock may also count other work."""
+    foreign_ns, slack_ns = foreign_time(why["causes"]), why["total_ns"] / 20 + run.stolen_ns
+    assert run.planted_ns > max(why["total_ns"] / 10, why["unknown_ns"])
+    assert -slack_ns <= run.planted_ns - found_ns <= slack_ns + foreign_ns, (
         found_ns,
+        foreign_ns,
         run,
     )
-    assert why["unknown_ns"] < why["total_ns"] / 5

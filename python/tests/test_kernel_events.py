@@ -74,7 +74,7 @@ def test_the_counts_are_straces(system, tmp_path):
 def test_the_time_on_a_cpu_is_getrusages(before, tmp_path):
     run = record(tmp_path, "branch", ["--sched"], before=before)
     [thread] = [t for t in answer("sched", run.trace)["threads"] if t["name"] == "causes"]
-    assert thread["cpu_ns"] == pytest.approx(run.cpu_ns, rel=0.05)
+    assert thread["cpu_ns"] == pytest.approx(run.cpu_ns, abs=run.cpu_ns / 20 + run.stolen_ns)
 
 
 def test_other_processes_are_left_out(machine, system, tmp_path):

@@ -33,7 +33,7 @@ def test_a_lock_held_across_a_sleep(wrapper, tmp_path):
 def test_a_slow_fsync(wrapper, tmp_path):
     run = record(tmp_path, "fsync", wrapper=wrapper)
     why = run.why()
-    assert_share(time_of(why["causes"], syscall="fsync") + why["runnable_ns"], run, why)
+    assert_share(time_of(why["causes"], syscall="fsync"), run, why)
     waits = [cause for cause in why["causes"] if cause["state"] == "blocked"]
     assert time_of(waits, syscall="fsync", under="commit") == why["blocked_ns"] > 0
     # The disk's interrupt, or a thread of the kernel: never the thread that was interrupted.
@@ -54,7 +54,7 @@ def test_a_rival_on_its_cpu(wrapper, tmp_path):
 def test_page_faults(wrapper, tmp_path):
     run = record(tmp_path, "faults", [*SOURCES, "--sample=10000"], wrapper)
     why = run.why()
-    assert_share(time_of(why["causes"], "running", under="touch") + why["interrupted_ns"], run, why)
+    assert_share(time_of(why["causes"], "running", under="touch"), run, why)
     faults = [cause for cause in why["causes"] if (cause["by"] or {}).get("kind") == "page_faults"]
     assert time_of(faults, under="touch") > run.planted_ns / 2
     assert all(cause["samples"] for cause in faults)
@@ -86,10 +86,8 @@ def test_a_chain_through_pipes(wrapper, tmp_path):
 def test_the_recorder_inside_a_pid_namespace(guest, tmp_path):
     run = record(tmp_path, "lock", before=[*NAMESPACE, "--mount-proc"])
     why = run.why()
-    # Under emulation, the call itself and the wait for a CPU take milliseconds.
-    slow = answer("latency", "--calls", "--why", "--slowest=10", run.trace)["groups"][0]["slowest"]
-    causes = [cause for case in slow for cause in case["why"]["causes"]]
-    assert_share(time_of(causes, syscall="futex") + time_of(causes, "runnable"), run, why)
+    # Under emulation, the call's own running takes milliseconds.
+    assert_share(time_of(why["causes"], syscall="futex"), run, why)
     assert 'blocked in futex under cache_get, woken by "flusher"' in why["summary"]
     assert why["causes"][0]["by"]["tid"] < 100
 
@@ -132,7 +130,11 @@ def test_without_privilege_what_is_unknown_is_not_zero(tmp_path):
     assert "unknown are wake-ups and their wakers" in " ".join(run.summary.split())
     why = run.why()
     assert why["interrupted_ns"] is None
-    assert_share(why["runnable_ns"], run, why)
+    # Whatever else runs on the machine cannot be told from the rival.
+    assert why["runnable_ns"] > 0.95 * run.planted_ns
+    assert why["running_ns"] + run.planted_ns == pytest.approx(
+        run.cpu_ns, abs=run.cpu_ns / 20 + run.stolen_ns
+    )
     assert time_of(why["causes"], "running", under="contend") > why["running_ns"] * 0.8
     report = answer("latency", "--calls", "--why", run.trace)
     assert report["not_recorded"] == ["wakeups", "interrupts", "syscalls"]
@@ -219,3 +221,43 @@ def test_an_interval_longer_than_the_kept_past_is_explained_whole(tmp_path):
     [group] = answer("latency", "--syscalls", "--why", trace)["groups"]
     assert time_of(group["why"]["causes"], "runnable", "t2") == 3 * rounds
     assert group["why"]["running_ns"] == 10 + 7 * rounds
+
+
+def test_an_interval_between_threads_follows_the_one_that_ends_it(tmp_path):
+    events = [
+        switch(0, START, 0, 2),
+        switch(0, START + 5, 2, 1),
+        (0, START + 10, "sent", 7),
+        (0, START + 40, "sched_wakeup", "t2", 2),
+        switch(0, START + 45, 1, 2),
+        (0, START + 47, "taken", 7),
+        switch(0, START + 50, 2, 0),
+    ]
+    trace = story(tmp_path, KERNEL | {"sent": "id", "taken": "id"}, events, tracer="lttng-modules")
+    pairing = ["--from=sent", "--to=taken", "--match=id", "--across-threads"]
+    [group] = answer("latency", *pairing, "--why", trace)["groups"]
+    causes = group["why"]["causes"]
+    assert [(cause["state"], cause["ns"]) for cause in causes] == [
+        ("blocked", 30),
+        ("runnable", 5),
+        ("running", 2),
+    ]
+    assert time_of(meanwhile(causes, "t1"), "running") == 30
+
+
+def test_a_recursion_counts_once(tmp_path):
+    calls = [(10, "walk_begin"), (20, "walk_begin"), (60, "walk_end"), (80, "walk_end")]
+    events = [
+        switch(0, START, 0, 1),
+        switch(0, START + 30, 1, 2, state=0),
+        switch(0, START + 45, 2, 1),
+    ]
+    events += [(0, START + time, name, 0) for time, name in calls] + [switch(0, START + 90, 1, 0)]
+    events.sort(key=lambda event: event[1])
+    trace = story(
+        tmp_path, KERNEL | {"walk_begin": "n", "walk_end": "n"}, events, tracer="lttng-modules"
+    )
+    [group] = answer("latency", "--calls", "--why", trace)["groups"]
+    assert (group["count"], group["total_ns"]) == (2, 70)
+    assert (group["why"]["running_ns"], group["why"]["runnable_ns"]) == (55, 15)
+    assert group["why"]["typical"]["total_ns"] == 40

@@ -257,7 +257,7 @@ impl<'a, O: Observer> Model<'a, O> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn meet_cpu(
         &mut self,
         number: u32,
@@ -268,14 +268,19 @@ impl<'a, O: Observer> Model<'a, O> {
         let cpu = self.lookup(meaning, record).cpu(number);
         if let Some(Some(state)) = self.cpus.get_mut(cpu as usize) {
             state.last = record.time;
-            return cpu;
+        } else {
+            self.start_cpu(cpu, meaning, record, observer);
         }
+        cpu
+    }
+
+    #[cold]
+    fn start_cpu(&mut self, cpu: u32, meaning: &Meaning, record: &Record, observer: &mut O) {
         let (running, stream) = self.lookup(meaning, record).first_on_cpu(cpu);
         self.cpus.resize(self.cpus.len().max(cpu as usize + 1), None);
         // The target's threads begin after the recording has.
         let is_outsider = self.survey.traces[meaning.trace()].is_of_target_alone;
         self.scheduler(observer).start(cpu, running, stream, record.time, is_outsider);
-        cpu
     }
 
     /// Passes on an interrupt or a stack, neither of which changes any state here.

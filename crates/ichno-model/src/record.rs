@@ -199,8 +199,13 @@ impl<'a> Recorder<'a> {
     #[inline(never)]
     fn stack(&mut self, event: &Decoded<'_>, functions: Place) -> u64 {
         let start = self.bytes.len() as u64;
-        for function in event.get(functions).elements().into_iter().flatten() {
-            self.bytes.extend((function.bits() as u32).to_le_bytes());
+        if let Some(functions) = event.get(functions).elements() {
+            self.bytes.resize(start as usize + 4 * functions.len(), 0);
+            for (place, function) in
+                self.bytes[start as usize..].as_chunks_mut().0.iter_mut().zip(functions)
+            {
+                *place = (function.bits() as u32).to_le_bytes();
+            }
         }
         start << 32 | self.bytes.len() as u64
     }

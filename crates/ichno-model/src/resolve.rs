@@ -93,11 +93,16 @@ impl<T: Clone> Lookup<'_, '_, T> {
         Meeting { run: self.meaning.run, trace: self.meaning.trace, time: self.record.time }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cpu(&mut self, number: u32) -> u32 {
-        if let Some((_, cpu)) = self.recent.cpu.filter(|recent| recent.0 == number) {
-            return cpu;
+        match self.recent.cpu {
+            Some((known, cpu)) if known == number => cpu,
+            _ => self.other_cpu(number),
         }
+    }
+
+    #[inline(never)]
+    fn other_cpu(&mut self, number: u32) -> u32 {
         let run = self.meaning.run;
         let cpu = self.entities.cpu_indexes.get(&(run, number)).copied().unwrap_or_else(|| {
             let entities = Arc::make_mut(self.entities);

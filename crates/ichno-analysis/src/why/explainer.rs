@@ -30,6 +30,8 @@ pub(crate) struct Recursion {
 struct Class {
     count: u64,
     sums: Sums,
+    /// Of the calls inside another of their group, which its total must not count again.
+    recursive: Sums,
 }
 
 struct Kept {
@@ -60,10 +62,10 @@ impl Ord for Kept {
 #[derive(Default)]
 struct Group {
     count: u64,
-    /// Like the group's total time, it counts a recursion once.
+    /// Of the recursive calls that count after all, since the outer call does not hold their time.
     sums: Sums,
-    /// By [`length_class`], from the first that it has.
-    classes: Vec<(u32, Class)>,
+    /// By [`length_class`].
+    classes: HashMap<u32, Class>,
     slowest: BinaryHeap<Reverse<Kept>>,
     /// The longest duration that is not among those.
     longest_dropped: u64,
@@ -165,19 +167,18 @@ impl Explainer {
                 &unknown
             }
         };
-        add(total, parts.iter().copied());
+        let is_recursive = recursion.is_some_and(|call| call.outer.is_some());
+        if is_recursive {
+            add(total, parts.iter().copied());
+        }
 
         group.count += 1;
-        let class = length_class(interval.duration);
-        let position = group.classes.binary_search_by_key(&class, |(own, _)| *own).unwrap_or_else(
-            |position| {
-                group.classes.insert(position, (class, Class::default()));
-                position
-            },
-        );
-        let class = &mut group.classes[position].1;
+        let class = group.classes.entry(length_class(interval.duration)).or_default();
         class.count += 1;
-        add(&mut class.sums, parts.iter().copied());
+        add(
+            if is_recursive { &mut class.recursive } else { &mut class.sums },
+            parts.iter().copied(),
+        );
 
         let room = if self.kept_parts < ALL_PARTS { CASES.max(group.count / 50) } else { 1 };
         let is_full = group.slowest.len() as u64 >= room.max(self.listed);
@@ -200,7 +201,13 @@ impl Explainer {
 
     /// Also gives each of the group's `cases` its own causes.
     pub fn describe(&mut self, index: usize, cases: &mut [Case], entities: &Entities) -> GroupWhy {
-        let group = self.groups.get_mut(index).map(std::mem::take).unwrap_or_default();
+        let mut group = self.groups.get_mut(index).map(std::mem::take).unwrap_or_default();
+        let mut classes = Vec::from_iter(group.classes);
+        classes.sort_unstable_by_key(|(number, _)| *number);
+        for (_, class) in &mut classes {
+            add(&mut group.sums, class.sums.clone());
+            add(&mut class.sums, std::mem::take(&mut class.recursive));
+        }
         let describer = Describer { timelines: &self.timelines, entities };
         let slowest = group.slowest.into_sorted_vec();
         let by_times: HashMap<_, _> = slowest
@@ -230,7 +237,7 @@ impl Explainer {
             add(&mut tail.sums, case.parts.iter().copied());
         }
         let mut seen = 0;
-        let median = group.classes.iter().find(|(_, class)| {
+        let median = classes.iter().find(|(_, class)| {
             seen += class.count;
             seen >= group.count.div_ceil(2)
         });

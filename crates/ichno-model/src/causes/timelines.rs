@@ -214,10 +214,10 @@ impl Timelines {
 
     fn switch(&mut self, switch: Switch, step: &Step, facts: &Facts) {
         let Some(number) = step.cpu else { return };
-        let next = Self::agent(switch.to, true, facts);
+        let next = Self::agent(switch.to, !switch.is_to_outsider, facts);
         let cpu = grown(&mut self.cpus, number);
         // While a thread of the target waits for a CPU, none of that one's switches is left out.
-        cpu.push(step.time, Self::agent(switch.from, true, facts));
+        cpu.push(step.time, Self::agent(switch.from, !switch.is_from_outsider, facts));
         cpu.current = Some((step.time, next));
         cpu.stream = Some(step.stream);
         let is_throttled = switch.is_throttled && !switch.is_from_outsider;
