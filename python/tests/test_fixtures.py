@@ -1,6 +1,8 @@
 """What each released version of the format looks like. These files are never made anew."""
 
 import json
+import shutil
+import struct
 
 import pytest
 from traces import ROOT, answer, command, printed
@@ -57,3 +59,15 @@ def test_the_kernels_events_of_version_2_keep_their_meaning():
     assert (wait["state"], wait["syscall"], wait["by"]["name"]) == ("blocked", "fsync", "disk")
     assert {"save", "main"} <= set(wait["stack"])
     assert group["why"]["unknown_ns"] == 0
+
+
+def test_packets_that_a_killed_recorder_had_not_published_are_no_damage(tmp_path):
+    trace = shutil.copytree(FIXTURES / "2/recorded-1.8", tmp_path / "trace")
+    published = (trace / "stream_0").read_bytes()
+    # They all lie in the padding of one empty packet.
+    tail = bytearray(published[:104] + published)
+    shutil.rmtree(trace / "index")
+    (trace / "stream_0").write_bytes(
+        tail[:48] + struct.pack("<QQ", 8 * 104, 8 * len(tail)) + tail[64:]
+    )
+    assert answer("check", trace)["findings"] == []

@@ -12,6 +12,7 @@ use crate::file::{Block, DataFile};
 use crate::index;
 use crate::note::Damage;
 use crate::packet::{Counters, Owner, Packet};
+use crate::recording::ichno_format;
 use crate::resync::Resync;
 use crate::trace::Trace;
 
@@ -284,6 +285,13 @@ impl Walker {
         let content = packet.content.div_ceil(8);
         let is_usual = self.previous.is_some_and(|previous| previous.size == size);
         if size <= left && (is_usual || size - content < content.min(PAGE)) {
+            return Ok(());
+        }
+        // ichno writes new packets into the padding of an empty last one, and may be killed meanwhile.
+        if size == left
+            && packet.content == packet.head.length
+            && ichno_format(self.trace.class()) > 0
+        {
             return Ok(());
         }
         let sound = if content <= left { content } else { packet.head.length.div_ceil(8) };
