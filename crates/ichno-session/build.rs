@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const SHIM: &str = "../ichno-preload/shim";
-const INPUTS: [&str; 7] = [
+const INPUTS: [&str; 8] = [
     "ichno-ring",
     "ichno-tracer",
     "ichno-preload",
     "ichno-guard",
+    "ichno-lttng-ctl",
     "ichno-capture",
     "ichno-patch-runtime",
     "../Cargo.toml",
@@ -38,6 +39,8 @@ fn main() {
     let inputs =
         ["../ichno-patch-runtime/src/hooks.S".into(), archive("ichno-patch-runtime", "embedded")];
     link("libichno-patch.so", options, &inputs);
+    let exports = "-Wl,--version-script=../ichno-lttng-ctl/exports.map,--undefined=lttng_strerror";
+    link("liblttng-ctl.so.0", exports, &[archive("ichno-lttng-ctl", "embedded")]);
     link_empty_32_bit_library();
 }
 

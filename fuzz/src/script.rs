@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ichno_probe::{Console, replay};
+use ichno_probe::{Console, Replay};
 use ichno_script::{Program, Source, select};
 use ichno_stream::Reader;
 
@@ -40,7 +40,9 @@ pub fn run(input: &[u8]) {
     }
     let source = Source { name: "script".into(), text: text.into() };
     if let Ok(program) = Program::compile(source, &["7".into()]) {
-        let _ = replay(&program, &READER, &mut Brief(0), &mut drop);
+        let mut console = Brief(0);
+        let mut replay = Replay::new(&program, &mut console);
+        let _ = replay.play(&READER, &mut drop).and_then(|()| replay.finish());
     }
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
-from typing import overload
+from typing import Protocol, overload
 
 from . import _native
 
@@ -69,7 +69,11 @@ def nanoseconds(length: int | timedelta) -> int:
 TimeLike = int | str | Time | datetime
 
 
-def to_ns(time: TimeLike | None, reader: _native.Reader) -> int | None:
+class TimeParser(Protocol):
+    def parse_time(self, text: str) -> int: ...
+
+
+def to_ns(time: TimeLike | None, reader: TimeParser) -> int | None:
     match time:
         case None:
             return None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from . import _dask, _native
 from ._errors import Error, Listener, OnDamage
-from ._native import Event, Reader, TableReader
+from ._native import Event, Follower, Reader, TableReader
 from ._selection import Selection
 from ._table import Table
 from ._time import TimeLike, to_ns
@@ -59,12 +59,14 @@ def open(
     trace_offset_ns: Mapping[str, int] | None = None,
     time_field: str | None = None,
     resync: bool = False,
+    follow: bool = False,
 ) -> Trace:
     """Opens every trace in the folders, archives or perf.data files, merged by time.
 
     `begin` and `end` are included. Each is nanoseconds, a Time, a datetime, or a string as the
     command takes it. Damage raises DamageError after the sound events, unless `on_damage` is "warn".
-    The last four arguments are the command's options of the same names.
+    The last five arguments are the command's options of the same names. With `follow`, or for a
+    relay's `net://` address, the events go on until the recording ends.
     """
     if on_damage not in get_args(OnDamage):
         raise ValueError(f'on_damage is "raise" or "warn", not {on_damage!r}')
@@ -81,6 +83,8 @@ def open(
     whole = Selection(
         paths, None, None, on_damage, where, casts, time_field, resync, offsets, messages
     )
+    if follow or any(map(_is_relay, paths)):
+        return _followed(whole, begin, end)
     reader = whole.open_whole()
     first, last = to_ns(begin, reader), to_ns(end, reader)
     if first is not None and last is not None and first > last:
@@ -89,20 +93,43 @@ def open(
     return Trace(selection, selection.apply(reader))
 
 
+def _followed(whole: Selection, begin: TimeLike | None, end: TimeLike | None) -> Trace:
+    if whole.sync is not None or whole.offsets or whole.time_field or whole.resync:
+        raise Error("sync, trace_offset_ns, time_field and resync need the whole trace")
+    if begin is not None or end is not None:
+        # Only a time of day needs the trace, for its date.
+        first, last = (to_ns(time, _LazyClock(whole)) for time in (begin, end))
+        whole = replace(whole, begin_ns=first, end_ns=last)
+    return Trace(whole, None)
+
+
+@dataclass(frozen=True)
+class _LazyClock:
+    selection: Selection
+
+    def parse_time(self, text: str) -> int:
+        return self.selection.open_whole().parse_time(text)
+
+
 class Trace:
     """What `ichno.open` gives. It holds no events: each method reads the files anew."""
 
     __module__ = "ichno"
 
-    def __init__(self, selection: Selection, reader: Reader) -> None:
-        self._selection, self._reader = selection, reader
+    def __init__(self, selection: Selection, reader: Reader | None) -> None:
+        # A trace that is followed has no reader of its own.
+        self._selection, self._opened = selection, reader
         self._said: set[str] = set()
+
+    @property
+    def _reader(self) -> Reader:
+        return self._opened or self._selection.open()
 
     def __repr__(self) -> str:
         return f"<Trace {', '.join(self._selection.paths)}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _reopen, (self._selection,)
+        return (_reopen, (self._selection,)) if self._opened else (Trace, (self._selection, None))
 
     @property
     def names(self) -> list[str]:
@@ -133,7 +160,16 @@ class Trace:
 
     def events(self, name: str | Iterable[str] | None = None) -> Iterator[Event]:
         """The events in time order; only those that match a glob, if `name` gives any."""
+        if self._opened is None:
+            return self._follow(_listed(name))
         return self._named(name).events(self._listen())
+
+    def _follow(self, globs: list[str] | None) -> Iterator[Event]:
+        selection = self._selection
+        follower = Follower(selection.paths, selection.casts)
+        while reader := follower.round(self._listen(), selection.end_ns):
+            reader = selection.apply(reader if globs is None else reader.named(globs))
+            yield from reader.events(self._listen())
 
     def __iter__(self) -> Iterator[Event]:
         return self.events()
@@ -225,7 +261,14 @@ class Trace:
 
 def _paths(paths: PathLike | Iterable[PathLike]) -> list[str]:
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [os.path.abspath(os.path.expanduser(path)) for path in several]
+    texts = (os.fspath(path) for path in several)
+    return [
+        text if _is_relay(text) else os.path.abspath(os.path.expanduser(text)) for text in texts
+    ]
+
+
+def _is_relay(path: str) -> bool:
+    return path.startswith(("net://", "net4://", "net6://"))
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import probing
 import pytest
 from guests import GUESTS, MACHINES, Guest
 from needs import KINDS, SKIPPED, VARIABLE, lack, need_root, skip_if_told
+from running import World, build_servers
 from traces import write_big
 
 
@@ -69,6 +70,24 @@ def machine(request, move_to):
     """Runs the test as root on the host, and then as `guest` does."""
     if request.param != "host":
         move_to(request.param)
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """`serving.c`, by its tracer."""
+    return build_servers(tmp_path_factory.mktemp("servers"))
+
+
+@pytest.fixture
+def world(servers, tmp_path, monkeypatch):
+    """The test's sessions see only the test's programs."""
+    for variable in ["ICHNO_HOME", "LTTNG_HOME"]:
+        (tmp_path / variable).mkdir()
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+    monkeypatch.chdir(tmp_path)
+    world = World(tmp_path, servers)
+    yield world
+    world.end()
 
 
 @pytest.fixture(scope="session")

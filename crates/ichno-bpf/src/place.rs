@@ -93,17 +93,20 @@ struct Placer<'a> {
     sites: &'a [Site],
     is_go: bool,
     allows_return_probes: bool,
+    is_patched: &'a dyn Fn(u64) -> bool,
     /// The functions whose returns are wanted.
     timed: HashSet<u64>,
     analysis: Option<ReturnAnalysis<'a>>,
     survey: OnceCell<Survey>,
 }
 
+/// `is_patched` says whether a process has changed the code at an offset in the file.
 pub fn place(
     binary: &Binary,
     sites: &[Site],
     first_site: u32,
     allows_return_probes: bool,
+    is_patched: &dyn Fn(u64) -> bool,
 ) -> Placement {
     let returns = sites.iter().enumerate();
     let returns: HashMap<_, _> =
@@ -121,6 +124,7 @@ pub fn place(
             && !is_go
             && !returns.is_empty()
             && !binary.throws_at_faults(),
+        is_patched,
         timed: returns.keys().map(|&entry| sites[entry].address).collect(),
         analysis: None,
         survey: OnceCell::new(),
@@ -200,6 +204,9 @@ impl<'a> Placer<'a> {
             _ => 0,
         };
         let place = Place { offset: offset(wish.address)?, semaphore, cookie: 0 };
+        if (self.is_patched)(place.offset) {
+            return Err(Obstacle::Patched);
+        }
         Ok((wish, place))
     }
 

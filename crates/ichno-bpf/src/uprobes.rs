@@ -35,6 +35,18 @@ pub struct Uprobes {
     multi_programs: Vec<Program>,
 }
 
+impl Uprobes {
+    /// In the file.
+    pub fn offsets(&self) -> impl Iterator<Item = u64> {
+        self.probes.iter().map(|probe| probe.place.offset)
+    }
+
+    /// Later attachments lack the probes of this mark, or of the call with this entry.
+    pub fn remove(&mut self, site: u32) {
+        self.probes.retain(|probe| probe.place.cookie >> SITE_BITS != u64::from(site));
+    }
+}
+
 /// Probes stay attached while this lives.
 #[derive(Default)]
 pub struct Attachment {
@@ -66,19 +78,21 @@ impl Drop for Attachment {
 
 impl Kernel {
     /// `binary` is the content of `file`, and `first_site` the number that the first site's hits carry.
+    /// A site is skipped where it needs a probe at an offset that `is_patched`.
     pub fn load(
         &self,
         file: File,
         binary: &Binary,
         sites: &[Site],
         first_site: u32,
+        is_patched: &dyn Fn(u64) -> bool,
     ) -> Result<(Uprobes, Caveats), Error> {
         let limit = 1 << SITE_BITS;
         if first_site as usize + sites.len() > limit {
             return Err(Error::TooManySites { limit });
         }
         let Placement { probes, shapes, caveats } =
-            place(binary, sites, first_site, self.has_safe_return_probes);
+            place(binary, sites, first_site, self.has_safe_return_probes, is_patched);
         Ok((self.load_probes(file, probes, shapes)?, caveats))
     }
 

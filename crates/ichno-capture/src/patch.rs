@@ -14,6 +14,9 @@
 
 /// It is set where the recorder has patches to give.
 pub const VARIABLE: &std::ffi::CStr = c"ICHNO_PATCHES";
+/// The same as the recorder's socket, for the planner that `ichno env -f` has started. Its patches lie
+/// dormant until a recorder lists their [keys](Head::key) in its memory.
+pub const PLANNER_VARIABLE: &std::ffi::CStr = c"ICHNO_PLANNER";
 pub const HIT_BYTES: usize = 12;
 /// What a trampoline in the middle of a function skips before it calls: the red zone.
 pub const RED_ZONE_BYTES: u64 = 128;
@@ -68,6 +71,8 @@ plain! {
         pub depth: u64,
         /// Calls that take fewer stamps than this are not recorded.
         pub min_stamps: u64,
+        /// For [`Head::key`].
+        pub key: u64,
     }
 
     /// Code that is changed.
@@ -93,6 +98,8 @@ plain! {
         pub routine: u64,
         /// Where the file is loaded. The program fills it in.
         pub base: u64,
+        /// With a site's number added, it names a dormant patch in any process. The program fills it in.
+        pub key: u64,
         /// The offset of a sorted list of the functions to which a tail call can be followed.
         pub safe_targets: u32,
         pub safe_target_count: u32,

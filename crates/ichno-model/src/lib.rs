@@ -21,6 +21,7 @@ mod call_stacks;
 mod calls;
 pub mod causes;
 mod circumstances;
+mod continuation;
 mod entities;
 mod error;
 mod happening;
@@ -47,6 +48,7 @@ mod waiting;
 
 pub use call_stacks::{CallStacks, Function};
 pub use causes::Timelines;
+pub use continuation::Continuation;
 pub use entities::{Cpu, Entities, Identity, Thread};
 pub use error::Error;
 pub use happening::{Edge, Happening, Source, Wake};

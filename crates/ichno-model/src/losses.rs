@@ -177,6 +177,12 @@ impl Losses {
         }
     }
 
+    /// For the next round of a growing trace, whose first streams are the same.
+    pub(crate) fn continue_with(&mut self, streams: Vec<StreamFacts>) {
+        self.by_stream.resize(streams.len(), Windows::default());
+        self.streams = streams;
+    }
+
     pub(crate) fn note(&mut self, item: &Item) {
         match LossWindow::of(item) {
             Some(window) => self.add(&window),

@@ -12,7 +12,7 @@ use crate::entities::Identity;
 use crate::happening::{Happening, Source, Wake};
 use crate::history::{History, Save};
 use crate::intervals::{Address, Intervals, OPEN_PAIRS};
-use crate::losses::Losses;
+use crate::losses::{Losses, StreamFacts};
 use crate::meaning::{Meaning, News, Role};
 use crate::observer::{Facts, Observer, Seen};
 use crate::reading::Input;
@@ -55,6 +55,16 @@ pub struct Model<'a, O: Observer> {
     suspended: Waiting<O::Open>,
 }
 
+pub(crate) struct Paused<T: 'static> {
+    pub facts: Facts,
+    steps: u64,
+    tasks: Tasks<'static, T>,
+    cpus: Vec<Option<CpuState>>,
+    run_ends: Vec<RunEnd>,
+    intervals: Intervals<T>,
+    suspended: Waiting<T>,
+}
+
 impl Survey {
     /// Runs a model over the selected times. `wants`, `depth` and `take` are as for
     /// [`read`](Self::read), and the wanted classes are those of [`Topic::Own`](crate::Topic).
@@ -69,25 +79,7 @@ impl Survey {
     ) -> Facts {
         let losses = Losses::new(self.stream_facts(&wants), true);
         let mut model = Model::new(self, options, losses);
-        let outcome = self.read(
-            self.reader(),
-            wants,
-            depth,
-            take,
-            #[inline(always)]
-            |input| {
-                match input {
-                    Input::Event { record, record_bytes, taken, bytes } => {
-                        model.apply(record, record_bytes, taken, bytes, observer);
-                    }
-                    Input::Note(item) => {
-                        model.note(&item, observer);
-                        notes(item);
-                    }
-                }
-                if observer.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            },
-        );
+        let outcome = model.read(wants, depth, take, observer, notes);
         if outcome.is_continue() {
             model.finish(observer);
         }
@@ -167,6 +159,75 @@ impl<'a, O: Observer> Model<'a, O> {
                 across_threads: survey.pairs_across_threads,
             },
             suspended: history.suspended.restore(save),
+        }
+    }
+
+    /// Applies the survey's events, as [`Survey::run`] does, and leaves open what is open.
+    pub(crate) fn read(
+        &mut self,
+        wants: impl Fn(usize) -> bool,
+        depth: impl Fn(usize) -> Scope,
+        take: impl Fn(&Decoded<'_>, &mut Vec<u8>) -> O::Taken + Sync,
+        observer: &mut O,
+        notes: Notes<'_>,
+    ) -> ControlFlow<()> {
+        let survey = self.survey;
+        survey.read(
+            survey.reader(),
+            wants,
+            depth,
+            take,
+            #[inline(always)]
+            |input| {
+                match input {
+                    Input::Event { record, record_bytes, taken, bytes } => {
+                        self.apply(record, record_bytes, taken, bytes, observer);
+                    }
+                    Input::Note(item) => {
+                        self.note(&item, observer);
+                        notes(item);
+                    }
+                }
+                if observer.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            },
+        )
+    }
+
+    /// Its state, for the next round of a growing trace.
+    pub(crate) fn pause(self) -> Paused<O::Open> {
+        let Self { facts, steps, tasks, cpus, run_ends, intervals, suspended, .. } = self;
+        Paused { facts, steps, tasks: tasks.unbound(), cpus, run_ends, intervals, suspended }
+    }
+
+    /// `survey` is that of the next round, and has the paused model's entities.
+    pub(crate) fn go_on(
+        survey: &'a Survey,
+        options: Options,
+        streams: Vec<StreamFacts>,
+        paused: Option<Paused<O::Open>>,
+    ) -> Self {
+        let Some(Paused { mut facts, steps, tasks, cpus, mut run_ends, intervals, suspended }) =
+            paused
+        else {
+            return Self::new(survey, options, Losses::new(streams, true));
+        };
+        facts.entities = survey.entities.clone();
+        Arc::make_mut(&mut facts.losses).continue_with(streams);
+        run_ends.resize(survey.entities.runs.len(), RunEnd(i64::MIN));
+        let intervals = Intervals { across_threads: survey.pairs_across_threads, ..intervals };
+        let resolver = Resolver::new(survey);
+        Self {
+            survey,
+            pairs_calls: options.pairs_calls,
+            facts,
+            is_replay: false,
+            steps,
+            tasks: tasks.unbound(),
+            resolver,
+            cpus,
+            run_ends,
+            intervals,
+            suspended,
         }
     }
 

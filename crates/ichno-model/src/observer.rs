@@ -130,7 +130,7 @@ pub trait Observer: Send {
     /// What is taken from each event, on any core.
     type Taken: Send;
     /// What is kept with each open slice.
-    type Open: Clone + Default + Send + Sync;
+    type Open: Clone + Default + Send + Sync + 'static;
 
     /// It needs migrations, and the CPUs that wake-ups name.
     const FOLLOWS_CAUSES: bool = false;

@@ -44,17 +44,35 @@ pub(crate) fn find(reader: &Reader) -> Vec<Run> {
                 run.traces.push(trace.number);
                 run.extent = hull(run.extent, extent);
             }
-            _ => runs.push(Run {
-                host: trace.host,
-                host_name: trace.host_name().unwrap_or_default().to_owned(),
-                host_label: trace.host_label(),
-                traces: vec![trace.number],
-                extent,
-            }),
+            _ => runs.push(Run::of(trace, extent)),
         }
         previous = Some(trace);
     }
     runs
+}
+
+/// For traces that are being recorded now. A run keeps its number when more traces appear.
+pub(crate) fn by_host(reader: &Reader) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
+    for trace in &reader.catalog().traces {
+        match runs.iter_mut().find(|run| run.host == trace.host) {
+            Some(run) => run.traces.push(trace.number),
+            None => runs.push(Run::of(trace, None)),
+        }
+    }
+    runs
+}
+
+impl Run {
+    fn of(trace: &Trace, extent: Option<(i64, i64)>) -> Self {
+        Self {
+            host: trace.host,
+            host_name: trace.host_name().unwrap_or_default().to_owned(),
+            host_label: trace.host_label(),
+            traces: vec![trace.number],
+            extent,
+        }
+    }
 }
 
 fn hull(a: Option<(i64, i64)>, b: Option<(i64, i64)>) -> Option<(i64, i64)> {

@@ -51,11 +51,22 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(reader: &Reader) -> Result<Self, Error> {
+        Self::after(reader, None)
+    }
+
+    /// For a round of a growing trace, `earlier` has what the rounds before it have met.
+    pub(crate) fn after(
+        reader: &Reader,
+        earlier: Option<(Entities, &Self)>,
+    ) -> Result<Self, Error> {
         let catalog = reader.catalog();
         if let Some(stream) = catalog.streams.iter().find(|stream| reader.scale(stream).is_none()) {
             return Err(Error::NoClock(stream.path().to_owned()));
         }
-        let mut entities = Entities::new(runs::find(reader));
+        let (entities, earlier) = earlier.unzip();
+        let mut entities = entities.unwrap_or_else(|| Entities::new(Vec::new()));
+        entities.runs =
+            if reader.is_growing() { runs::by_host(reader) } else { runs::find(reader) };
         let mut run_of = vec![0; catalog.traces.len()];
         for (run, number) in entities.runs.iter().zip(0..) {
             for &trace in &run.traces {
@@ -84,7 +95,10 @@ impl Survey {
             reads_causes: false,
             pairs_syscalls: true,
         };
-        survey.find_first_switches();
+        let meanings = earlier.iter().flat_map(|earlier| &earlier.meanings);
+        survey.find_first_switches(
+            meanings.filter(|meaning| meaning.has_switches).map(Meaning::trace).collect(),
+        );
         Ok(survey)
     }
 
@@ -93,14 +107,13 @@ impl Survey {
     }
 
     /// A CPU's first switch tells who ran before it. A trace may also declare switches and hold
-    /// none, and then tells nothing of threads.
-    fn find_first_switches(&mut self) {
+    /// none, and then tells nothing of threads. Those in `switching` are known to hold some.
+    fn find_first_switches(&mut self, mut switching: HashSet<usize>) {
         let Self { reader, meanings, first_switches, .. } = self;
         let is_switch = |class: usize| meanings[class].is_switch() && meanings[class].cpu.is_some();
         let holders = stream_classes(reader, is_switch);
         let switches = reader.unselected().0.narrowed(is_switch);
         let mut decoders = Decoders::default();
-        let mut switching = HashSet::default();
         let streams = reader.catalog().streams.iter();
         for stream in
             streams.filter(|stream| holders.contains(&(stream.trace.number, stream.class)))

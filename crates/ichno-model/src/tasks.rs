@@ -103,6 +103,12 @@ impl<'a, T: Clone> Tasks<'a, T> {
         Self { tasks, past: Some((saved, save)), ..Self::new(true) }
     }
 
+    /// It must be no replay.
+    pub fn unbound<'b>(self) -> Tasks<'b, T> {
+        let Self { tasks, touched, keeps_threads, ended, recent, .. } = self;
+        Tasks { tasks, touched, past: None, keeps_threads, ended, recent }
+    }
+
     pub fn count(&self) -> usize {
         self.tasks.len()
     }

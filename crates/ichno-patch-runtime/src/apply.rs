@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::loader::LinkMap;
 use crate::memory::PAGE;
 use crate::unseen::post;
-use crate::{files, stubs};
+use crate::{dormant, files, stubs};
 
 /// How far from its file an image is tried.
 const REACH: u64 = 1 << 30;
@@ -21,6 +21,7 @@ const RUNNABLE: c_int = libc::PROT_READ | libc::PROT_EXEC;
 
 unsafe extern "C" {
     fn ichno_hit();
+    fn ichno_dormant_hit();
 }
 
 /// # Safety
@@ -125,7 +126,9 @@ unsafe fn apply(base: u64, image: u64, bytes: u64, reply: &Reply) -> bool {
     // code yet, and this one is only where calls return to, which no change overwrites.
     unsafe {
         let head = &mut *(image as *mut Head);
-        head.routine = ichno_hit as *const () as u64;
+        head.routine =
+            if dormant::is_on() { ichno_dormant_hit } else { ichno_hit } as *const () as u64;
+        head.key = reply.key;
         head.base = base;
         let fixups =
             slice::from_raw_parts((image + reply.image_bytes) as *const u64, reply.fixups as usize);

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use ichno_capture::patch::{READY, Reply, Request};
 use ichno_ring::notice::Topic;
 use ichno_ring::socket::{Address, Connection, Failure, Purpose};
-use ichno_ring::sys::monotonic_ns;
+use ichno_ring::sys::{self, monotonic_ns};
 use ichno_tracer::internal::control;
 
+use crate::dormant;
 use crate::settings::MAY_BLOCK;
 use crate::unseen::post;
 
@@ -19,21 +20,26 @@ const LONGEST_WORK_NS: u64 = 5_000_000_000;
 static ADDRESS: OnceLock<Address> = OnceLock::new();
 
 /// Returns whether there is a socket to ask.
-pub fn prepare() -> bool {
-    Address::from_environment().is_some_and(|address| ADDRESS.set(address).is_ok())
+pub fn prepare(variable: &CStr) -> bool {
+    sys::variable(variable)
+        .and_then(Address::parse)
+        .is_some_and(|address| ADDRESS.set(address).is_ok())
 }
 
 pub struct Client(Connection);
 
 impl Client {
     pub fn open() -> Result<Self, Failure> {
+        let address = ADDRESS.get().ok_or(Failure::Unreachable)?;
+        if dormant::is_on() {
+            return Ok(Self(Connection::open(address, Purpose::Patches, false)?.0));
+        }
         let control =
             control().filter(|control| control.is_recording()).ok_or(Failure::Unreachable)?;
         let may_block = MAY_BLOCK.load(Relaxed);
         if !may_block && control.header.socket_is_stalled.load(Relaxed) != 0 {
             return Err(Failure::Stalled);
         }
-        let address = ADDRESS.get().ok_or(Failure::Unreachable)?;
         let opened = Connection::open(address, Purpose::Patches, may_block);
         if matches!(opened, Err(Failure::Stalled)) {
             control.header.socket_is_stalled.store(1, Relaxed);

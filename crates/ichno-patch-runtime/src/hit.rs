@@ -11,7 +11,7 @@ use crate::capture::{Hit, Registers};
 use crate::record::record;
 use crate::stubs::{self, Refusal};
 use crate::unseen::{is_own_code, is_unseen, post_once, unseen};
-use crate::{exec, open_calls, start};
+use crate::{dormant, exec, open_calls, start};
 
 /// `top` is the return address into the trampoline, which follows the `rax` that it pushed.
 #[unsafe(no_mangle)]
@@ -27,10 +27,12 @@ unsafe extern "C" fn ichno_on_hook(registers: &mut Registers, hook: &'static Hoo
         registers[usize::from(machine::STACK)] = stack as u64;
         match hook.role {
             role::LOADER => start::patch_new_files(),
+            role::EXEC if dormant::is_on() => {}
+            _ if dormant::is_on() && !dormant::is_wanted(&Hit::new(hook, registers, 0)) => {}
             role::EXEC => unseen(&mut || exec::announce(registers[5] as _, registers[1] as _)),
             role::MARK => take(Hit::new(hook, registers, 0), false),
             // A thread that has recorded nothing has no call for an exception to end.
-            role::UNWIND if own_slot().is_none() => {}
+            role::UNWIND if own_slot().is_none() && !dormant::is_on() => {}
             role::POINTER_JUMP => on_pointer_jump(Hit::new(hook, registers, stack as u64), stack),
             // This library reads the clock, or the CPU's number, for another hit.
             _ if is_own_code(stack.read()) => {}
@@ -47,7 +49,9 @@ unsafe extern "C" fn ichno_on_hook(registers: &mut Registers, hook: &'static Hoo
 
 #[inline(always)]
 fn take(hit: Hit<'_>, is_tail_called: bool) {
-    if hit.hook().flags & flag::FILTERED == 0 {
+    if dormant::is_on() {
+        dormant::record(hit)
+    } else if hit.hook().flags & flag::FILTERED == 0 {
         record(hit)
     } else {
         open_calls::judge(hit, is_tail_called)

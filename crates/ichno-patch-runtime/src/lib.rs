@@ -19,6 +19,7 @@ mod bind;
 mod capture;
 mod client;
 mod costs;
+mod dormant;
 mod exec;
 mod files;
 mod hit;

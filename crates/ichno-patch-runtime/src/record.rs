@@ -1,8 +1,7 @@
 //! Writes hits to the thread's ring.
 
 use ichno_capture::patch::{flag, role};
-use ichno_ring::layout::HIT;
-use ichno_tracer::internal::{Class, Reservation, commit, is_prepared, reserve, reserve_quickly};
+use ichno_tracer::internal::{Reservation, commit, is_prepared, reserve_hit, reserve_hit_quickly};
 
 use crate::capture::Hit;
 use crate::settings::stamp;
@@ -13,7 +12,7 @@ use crate::unseen::unseen;
 pub fn record(hit: Hit<'_>) {
     let hook = hit.hook();
     let size = hook.size as usize;
-    let quick = (hook.flags & flag::REPORTED != 0).then(|| reserve_quickly(Class(HIT), size));
+    let quick = (hook.flags & flag::REPORTED != 0).then(|| reserve_hit_quickly(size));
     // A call's time leaves out reading memory and changing chunks, which can take system calls.
     let is_slow = matches!(quick, Some(None)) || hook.flags & (flag::CAN_FAULT | flag::SAVING) != 0;
     let room = quick.map(|quick| quick.unwrap_or_else(|| reserve_slowly(size)));
@@ -37,8 +36,7 @@ pub fn record(hit: Hit<'_>) {
 
 /// Records a hit that was captured earlier.
 pub fn record_late(payload: &[u8], stamp: u64) {
-    let room =
-        reserve_quickly(Class(HIT), payload.len()).unwrap_or_else(|| reserve_slowly(payload.len()));
+    let room = reserve_hit_quickly(payload.len()).unwrap_or_else(|| reserve_slowly(payload.len()));
     if !room.data.is_null() {
         // SAFETY: the reservation is open, and has that size.
         unsafe {
@@ -55,9 +53,9 @@ fn reserve_slowly(size: usize) -> Reservation {
     // Changing chunks makes no system call, so a real-time thread does it in place. Waking the
     // recorder, or waiting for it, makes only one that needs neither stack nor saved registers.
     if is_prepared() {
-        return reserve(Class(HIT), size);
+        return reserve_hit(size);
     }
-    let mut room = Reservation { data: std::ptr::null_mut(), writer: std::ptr::null() };
-    unseen(&mut || room = reserve(Class(HIT), size));
+    let mut room = Reservation::NONE;
+    unseen(&mut || room = reserve_hit(size));
     room
 }

@@ -7,6 +7,8 @@ use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_ring::sys;
 
 pub static USES_TSC: AtomicBool = AtomicBool::new(false);
+/// No recorder has started the process, and its patches are a planner's.
+pub static IS_DORMANT: AtomicBool = AtomicBool::new(false);
 /// A thread waits for the recorder when its buffer is full.
 pub static MAY_BLOCK: AtomicBool = AtomicBool::new(false);
 /// The process has a seccomp filter whose rules may be unknown.

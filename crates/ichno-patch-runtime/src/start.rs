@@ -4,12 +4,12 @@ use std::arch::asm;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
-use ichno_capture::patch::{Request, VARIABLE, advice, request};
+use ichno_capture::patch::{PLANNER_VARIABLE, Request, VARIABLE, advice, request};
 use ichno_ring::layout::BLOCK;
 use ichno_ring::notice::Topic;
 use ichno_ring::socket::Failure;
 use ichno_ring::sys;
-use ichno_tracer::internal::control;
+use ichno_tracer::internal::{attach_to_launcher, attach_to_offers, control};
 
 use crate::client::Client;
 use crate::loader::{self, LinkMap};
@@ -34,16 +34,29 @@ unsafe extern "C" fn ichno_patch_start(
         }
         bind::bind_to_c_library();
     }
-    if sys::variable(VARIABLE).is_none() || !client::prepare() {
+    let is_dormant = sys::variable(VARIABLE).is_none();
+    let socket = if is_dormant { PLANNER_VARIABLE } else { ichno_ring::socket::VARIABLE };
+    if !client::prepare(socket) {
         return;
     }
     let _errno = sys::KeepErrno::new();
-    let Some(control) = control() else { return };
+    if is_dormant {
+        // A set-uid program must not take code from its caller.
+        // SAFETY: it has no precondition.
+        if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+            return;
+        }
+        settings::IS_DORMANT.store(true, Relaxed);
+        attach_to_offers();
+    } else {
+        attach_to_launcher();
+        let Some(control) = control() else { return };
+        settings::USES_TSC.store(control.settings.uses_tsc != 0, Relaxed);
+        settings::MAY_BLOCK.store(control.settings.mode == BLOCK, Relaxed);
+    }
     if has_shadow_stack() {
         return post(Topic::ShadowStack, 0, &[]);
     }
-    settings::USES_TSC.store(control.settings.uses_tsc != 0, Relaxed);
-    settings::MAY_BLOCK.store(control.settings.mode == BLOCK, Relaxed);
     unseen::prepare();
     // SAFETY: nothing is patched yet, and there is no other thread.
     unsafe {

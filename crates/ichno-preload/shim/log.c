@@ -16,19 +16,11 @@ struct tracepoint {
 };
 
 bool ichno_is_needed(void);
+size_t ichno_count_permanent(void);
 void ichno_check_versions(void);
 bool ichno_log_is_enabled(size_t index, const struct tracepoint *tracepoint);
 void ichno_log(size_t index, const struct tracepoint *tracepoint, const char *file, int line,
 	const char *function, const char *message, uint32_t length);
-
-/* Turns the tracepoint off if the recording does not want it, so that it is not called again. */
-static bool check(size_t index, struct tracepoint *tracepoint)
-{
-	bool enabled = ichno_log_is_enabled(index, tracepoint);
-	if (!enabled)
-		__atomic_store_n(&tracepoint->state, 0, __ATOMIC_RELAXED);
-	return enabled;
-}
 
 static void record(size_t index, struct tracepoint *tracepoint, const char *file, int line,
 	const char *function, const char *format, va_list arguments)
@@ -38,7 +30,7 @@ static void record(size_t index, struct tracepoint *tracepoint, const char *file
 	int saved = errno;
 	va_list again;
 
-	if (!check(index, tracepoint))
+	if (!ichno_log_is_enabled(index, tracepoint))
 		return;
 	va_copy(again, arguments);
 	int length = vsnprintf(small, sizeof small, format, arguments);
@@ -70,7 +62,7 @@ static void record(size_t index, struct tracepoint *tracepoint, const char *file
 #define TRACEPOINT(level) lttng_ust_tracepoint_lttng_ust_tracelog___LTTNG_UST_TRACEPOINT_LOGLEVEL_##level
 
 /* The tracepoints start enabled, so that a library which is loaded later calls each one once, and
- * check() can then decide. */
+ * that call can then decide. */
 struct tracepoint lttng_ust_tracepoint_lttng_ust_tracef___event = {
 	sizeof(struct tracepoint), "lttng_ust_tracef", "event", 1, {0}};
 
@@ -108,10 +100,11 @@ LEVELS(DEFINE)
 __attribute__((constructor)) static void on_load(void)
 {
 	int saved = errno;
+	ichno_count_permanent();
 	ichno_check_versions();
 	if (ichno_is_needed()) {
-		check(TRACEF, &lttng_ust_tracepoint_lttng_ust_tracef___event);
-#define CHECK(index, level) check(index, &TRACEPOINT(level));
+		ichno_log_is_enabled(TRACEF, &lttng_ust_tracepoint_lttng_ust_tracef___event);
+#define CHECK(index, level) ichno_log_is_enabled(index, &TRACEPOINT(level));
 		LEVELS(CHECK)
 	}
 	errno = saved;

@@ -7,9 +7,11 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use ichno_tracer::internal::{Class, commit, reserve};
+use ichno_tracer::internal::{Class, Site, commit, reserve};
 
 use crate::abi::*;
+use crate::describe::describe;
+use crate::resting::Switches;
 
 static SESSION: Session =
     Session { struct_size: size_of::<Session>() as u32, r#priv: 0, active: 1 };
@@ -39,15 +41,17 @@ static OPERATIONS: ChannelOperations = ChannelOperations {
 
 /// What a probe gets as its data. The recorder comes first, so a pointer to it is one to the whole.
 #[repr(C)]
-pub struct EnabledEvent {
+pub struct ProviderEvent {
     recorder: EventRecorder,
-    class: Class,
+    pub site: Site,
+    description: *const EventDescription,
+    pub switches: Switches,
     pub common: Event,
 }
 
-impl EnabledEvent {
+impl ProviderEvent {
     /// The parts point at one another, so it is never moved; `Box::from_raw` frees it.
-    pub fn allocate(class: Class) -> *mut Self {
+    pub fn allocate(description: *const EventDescription) -> *mut Self {
         let event = Box::into_raw(Box::new(Self {
             recorder: EventRecorder {
                 struct_size: size_of::<EventRecorder>() as u32,
@@ -55,7 +59,9 @@ impl EnabledEvent {
                 r#priv: 0,
                 chan: &BUFFER,
             },
-            class,
+            site: Site::new(),
+            description,
+            switches: Switches::default(),
             common: Event {
                 struct_size: size_of::<Event>() as u32,
                 r#priv: 0,
@@ -73,12 +79,25 @@ impl EnabledEvent {
         }
         event
     }
+
+    /// # Safety
+    /// Its provider must still be loaded.
+    #[inline(always)]
+    pub unsafe fn class(&self) -> Option<Class> {
+        // SAFETY: the caller vouches for it.
+        self.site.class(|out| unsafe { describe(&*self.description, out) })
+    }
 }
 
 /// From here to the commit, `client_priv` is where the next field goes.
 unsafe extern "C" fn event_reserve(context: &mut WriteContext) -> c_int {
     // SAFETY: the probe has put there the recorder that `allocate` made.
-    let class = unsafe { (*context.client_priv.cast::<EnabledEvent>()).class };
+    let event = unsafe { &*context.client_priv.cast::<ProviderEvent>() };
+    // SAFETY: the provider's own probe is running.
+    let Some(class) = (unsafe { event.class() }) else {
+        event.switches.rest(&event.site);
+        return -libc::EPERM;
+    };
     let reservation = reserve(class, context.data_size);
     context.client_priv = reservation.data;
     context.r#priv = reservation.writer.cast();

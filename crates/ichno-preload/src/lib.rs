@@ -5,7 +5,7 @@
 //! **The library** joins each tracepoint to the provider's own generated probe, and gives that probe
 //! a channel whose operations write to the thread's ring. There is no daemon and no thread.
 //!
-//! It is loaded into every program that the recorder starts, so it does nothing until a program
+//! It is loaded into every program that a recorder starts or `ichno env` is set for, so it does nothing until a program
 //! shows that it uses LTTng. What stable Rust cannot export (variadic functions, a thread-local) is
 //! in `shim/`; `crates/ichno-session/build.rs` links the two.
 
@@ -16,3 +16,4 @@ mod describe;
 mod loaded;
 mod log;
 mod registry;
+mod resting;

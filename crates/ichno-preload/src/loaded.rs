@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ichno_tracer::internal::say;
@@ -30,6 +31,39 @@ fn each_object(mut visit: impl FnMut(&libc::dl_phdr_info)) {
 fn file_name(object: &libc::dl_phdr_info) -> &[u8] {
     // SAFETY: the loader names every object, the program itself with an empty string.
     unsafe { bytes(object.dlpi_name) }.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
+/// How many objects were loaded along with the program. It must first be called before `main`.
+#[unsafe(no_mangle)]
+pub extern "C" fn ichno_count_permanent() -> usize {
+    static COUNT: OnceLock<usize> = OnceLock::new();
+    *COUNT.get_or_init(|| {
+        // Unless this library is preloaded, it may have come long after the program.
+        let preloaded =
+            ichno_ring::sys::variable(c"LD_PRELOAD").and_then(|paths| str::from_utf8(paths).ok());
+        let mut count = 0;
+        if preloaded.is_some_and(|paths| paths.contains(SERVED[0])) {
+            each_object(|_| count += 1);
+        }
+        count
+    })
+}
+
+/// Whether the address lies in an object that can never be unloaded.
+pub fn is_permanent(address: usize) -> bool {
+    let mut left = ichno_count_permanent();
+    let mut is_found = false;
+    each_object(|object| {
+        let Some(fewer) = left.checked_sub(1) else { return };
+        left = fewer;
+        // SAFETY: the loader has mapped the headers.
+        let headers =
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        is_found |= headers.iter().filter(|header| header.p_type == libc::PT_LOAD).any(|header| {
+            (address as u64).wrapping_sub(object.dlpi_addr + header.p_vaddr) < header.p_memsz
+        });
+    });
+    is_found
 }
 
 /// Says once if the process has a version of LTTng-UST that ichno does not stand in for.

@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int};
+use std::sync::OnceLock;
 
 use ichno_ring::class::{FieldType, Kind, Shape};
 use ichno_tracer::internal::{Class, Site, emit};
 
 use crate::abi::Tracepoint;
 use crate::describe::bytes;
+use crate::resting::{Rest, enlist, rest};
 
 /// There is a site for each level of `tracelog`, and then one for `tracef`.
 static SITES: [Site; 16] = [const { Site::new() }; 16];
@@ -32,9 +34,15 @@ fn class(index: usize, tracepoint: &Tracepoint) -> Option<Class> {
     })
 }
 
+/// It also switches the tracepoint off if no recorder wants it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ichno_log_is_enabled(index: usize, tracepoint: &Tracepoint) -> bool {
-    class(index, tracepoint).is_some()
+    static RESTS: [OnceLock<Rest>; 16] = [const { OnceLock::new() }; _];
+    let is_enabled = class(index, tracepoint).is_some();
+    if !is_enabled && *RESTS[index].get_or_init(|| enlist(&tracepoint.state)) != Rest::Never {
+        rest(&tracepoint.state, &SITES[index]);
+    }
+    is_enabled
 }
 
 /// # Safety

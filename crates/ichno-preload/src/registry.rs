@@ -8,11 +8,12 @@ use std::ptr;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use ichno_tracer::internal::{Class, KeepErrno, attach, say};
+use ichno_tracer::internal::{KeepErrno, attach, say};
 
 use crate::abi::*;
-use crate::channel::EnabledEvent;
-use crate::describe::{bytes, describe, each};
+use crate::channel::ProviderEvent;
+use crate::describe::{bytes, each};
+use crate::resting::{Rest, enlist, rest};
 
 unsafe extern "C" {
     /// Waits until no other thread is inside a tracepoint; in `shim/rcu.c`.
@@ -23,10 +24,54 @@ unsafe extern "C" {
 /// twice has two probes, and each records the event, as under LTTng.
 #[derive(Default)]
 struct Binding {
-    /// Each comes with the array of probes that it points to. Two libraries may list the same one.
-    tracepoints: Vec<(*const Tracepoint, Vec<Probe>)>,
-    /// Each comes with its signature, which is the text of its arguments.
-    probes: Vec<(Probe, *const c_char)>,
+    /// Two libraries may list the same one.
+    tracepoints: Vec<Bound>,
+    probes: Vec<Registered>,
+}
+
+struct Bound {
+    tracepoint: *const Tracepoint,
+    /// The array that it points to.
+    probes: Vec<Probe>,
+    rest: Rest,
+}
+
+struct Registered {
+    probe: Probe,
+    /// The text of its arguments.
+    signature: *const c_char,
+    /// Null for a callback of the program's own.
+    event: *const ProviderEvent,
+}
+
+impl Binding {
+    /// Switches the tracepoints off if nothing wants them now.
+    ///
+    /// # Safety
+    /// All that is registered must still be loaded.
+    unsafe fn rest(&self) {
+        // SAFETY: the caller vouches for every pointer.
+        unsafe {
+            let events: Vec<_> =
+                self.probes.iter().filter_map(|probe| probe.event.as_ref()).collect();
+            let switches = |rest: Rest| {
+                let bound = self.tracepoints.iter().filter(move |bound| bound.rest == rest);
+                bound.map(|bound| &(*bound.tracepoint).state)
+            };
+            let has_callbacks = events.len() < self.probes.len();
+            for event in &events {
+                event.switches.set(switches(Rest::UntilWoken).filter(|_| !has_callbacks));
+            }
+            if let [first, ..] = &events[..]
+                && !has_callbacks
+                && events.iter().all(|event| event.class().is_none())
+            {
+                for switch in switches(Rest::UntilWoken).chain(switches(Rest::ForGood)) {
+                    rest(switch, &first.site);
+                }
+            }
+        }
+    }
 }
 
 struct Registry {
@@ -86,12 +131,11 @@ impl Registry {
             let name = [bytes(provider), b":", bytes(event)].concat();
             let binding = self.names.entry(name.clone()).or_default();
             change(binding, &mut self.retired);
-            for (tracepoint, array) in &mut binding.tracepoints {
-                let fits = |(_, signature): &&(Probe, _)| {
-                    bytes(*signature) == bytes((**tracepoint).signature)
-                };
+            for Bound { tracepoint, probes: array, .. } in &mut binding.tracepoints {
+                let fits =
+                    |known: &&Registered| bytes(known.signature) == bytes((**tracepoint).signature);
                 let fitting =
-                    binding.probes.iter().filter(fits).map(|(probe, _)| Probe { ..*probe });
+                    binding.probes.iter().filter(fits).map(|known| Probe { ..known.probe });
                 let mut probes: Vec<_> = fitting.collect();
                 if probes.is_empty() && !binding.probes.is_empty() {
                     let name = String::from_utf8_lossy(&name);
@@ -105,6 +149,7 @@ impl Registry {
                     self.retired.push(old);
                 }
             }
+            binding.rest();
             if binding.tracepoints.is_empty() && binding.probes.is_empty() {
                 self.names.remove(&name);
             }
@@ -125,7 +170,7 @@ fn publish(tracepoint: &Tracepoint, probes: &[Probe]) {
 }
 
 fn remove(binding: &mut Binding, func: *const c_void, data: *const c_void) {
-    binding.probes.retain(|(probe, _)| probe.func != func || probe.data != data);
+    binding.probes.retain(|Registered { probe, .. }| probe.func != func || probe.data != data);
 }
 
 /// # Safety
@@ -141,9 +186,8 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_module_register(
     // SAFETY: the caller vouches for the list.
     unsafe {
         for tracepoint in each(first, count as usize) {
-            let add = |binding: &mut Binding, _: &mut _| {
-                binding.tracepoints.push((tracepoint, Vec::new()))
-            };
+            let bound = Bound { tracepoint, probes: Vec::new(), rest: enlist(&tracepoint.state) };
+            let add = |binding: &mut Binding, _: &mut _| binding.tracepoints.push(bound);
             registry.update(tracepoint.provider_name, tracepoint.event_name, add);
         }
     }
@@ -163,12 +207,14 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_module_unregister(
     unsafe {
         for tracepoint in each(first, count) {
             registry.update(tracepoint.provider_name, tracepoint.event_name, |binding, retired| {
-                let position =
-                    binding.tracepoints.iter().position(|(known, _)| ptr::eq(*known, tracepoint));
+                let position = binding
+                    .tracepoints
+                    .iter()
+                    .position(|known| ptr::eq(known.tracepoint, tracepoint));
                 if let Some(position) = position {
-                    retired.push(binding.tracepoints.remove(position).1);
+                    retired.push(binding.tracepoints.remove(position).probes);
                 }
-                if !binding.tracepoints.iter().any(|(known, _)| ptr::eq(*known, tracepoint)) {
+                if !binding.tracepoints.iter().any(|known| ptr::eq(known.tracepoint, tracepoint)) {
                     publish(tracepoint, &[]);
                 }
             });
@@ -177,8 +223,8 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_module_unregister(
     0
 }
 
-/// A provider's enabled events.
-pub struct Registration(Vec<(*const EventDescription, *mut EnabledEvent)>);
+/// A provider's events.
+pub struct Registration(Vec<(*const EventDescription, *mut ProviderEvent)>);
 
 /// Never returns null, since a provider built with LTTng-UST 2.13 would then abort the program.
 ///
@@ -205,13 +251,12 @@ pub unsafe extern "C" fn lttng_ust_probe_register(provider: &Provider) -> Box<Re
             return registration;
         }
         for description in each(provider.event_desc, provider.nr_events as usize) {
-            let Some(class) = Class::find(&|out| describe(description, out)) else { continue };
-            let event = EnabledEvent::allocate(class);
+            let event = ProviderEvent::allocate(description);
             let class = &*description.tp_class;
             let probe =
                 Probe { func: class.probe_callback, data: (&raw const (*event).common).cast() };
             registry.update(provider.provider_name, description.event_name, |binding, _| {
-                binding.probes.push((probe, class.signature))
+                binding.probes.push(Registered { probe, signature: class.signature, event })
             });
             registration.0.push((description, event));
         }
@@ -258,7 +303,11 @@ pub unsafe extern "C" fn lttng_ust_tracepoint_provider_register(
     // SAFETY: the caller vouches for them.
     unsafe {
         registry().update(provider, event, |binding, _| {
-            binding.probes.push((Probe { func, data }, signature))
+            binding.probes.push(Registered {
+                probe: Probe { func, data },
+                signature,
+                event: ptr::null(),
+            })
         })
     };
     0

@@ -1,7 +1,7 @@
 //! Runs a probe script on live programs or on a recorded trace: capture, then compute.
 //!
 //! **The caller** compiles a [`Program`](ichno_script::Program) and gives it to [`Live`] or to
-//! [`replay`], with a [`Console`] for what it prints.
+//! [`Replay`], with a [`Console`] for what it prints.
 //!
 //! **The library** finds the places that each probe point stands for, in a program's files or among
 //! a trace's event classes, and feeds their hits to the script's engine.
@@ -23,7 +23,7 @@ pub use files::Files;
 use ichno_script::Unmatched;
 pub use listing::{list, list_trace};
 pub use live::{Live, LiveError, Planned};
-pub use replay::replay;
+pub use replay::Replay;
 
 pub trait Console: Send {
     /// Returns whether anyone still reads.

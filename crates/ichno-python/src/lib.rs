@@ -9,6 +9,7 @@ mod arrow;
 mod bt2;
 mod event;
 mod feed;
+mod follower;
 mod notes;
 mod reader;
 mod value;
@@ -30,8 +31,8 @@ fn error(error: impl ToString) -> PyErr {
 }
 
 #[pyfunction]
-fn run_command(py: Python<'_>, words: Vec<OsString>) -> u8 {
-    py.detach(|| ichno::run(words))
+fn run_command(py: Python<'_>, words: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
+    py.detach(|| ichno::run(words, own_command))
 }
 
 #[pyfunction]
@@ -50,6 +51,7 @@ mod native {
         bt2::message::{ClockSnapshot, EventConst, EventMessage, Message, Packet},
         bt2::shape::Shape,
         event::{Event, Events},
+        follower::Follower,
         format_time,
         notes::Note,
         reader::Reader,

@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::slice;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use crate::class::Describer;
-use crate::layout::{Header, Notice, Settings, Slot};
-use crate::sys;
+use crate::layout::{Header, Notice, Settings, Site, Slot};
+use crate::{filter, sys};
 
 #[derive(Clone, Copy)]
 pub struct Control {
@@ -16,15 +16,18 @@ pub struct Control {
     pub header: &'static Header,
     pub slots: &'static [Slot],
     pub(crate) notices: &'static [Notice],
+    sites: &'static [Site],
     buckets: &'static [AtomicU64],
     descriptions: &'static [AtomicU8],
 }
 
 impl Control {
     /// # Safety
-    /// `control` must be page-aligned, and `settings.control_bytes()` must stay mapped there for ever.
+    /// `control` must be page-aligned, and `settings.control_bytes()` must stay mapped there
+    /// while the result, or any reference from it, is in use.
     pub unsafe fn new(control: *mut u8, settings: Settings) -> Self {
         let notice_room = settings.description_bytes as usize / size_of::<Notice>();
+        let site_room = settings.control_bytes().saturating_sub(settings.sites_offset());
         // SAFETY: the parts lie within the mapping, aligned, and any bits are valid for them.
         unsafe {
             let part = |offset: usize| control.add(offset);
@@ -38,6 +41,10 @@ impl Control {
                 notices: slice::from_raw_parts(
                     part(settings.descriptions_offset()).cast(),
                     notice_room.min(settings.notice_count as usize),
+                ),
+                sites: slice::from_raw_parts(
+                    control.wrapping_add(settings.sites_offset()).cast(),
+                    (site_room / size_of::<Site>()).min(settings.site_count as usize),
                 ),
                 buckets: slice::from_raw_parts(
                     part(settings.buckets_offset()).cast(),
@@ -118,17 +125,57 @@ impl Control {
             .filter(|_| bucket != 0)
     }
 
-    /// Whether the user's globs and log level select `class`.
-    pub fn is_enabled(&self, class: u16) -> bool {
-        let is_null = |cell: &AtomicU8| cell.load(Relaxed) == 0;
+    /// The name and the level of `class`.
+    pub fn name(&self, class: u16) -> (&[AtomicU8], u8) {
         let description = self.description(class).unwrap_or_default();
-        let name = description.split(is_null).next().unwrap_or_default();
-        let level = description.get(name.len() + 1).map_or(0, |level| level.load(Relaxed));
-        let any = |sign: u8| {
-            let mut globs = self.header.filter.split(is_null).map_while(<[_]>::split_first);
-            globs.any(|(first, glob)| first.load(Relaxed) == sign && matches(glob, name))
-        };
-        u32::from(level) <= self.settings.log_level && any(b'+') && !any(b'-')
+        let name = description.split(|cell| cell.load(Relaxed) == 0).next().unwrap_or_default();
+        (name, description.get(name.len() + 1).map_or(0, |level| level.load(Relaxed)))
+    }
+
+    /// Whether the user's globs and log levels select `class`.
+    pub fn is_enabled(&self, class: u16) -> bool {
+        let (name, level) = self.name(class);
+        filter::selects(&self.header.filter, self.settings.log_level, name, level)
+    }
+
+    /// The class here of one that is described in `other`.
+    pub fn class_like(&self, other: &Self, class: u16) -> Option<u16> {
+        let description = other.description(class)?;
+        self.class(&|out| {
+            for cell in description {
+                out.0(&[cell.load(Relaxed)]);
+            }
+        })
+    }
+
+    /// The entry that has this key, or else the free one where it would be.
+    #[inline]
+    fn site_entry(&self, key: u64) -> Option<&Site> {
+        let first = (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize;
+        let count = self.sites.len();
+        let mut entries = (0..count).map(|step| &self.sites[(first + step) & (count - 1)]);
+        entries.find(|entry| [0, key].contains(&entry.key.load(Acquire)))
+    }
+
+    /// The recorder's number for the dormant patch that has this key, if it is to be recorded.
+    #[inline]
+    pub fn site(&self, key: u64) -> Option<u32> {
+        let entry = self.site_entry(key).filter(|entry| entry.key.load(Acquire) == key)?;
+        entry.number.load(Relaxed).checked_sub(1)
+    }
+
+    /// Only the recorder calls this. It returns whether there was room.
+    pub fn set_site(&self, key: u64, number: Option<u32>) -> bool {
+        let Some(entry) = self.site_entry(key) else { return false };
+        entry.number.store(number.map_or(0, |number| number + 1), Relaxed);
+        entry.key.store(key, Release);
+        true
+    }
+
+    pub fn wake_dozing_recorder(&self) {
+        if self.header.is_dozing.load(SeqCst) != 0 {
+            self.wake_recorder();
+        }
     }
 }
 
@@ -141,47 +188,4 @@ fn each_byte(describe: &dyn Fn(&mut Describer<'_>), mut visit: impl FnMut(usize,
             index += 1;
         }
     }));
-}
-
-/// `*` is any text and `?` any byte. Only the last star is retried, which bounds the time.
-fn matches(glob: &[AtomicU8], name: &[AtomicU8]) -> bool {
-    let byte = |text: &[AtomicU8], at: usize| text.get(at).map(|cell| cell.load(Relaxed));
-    let mut in_glob = 0;
-    let mut in_name = 0;
-    // These are the positions just after the last star.
-    let mut retry = None;
-    loop {
-        match (byte(glob, in_glob), byte(name, in_name)) {
-            (Some(b'*'), _) => {
-                in_glob += 1;
-                retry = Some((in_glob, in_name));
-            }
-            (wanted, None) => return wanted.is_none(),
-            (Some(wanted), Some(found)) if wanted == found || wanted == b'?' => {
-                in_glob += 1;
-                in_name += 1;
-            }
-            _ => {
-                let Some((after_star, tried)) = retry else { return false };
-                in_glob = after_star;
-                in_name = tried + 1;
-                retry = Some((in_glob, in_name));
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn globs() {
-        let cells = |text: &str| text.bytes().map(AtomicU8::new).collect::<Vec<_>>();
-        let check = |glob, name| matches(&cells(glob), &cells(name));
-        assert!(
-            check("*", "") && check("a:*", "a:b") && check("*ab?", "aababc") && check("a**b", "ab")
-        );
-        assert!(!check("a", "ab") && !check("ab", "a") && !check("*a", "ab") && !check("?", ""));
-    }
 }

@@ -1,8 +1,9 @@
-//! The shared-memory layout, version 1.
+//! The shared-memory layout, version 2.
 //!
 //! The recorder makes one sealed `memfd` of mode 0600 and names it in the environment variable
 //! [`VARIABLE`] as `PATH:INODE`. A process that cannot open that path asks for the descriptor over
 //! the recorder's [socket](crate::socket). It maps the memory and closes the descriptor at once.
+//! A recorder that attaches to running programs says the same in the [rendezvous](crate::rendezvous).
 //! Numbers are in the machine's byte order.
 //!
 //! ```text
@@ -45,6 +46,21 @@
 //! [`TOTALS`] begins each chunk and follows each discarded event. Its payload is the slot's `written`
 //! and `discarded` at that point, so that every loss has an exact count and place.
 //!
+//! A record of class [`KEPT`] is an event that the process has retained for every recorder. Its payload
+//! is a [`Kept`], and then the event's own. It can come twice. Records of class [`MAPPINGS`] hold the text of
+//! `/proc/self/maps` in pieces, up to an empty one. Neither kind counts as written or discarded.
+//!
+//! # Filter
+//! An event is enabled if some entry includes it, and none excludes it. Each entry is a sign, a text and a
+//! null byte. The recorder may add entries at the end, sign last, and may change a sign.
+//!
+//! | sign | text | means |
+//! | --- | --- | --- |
+//! | `+` | a glob | include, up to `log_level` |
+//! | `-` | a glob | exclude |
+//! | `=` | `A` + the lowest level, `A` + the highest, a glob, and `\x01` before each exception to it | include |
+//! | a space | | nothing |
+//!
 //! # Classes
 //! The buckets are an open-addressed hash table of descriptions, so processes that declare the
 //! same event share one class. A bucket is 0, or a description's offset << 32 | length.
@@ -66,8 +82,13 @@
 //! FREE ──program──► CLAIMED ──program, which then raises `notices_posted`──► LIVE ──recorder──► FREE
 //! ```
 //!
+//! # Dormant patches
+//! After the notices come `site_count` of [`Site`]. They are an open-addressed hash table of the dormant
+//! patches that are to be recorded.
+//!
 //! # Older tracers
 //! Every member that the first tracers did not know was reserved then, and means nothing when it is 0.
+//! They insist on version 1, so that is what the memory of a recorder that starts its command says.
 
 use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 #[cfg(not(test))]
@@ -80,13 +101,21 @@ use crate::sys::Lifeline;
 
 pub const VARIABLE: &std::ffi::CStr = c"ICHNO_SESSION";
 pub const MAGIC: u64 = u64::from_ne_bytes(*b"ichnoshm");
-pub const VERSION: u32 = 1;
+pub const FIRST_VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+/// It holds globs with commas between them. A process retains the events that match, for later recorders.
+pub const KEEP_VARIABLE: &std::ffi::CStr = c"ICHNO_KEEP";
+pub const KEEP_GLOB_BYTES: usize = 2048;
 
 pub const MOST_CHUNKS: usize = 64;
 pub const FILTER_BYTES: usize = 24 << 10;
 
 pub const RECORD_HEADER: usize = 16;
 pub const NOTICE_TEXT_BYTES: usize = 224;
+/// No class of a description is as great as this.
+pub const MOST_CLASSES: usize = 1 << 15;
+pub const MAPPINGS: u16 = u16::MAX - 3;
+pub const KEPT: u16 = u16::MAX - 2;
 /// The class of a patched function's hits, which only the recorder of the same build reads.
 pub const HIT: u16 = u16::MAX - 1;
 pub const TOTALS: u16 = u16::MAX;
@@ -117,7 +146,7 @@ pub struct Settings {
     pub log_level: u32,
     pub page_bytes: u32,
     pub slot_count: u32,
-    /// A power of two below [`HIT`].
+    /// A power of two, up to [`MOST_CLASSES`].
     pub bucket_count: u32,
     pub description_bytes: u32,
     pub chunk_count: u32,
@@ -125,7 +154,11 @@ pub struct Settings {
     pub notice_count: u32,
     /// How many chunks a real-time thread uses. It touches all of them before its first event.
     pub real_time_chunk_count: u32,
-    pub reserved: [u32; 17],
+    /// 0 or a power of two.
+    pub site_count: u32,
+    /// 1 if each process is to tell of its files when it first meets this memory.
+    pub wants_mappings: u32,
+    pub reserved: [u32; 15],
 }
 
 impl Settings {
@@ -135,6 +168,10 @@ impl Settings {
 
     pub fn descriptions_offset(&self) -> usize {
         self.buckets_offset() + self.bucket_count as usize * size_of::<AtomicU64>()
+    }
+
+    pub fn sites_offset(&self) -> usize {
+        self.descriptions_offset() + self.notice_count as usize * size_of::<Notice>()
     }
 
     pub fn control_bytes(&self) -> usize {
@@ -180,9 +217,12 @@ pub struct Header {
     pub socket_is_stalled: AtomicU32,
     /// The recorder raises it as it works, so that a program which waits can tell that it is not stopped.
     pub progress: AtomicU32,
-    /// Zero. Kept for enabling events in programs that are already running.
-    pub reserved: [AtomicU64; 865],
-    /// Globs, each between `+` (include) or `-` (exclude) and a null byte, up to an empty one.
+    /// 1 while the recorder takes long naps. A thread that takes a slot or fills a chunk then wakes it.
+    pub is_dozing: AtomicU32,
+    /// Events that were to be retained, and found a process's room for that full.
+    pub not_kept: AtomicU32,
+    pub reserved: [AtomicU64; 864],
+    /// Its entries end at an empty one.
     pub filter: [AtomicU8; FILTER_BYTES],
 }
 
@@ -224,6 +264,44 @@ pub struct Notice {
     pub number: AtomicU64,
     /// It ends at a null byte, or fills the array.
     pub text: [AtomicU8; NOTICE_TEXT_BYTES],
+}
+
+#[repr(C)]
+pub struct Site {
+    /// 0 where the entry is free.
+    pub key: AtomicU64,
+    /// One more than the recorder's number for the site, or 0 once that is switched off.
+    pub number: AtomicU32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kept {
+    /// The machine's `CLOCK_MONOTONIC`, outside any time namespace.
+    pub ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// It tells the event from others of its process.
+    pub number: u32,
+    pub class: u16,
+    pub cpu: u16,
+    pub name: [u8; 16],
+}
+
+impl Kept {
+    pub const BYTES: usize = size_of::<Self>();
+
+    #[allow(unsafe_code)]
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        // SAFETY: it has no padding.
+        unsafe { std::mem::transmute(self) }
+    }
+
+    #[allow(unsafe_code)]
+    pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
+        // SAFETY: any bits are valid for it.
+        unsafe { std::mem::transmute(bytes) }
+    }
 }
 
 /// All zeros is an empty ring, whose chunk number 0 is at index 0.

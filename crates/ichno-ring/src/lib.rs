@@ -4,12 +4,14 @@
 //! traced program calls is lock-free, allocates nothing and is safe in a signal handler.
 //!
 //! This crate is internal to ichno and has no stable API. But programs carry their own copy of it,
-//! so the layout, the socket's greeting and the [`sandbox::Guard`] are stable.
+//! so the layout, the [`rendezvous`], the socket's greeting and the [`sandbox::Guard`] are stable.
 
 pub mod class;
 mod control;
+pub mod filter;
 pub mod layout;
 pub mod notice;
+pub mod rendezvous;
 mod ring;
 pub mod sandbox;
 pub mod socket;

@@ -60,7 +60,11 @@ pub struct Address {
 
 impl Address {
     pub fn from_environment() -> Option<Self> {
-        let (name, rest) = sys::variable(VARIABLE)?.split_first_chunk()?;
+        Self::parse(sys::variable(VARIABLE)?)
+    }
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (name, rest) = text.split_first_chunk()?;
         let (own_secret, rest) = rest.split_first_chunk()?;
         let (recorder_secret, rest) = rest.split_first_chunk()?;
         let (recorder_pid, rest) = rest.split_first_chunk()?;

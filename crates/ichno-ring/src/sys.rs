@@ -71,13 +71,16 @@ pub unsafe fn tid_of(thread: libc::pthread_t) -> u32 {
 pub struct Descriptor(libc::c_int);
 
 impl Descriptor {
+    /// A file that this makes is its owner's alone.
     pub fn open(path: &std::ffi::CStr, access: libc::c_int) -> Option<Self> {
         if !allows(SystemCall::Open) {
             return None;
         }
         let flags = access | libc::O_CLOEXEC | libc::O_NOCTTY;
         // SAFETY: the path is a C string, and the result is a new descriptor or an error.
-        unsafe { Self::own(libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)) }
+        unsafe {
+            Self::own(libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags, 0o600))
+        }
     }
 
     /// # Safety
@@ -88,6 +91,19 @@ impl Descriptor {
 
     pub fn number(&self) -> libc::c_int {
         self.0
+    }
+
+    pub fn status(&self) -> Option<libc::stat> {
+        let mut status = MaybeUninit::uninit();
+        // SAFETY: `fstat` fills the status when it succeeds.
+        unsafe { (libc::fstat(self.0, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+    }
+
+    /// Returns whether all of `bytes` were written.
+    pub fn write(&self, bytes: &[u8]) -> bool {
+        // SAFETY: the kernel reads only the slice.
+        let count = unsafe { libc::syscall(libc::SYS_write, self.0, bytes.as_ptr(), bytes.len()) };
+        count == bytes.len() as libc::c_long
     }
 
     /// Returns the part of `buffer` that was filled, which is empty at the end or after an error.

@@ -9,6 +9,7 @@ use ichno_capture::{
     CapturePlan, FieldFormat, Kind, Output, ProbeIdentity, ProbeKind, Role, SavedField, Site,
 };
 use ichno_ring::class::Description;
+use ichno_ring::layout::MOST_CLASSES;
 use ichno_symbols::{Binary, code};
 
 /// One file's probe sites.
@@ -49,6 +50,23 @@ impl FilePlan {
         }
     }
 
+    /// The same file with only the entries and marks for which `is_kept` holds, and their returns.
+    pub(crate) fn subset(&self, is_kept: impl Fn(&Site) -> bool) -> Self {
+        let mut sites = Vec::new();
+        let mut new_indexes = HashMap::default();
+        for (index, site) in self.sites.iter().enumerate() {
+            let role = match site.role {
+                Role::Return(entry) => new_indexes.get(&entry).copied().map(Role::Return),
+                role => is_kept(site).then_some(role),
+            };
+            if let Some(role) = role {
+                new_indexes.insert(index, sites.len());
+                sites.push(Site { role, ..site.clone() });
+            }
+        }
+        Self { binary: self.binary.clone(), file: self.file.clone(), sites }
+    }
+
     /// Whether the user has asked for any of the sites.
     pub(crate) fn is_asked_for(&self) -> bool {
         self.sites.iter().any(|site| site.role != Role::Unwind)
@@ -64,6 +82,14 @@ pub(crate) struct NumberedFile {
     pub traps: OnceLock<Vec<Option<Trap>>>,
     /// In order, the entries whose tail calls go on in a function that is recorded too.
     pub chained: OnceLock<Vec<usize>>,
+}
+
+impl NumberedFile {
+    pub fn has_site(&self, number: u32) -> bool {
+        number
+            .checked_sub(self.first_site)
+            .is_some_and(|index| (index as usize) < self.plan.sites.len())
+    }
 }
 
 /// What a hit of a patch costs in the program, apart from the values that it captures.
@@ -176,6 +202,17 @@ impl Catalog {
     /// The class of a tracepoint's event that a sink has been given.
     pub fn description(&self, class: u16) -> &Description {
         &self.tracepoints[&class]
+    }
+
+    /// The class of an event that the session makes itself. No program's class is as great.
+    pub(crate) fn own_class(&mut self, description: &Description) -> u16 {
+        let mut class = MOST_CLASSES as u16;
+        while self.tracepoints.entry(class).or_insert_with(|| description.clone()).name
+            != description.name
+        {
+            class += 1;
+        }
+        class
     }
 
     pub(crate) fn note_capture(&mut self, site: u32, stamps: u32) {

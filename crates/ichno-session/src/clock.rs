@@ -11,6 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// Once there are twice this many recent readings, the older half is thinned.
 const RECENT: usize = 2048;
+/// Past this many thinned readings, every other one of the older half is dropped.
+const MOST_OLD: usize = 1 << 14;
 /// How far thinning may move a time.
 const TOLERANCE_NS: u64 = 100;
 
@@ -108,6 +110,12 @@ impl Clock {
             thin(&self.readings[old.start..=old.end], &mut kept);
             self.thinned += kept.len();
             self.readings.splice(old, kept);
+        }
+        if self.thinned > MOST_OLD {
+            // Only a ring that has held an event for hours still needs these.
+            let kept: Vec<_> = self.readings[..MOST_OLD / 2].iter().step_by(2).copied().collect();
+            self.thinned -= MOST_OLD / 2 - kept.len();
+            self.readings.splice(..MOST_OLD / 2, kept);
         }
     }
 

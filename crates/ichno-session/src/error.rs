@@ -3,12 +3,26 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::Selector;
+use crate::libraries::UnpackError;
 use crate::remark::Unpatchable;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot run {program}: {source}")]
     Launch { program: String, source: io::Error },
+    #[error("there is no {0}")]
+    NoProcess(Selector),
+    #[error(
+        "{tid} is a thread of process {pid}\n  write -x {pid}, and test tid() in a script or in --where"
+    )]
+    IsThread { tid: u32, pid: u32 },
+    #[error("process {0} is another user's\n  only root can attach to it")]
+    Forbidden(u32),
+    #[error("cannot reach running programs through {}: {source}\n  ICHNO_HOME chooses another folder", path.display())]
+    Rendezvous { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Unpack(#[from] UnpackError),
     #[error("there is no user `{name}`")]
     UnknownUser { name: String },
     #[error("only root can run a command as another user")]

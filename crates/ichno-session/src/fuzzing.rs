@@ -10,9 +10,9 @@ use ichno_ring::layout::{Header, RELEASED, Slot};
 
 use crate::clock::Clock;
 use crate::remark::Remarks;
-use crate::rings::{Memory, RingSettings, Rings};
+use crate::rings::{Memory, RingSettings, Rings, Rules};
 use crate::source::{Delivery, Round, Source};
-use crate::trace::{Context, Settings, Writer};
+use crate::trace::{Layout, Settings, Writer};
 use crate::{Catalog, Error, Mode, Sink, Summary, Tracepoints};
 
 /// An image is a byte of options, and then so many bytes of the slot, the buckets, the descriptions
@@ -35,18 +35,18 @@ pub fn drain(image: &[u8], folder: &Path) -> Result<u64, Error> {
         default_buffer_bytes: None,
         uses_tsc: false,
         records_cpu: true,
+        is_offered: false,
+        has_dormant_sites: false,
+        watches_crashes: false,
     };
     let used = MEMORIES.with_borrow_mut(|memories| memories[usize::from(overwrites)].take());
     let memory = used.map_or_else(|| Memory::new(&settings), Ok)?;
     fill(&memory, parts);
-    let mut rings = Rings::new(memory, settings);
+    let rules = Rules::new(memory.control, settings.tracepoints.as_ref())?;
+    let mut rings = Rings::new(memory, settings, rules);
     let mut writer = Writer::create(Settings {
         version: if options & 1 == 0 { Version::Ctf1 } else { Version::Ctf2 },
-        contexts: if options & 2 == 0 {
-            Vec::new()
-        } else {
-            vec![Context::Procname, Context::CpuId]
-        },
+        layout: if options & 2 == 0 { Layout::default() } else { Layout::default().like_lttng() },
         ..Settings::new(folder.to_owned())
     })?;
     let drained = drain_once(&mut rings, &mut writer);

@@ -29,6 +29,8 @@ pub enum StackReason {
 
 /// Those of one channel and CPU come in time order.
 pub enum KernelItem<'a> {
+    /// Other sources take over, which number their classes and functions anew.
+    NewSources,
     /// An entry for the trace's environment.
     Setting(&'static str, i128),
     /// A class that is recorded, whether or not it will have an event.

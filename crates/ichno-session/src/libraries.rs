@@ -1,8 +1,7 @@
 //! The libraries that run inside traced programs: carried in the command, and unpacked for the loader.
 
-use std::ffi::OsString;
 use std::fs::{self, Permissions};
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -10,7 +9,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::StatVfsMountFlags;
 use rustix::process::geteuid;
 
+use crate::Error;
 use crate::target::Environment;
+use crate::target::maps::Mapping;
 
 macro_rules! built {
     ($name:literal) => {
@@ -20,6 +21,8 @@ macro_rules! built {
 
 /// `libichno.so.1`, which C programs link.
 pub static C_LIBRARY: &[u8] = built!("libichno.so.1").1;
+/// The stand-in for LTTng's library that controls sessions, with its name.
+pub static CONTROL_LIBRARY: (&str, &[u8]) = built!("liblttng-ctl.so.0");
 static EMPTY_32_BIT: &[u8] = built!("empty-32.so").1;
 static FILES: [(&str, &[u8]); 5] = [
     built!("libichno-guard.so"),
@@ -44,9 +47,19 @@ pub(crate) enum Library {
     PatchRuntime,
 }
 
+impl Library {
+    fn files(self) -> &'static [(&'static str, &'static [u8])] {
+        match self {
+            Self::Guard => &FILES[..1],
+            Self::LttngStandIn => &FILES[1..4],
+            Self::PatchRuntime => &FILES[4..],
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot unpack ichno's libraries in {}: {cause}", home.display())]
-pub(crate) struct UnpackError {
+pub struct UnpackError {
     home: PathBuf,
     cause: Unfit,
 }
@@ -70,9 +83,11 @@ pub(crate) struct Unpacked {
 }
 
 impl Unpacked {
-    /// The error is that of the first place.
-    pub fn new() -> Result<Self, UnpackError> {
-        let attempt = |home: PathBuf| unpack(&home).map_err(|cause| UnpackError { home, cause });
+    /// Each `variant` has a folder of its own. The error is that of the first place.
+    pub fn new(variant: impl Hash) -> Result<Self, UnpackError> {
+        let name = format!("{:016x}", hash((FILES, variant)));
+        let attempt =
+            |home: PathBuf| unpack(&home, &name).map_err(|cause| UnpackError { home, cause });
         let others = [
             std::env::home_dir().map(|home| home.join(".cache")),
             std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
@@ -88,29 +103,40 @@ impl Unpacked {
         self.folder.parent().unwrap_or(&self.folder)
     }
 
+    /// Where the libraries really are. Other files may be put beside them.
+    pub fn files_folder(&self) -> PathBuf {
+        self.folder.join(FOLDER)
+    }
+
+    /// Writes a file into a folder below that, and returns the folder.
+    pub fn add(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<PathBuf, Error> {
+        let folder = self.files_folder().join(folder);
+        let added = make_folder(&folder, self.socket_folder())
+            .and_then(|()| Ok(write_if_different(&folder.join(name), bytes)?));
+        added.map_err(|cause| UnpackError { home: folder.clone(), cause })?;
+        Ok(folder)
+    }
+
     pub fn preload(&self, library: Library, environment: &mut Environment) {
-        let files = match library {
-            Library::Guard => &FILES[..1],
-            Library::LttngStandIn => &FILES[1..4],
-            Library::PatchRuntime => &FILES[4..],
-        };
         let folder = self.folder.join(SANITIZER_LINK).join("$PLATFORM");
-        for (name, _) in files {
-            environment.append("LD_PRELOAD", folder.join(name).into());
+        for (name, _) in library.files() {
+            environment.append("LD_PRELOAD", folder.join(name));
         }
         if library == Library::LttngStandIn {
             // Scripts often replace one of these two variables, and an RPATH overrules this one.
-            environment.prepend("LD_LIBRARY_PATH", folder.into());
-        } else if library == Library::PatchRuntime {
-            environment.set(ichno_capture::patch::VARIABLE, OsString::from("1"));
-        } else {
+            environment.prepend("LD_LIBRARY_PATH", folder);
+        } else if library == Library::Guard {
             let forbidden = format!("{:08x}", ichno_ring::sandbox::inherited());
             environment.set(ichno_ring::sandbox::VARIABLE, forbidden.into());
         }
     }
 }
 
-fn unpack(home: &Path) -> Result<Unpacked, Unfit> {
+pub(crate) fn hash(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
+}
+
+fn unpack(home: &Path, name: &str) -> Result<Unpacked, Unfit> {
     let home = home.canonicalize()?;
     if home.as_os_str().as_encoded_bytes().iter().any(|byte| b" :;$".contains(byte)) {
         return Err(Unfit::Path);
@@ -122,8 +148,7 @@ fn unpack(home: &Path) -> Result<Unpacked, Unfit> {
         return Err(Unfit::NoExec);
     }
     let own = home.join(format!("ichno-{}", geteuid().as_raw()));
-    let folder =
-        own.join(format!("{:016x}", foldhash::quality::FixedState::default().hash_one(FILES)));
+    let folder = own.join(name);
     for path in [&own, &folder, &folder.join(FOLDER), &folder.join(PLATFORMS_32_BIT[0])] {
         make_folder(path, &own)?;
     }
@@ -145,8 +170,17 @@ fn unpack(home: &Path) -> Result<Unpacked, Unfit> {
 
 /// Whether a process has one of ichno's libraries by this path. A program can have its own copy of the tracer.
 pub(crate) fn is_own(path: &Path) -> bool {
+    is_unpacked(path) || path.ends_with("libichno.so.1")
+}
+
+pub(crate) fn is_unpacked(path: &Path) -> bool {
     path.iter().any(|part| part == FOLDER || part == SANITIZER_LINK)
-        || path.ends_with("libichno.so.1")
+}
+
+/// The first mapping of one of the unpacked libraries.
+pub(crate) fn find(library: Library, mappings: &[Mapping]) -> Option<&Mapping> {
+    let (name, _) = library.files()[0];
+    mappings.iter().find(|mapping| mapping.path.ends_with(name) && is_unpacked(&mapping.path))
 }
 
 /// `own` is the folder from which on everything must be this user's alone.
@@ -169,14 +203,14 @@ fn make_folder(path: &Path, own: &Path) -> Result<(), Unfit> {
     Ok(())
 }
 
-fn write_if_different(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_if_different(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|found| found == bytes) {
         return Ok(());
     }
     install(path, |draft| {
         let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(draft)?;
         file.write_all(bytes)?;
-        file.set_permissions(Permissions::from_mode(0o644))
+        file.set_permissions(Permissions::from_mode(0o755))
     })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use ichno_symbols::code::Obstacle;
 
@@ -88,6 +89,8 @@ pub enum Remark {
     ProcessUnprobed { pid: u32, reason: String },
     #[error("{} was rewritten or replaced during the session, and its new content is not probed", shown(.0))]
     FileChanged(PathBuf),
+    #[error("{} had no probes while it was open for writing, and may have been modified meanwhile", shown(.0))]
+    FileYielded(PathBuf),
     #[error(
         "calls that leave by an exception have no end, since no unwinder with symbols was found"
     )]
@@ -103,12 +106,45 @@ pub enum Remark {
     MuslLibraries(PathBuf),
     #[error("the kernel's probes cannot overwrite, so their hits were all written")]
     KernelCannotOverwrite,
+    #[error("the tracepoints of process {pid} ({}) are not recorded: {reason}", name.escape_debug())]
+    Detached { pid: u32, name: String, reason: Detached },
+    #[error("a new process is not recorded: {0}")]
+    NotInvited(String),
+    #[error(
+        "the target has more than {0} processes, and the tracepoints of the rest may not be recorded"
+    )]
+    TooManyMembers(usize),
+    #[error("the time is up; the trace is finished, and the command runs on")]
+    TimeIsUp,
+    #[error(
+        "`{}` was switched off after {after:.1?}: its {hits} hits cost the target about {cost:.0?} within a second, \
+         and --budget allows {allowed:.0?}",
+        name.escape_debug()
+    )]
+    SwitchedOff { name: String, after: Duration, hits: u64, cost: Duration, allowed: Duration },
+    #[error(
+        "not recorded in {}, because {cause}: {}\n    a program that is started under `eval \"$(ichno env -f GLOB)\"` \
+         has its functions within reach, as has one that ichno starts",
+        shown(path),
+        listed(names)
+    )]
+    NeedsKernel { path: PathBuf, names: Vec<String>, cause: String },
+    #[error(
+        "dormant patches capture no values and know no limits, so --arg, --depth and --min-time do not hold for them"
+    )]
+    DormantIsPlain,
+    #[error(
+        "more than {0} functions with dormant patches were asked for, and the rest are not recorded"
+    )]
+    TooManyDormant(u32),
+    #[error("{} was loaded during the recording, and its first calls may be missing", shown(.0))]
+    LateFile(PathBuf),
+    #[error("{} that a program was to retain found no room, and may be missing", counted((*.0).into(), "event"))]
+    NotKept(u32),
     #[error(
         "{0} messages from the programs found no room, so more may be missing than is said here"
     )]
     NoticesLost(u32),
-    #[error("the kernel's events and samples cannot be overwritten, so they are all written")]
-    KernelEventsCannotOverwrite,
     #[error(
         "--sched uses perf events, because {}; unknown are wake-ups and their wakers, interrupts, who else \
          had the CPU, and the stacks at which threads block",
@@ -127,6 +163,27 @@ pub enum Remark {
     SamplesThrottled(u64),
     #[error("{cut} of {} could not be followed to the thread's start, and end in `[cut short]`", counted(*all, "stack"))]
     StacksCutShort { cut: u64, all: u64 },
+}
+
+/// Why a running process cannot be attached to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Detached {
+    #[error("it has LTTng's own library; start it under `eval \"$(ichno env)\"`")]
+    RealLttng,
+    #[error(
+        "its tracer is too old for that, or could not open its file in /dev/shm; it is recorded when ichno starts it"
+    )]
+    NoRendezvous,
+    #[error("it is another user's, or hides its memory; only root can attach to it")]
+    Hidden,
+    #[error(
+        "it is not the same user's as the first, and could read that one's events; record it by itself"
+    )]
+    OtherUser,
+    #[error(
+        "it has a seccomp filter that might kill it for joining; start it under `eval \"$(ichno env)\"`"
+    )]
+    Sandboxed,
 }
 
 /// Why a program or a file is out of reach.
@@ -280,10 +337,19 @@ impl Remarks {
                 | Remark::Unreached { .. }
                 | Remark::ProcessUnprobed { .. }
                 | Remark::AddressLimit(_)
+                | Remark::Detached { .. }
+                | Remark::LateFile(_)
         );
         if position < Self::MOST || !is_repetitive {
             all.entry(remark).or_insert(position);
         }
+    }
+
+    /// For telling the user now what cannot wait for the end.
+    pub fn take(&self) -> Vec<Remark> {
+        let all = self.all();
+        *self.lock() = Collected::default();
+        all
     }
 
     /// In the order in which they came.

@@ -91,12 +91,16 @@ pub struct Needs {
     pub whole_calls: bool,
     /// Rings hold a million hits by default, since the sink can stall on any one of them.
     pub large_buffers: bool,
+    /// It is a flight recorder itself, so the rings are drained even in `overwrite` mode.
+    pub holds_programs: bool,
 }
 
 pub trait Sink {
     fn needs(&self) -> Needs;
     fn start(&mut self, start: Start);
     fn event(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>);
+    /// A tracepoint's event that its process has retained. It belongs to no track, and may be of any age.
+    fn retained(&mut self, catalog: &Catalog, thread: Thread, event: &Event<'_>);
     /// Only a sink that has asked for the kernel's sources gets these.
     fn kernel(&mut self, _: KernelItem<'_>) {}
     /// The track has a new name, from its next event on.
@@ -108,6 +112,14 @@ pub trait Sink {
     fn close(&mut self, track: &Track, time: u64);
     /// Every event up to `time` has come. With `is_urgent`, they must be kept for good at once.
     fn advance(&mut self, catalog: &Catalog, time: u64, is_urgent: bool) -> Result<(), Error>;
+    /// Comes after an urgent `advance`, where a flight recorder must write what it holds.
+    fn take_snapshot(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+    /// Whether somebody waits for each event, so that the session must not sleep for long.
+    fn is_watched(&self) -> bool {
+        true
+    }
     /// Whether it wants no more events.
     fn is_done(&self) -> bool;
     /// `is_whole` unless an error has stopped the session.
@@ -144,6 +156,7 @@ impl<First: Sink, Second: Sink> Sink for Both<First, Second> {
             names: first.names || second.names,
             mappings: first.mappings || second.mappings,
             whole_calls: first.whole_calls || second.whole_calls,
+            holds_programs: false,
             large_buffers: first.large_buffers || second.large_buffers,
         }
     }
@@ -161,6 +174,13 @@ impl<First: Sink, Second: Sink> Sink for Both<First, Second> {
             second.event(catalog, track, event);
         }
         self.0.event(catalog, track, event);
+    }
+
+    fn retained(&mut self, catalog: &Catalog, thread: Thread, event: &Event<'_>) {
+        if let Some(second) = self.second() {
+            second.retained(catalog, thread, event);
+        }
+        self.0.retained(catalog, thread, event);
     }
 
     fn rename(&mut self, track: &Track) {

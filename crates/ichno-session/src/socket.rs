@@ -2,6 +2,7 @@
 //! `ichno_ring::socket` gives the greeting. Each program has a thread, so that none holds up another.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,108 +10,131 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ichno_ring::Control;
-use ichno_ring::socket::{FOLDER_BYTES, PID_DIGITS, Purpose, TOKEN_BYTES, VARIABLE};
+use ichno_ring::socket::{FOLDER_BYTES, PID_DIGITS, Purpose, TOKEN_BYTES};
+use rustix::fs::OFlags;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 use crate::probes::{self, Prober};
 use crate::remark::{Remarks, Unreached};
 use crate::rings::Memory;
-use crate::target::Environment;
+use crate::target::maps::path_of;
 use crate::{Error, Remark};
 
 /// A stranger who says nothing keeps a thread for this long.
 const GREETING_TIME: Duration = Duration::from_secs(5);
 
-/// Dropping it removes the socket's file.
+/// Dropping it removes the socket's files.
 pub(crate) struct Socket {
-    path: Option<PathBuf>,
+    name: String,
+    server: Arc<Server>,
+    /// Each is the folder of one.
+    folders: Vec<OwnedFd>,
 }
 
 struct Server {
     program_secret: String,
     own_secret: String,
-    memory: OwnedFd,
-    control: Control,
+    /// A planner of dormant patches has none.
+    memory: Option<(OwnedFd, Control)>,
     probes: Arc<Prober>,
     remarks: Remarks,
 }
 
 impl Socket {
     pub fn open(
-        folder: Option<&Path>,
-        memory: &Memory,
+        memory: Option<&Memory>,
         probes: Arc<Prober>,
         remarks: &Remarks,
-        environment: &mut Environment,
     ) -> Result<Self, Error> {
         let [name, program_secret, own_secret] =
             [(); 3].map(|()| uuid::Uuid::new_v4().simple().to_string());
-        let address = SocketAddr::from_abstract_name(&name).map_err(Error::Socket)?;
-        let mut listeners = vec![UnixListener::bind_addr(&address).map_err(Error::Socket)?];
-        let pid = std::process::id();
-        let mut value =
-            OsString::from(format!("{name}{program_secret}{own_secret}{pid:0PID_DIGITS$}"));
-        let mut path = None;
-        // Without a file, only processes in other network namespaces are the worse off, and they say so.
-        if let Some(folder) = folder.filter(|folder| folder.as_os_str().len() <= FOLDER_BYTES)
-            && let Ok(listener) = listen_in(folder, &name)
-        {
-            listeners.push(listener);
-            value.push(folder);
-            path = Some(folder.join(&name));
+        let memory = memory.map(|memory| Ok((memory.file.try_clone()?, memory.control)));
+        let memory = memory.transpose().map_err(Error::Socket)?;
+        let server =
+            Server { program_secret, own_secret, memory, probes, remarks: remarks.clone() };
+        let socket = Self { name, server: server.into(), folders: Vec::new() };
+        let address = SocketAddr::from_abstract_name(&socket.name);
+        address
+            .and_then(|address| socket.serve(UnixListener::bind_addr(&address)?))
+            .map_err(Error::Socket)?;
+        Ok(socket)
+    }
+
+    fn serve(&self, listener: UnixListener) -> io::Result<()> {
+        let server = self.server.clone();
+        std::thread::Builder::new().spawn(move || server.accept(&listener)).map(drop)
+    }
+
+    /// What a program needs for connecting, unless it is in another network namespace.
+    pub fn address(&self) -> OsString {
+        let Server { program_secret, own_secret, .. } = &*self.server;
+        format!("{}{program_secret}{own_secret}{:0PID_DIGITS$}", self.name, std::process::id())
+            .into()
+    }
+
+    /// The same, with a file in `folder`, which the program has at `its_path`. Without that file, only
+    /// processes in other network namespaces are the worse off.
+    pub fn address_with_file(&mut self, folder: &Path, its_path: &Path) -> OsString {
+        let mut address = self.address();
+        if its_path.as_os_str().len() <= FOLDER_BYTES && self.listen_in(folder).is_ok() {
+            address.push(its_path);
         }
-        environment.set(VARIABLE, value);
-        let control = memory.control;
-        let memory = memory.file.try_clone().map_err(Error::Socket)?;
-        let server = Arc::new(Server {
-            program_secret,
-            own_secret,
-            memory,
-            control,
-            probes,
-            remarks: remarks.clone(),
-        });
-        for listener in listeners {
-            let server = server.clone();
-            std::thread::Builder::new()
-                .spawn(move || server.accept(&listener))
-                .map_err(Error::Socket)?;
+        address
+    }
+
+    fn listen_in(&mut self, folder: &Path) -> io::Result<()> {
+        let open = |path: &Path, flags| {
+            rustix::fs::open(path, flags | OFlags::PATH | OFlags::CLOEXEC, 0.into())
+        };
+        let folder = open(folder, OFlags::DIRECTORY)?;
+        // This path is short enough for a socket's address.
+        let short = path_of(&folder);
+        remove_abandoned(&short)?;
+        let listener = UnixListener::bind(short.join(&self.name))?;
+        // A descendant may become another user. The secret keeps strangers out. The folder may be another
+        // user's, who could have put something else in the socket's place.
+        let bound = open(&short.join(&self.name), OFlags::NOFOLLOW);
+        self.folders.push(folder);
+        let bound = File::from(bound?);
+        if bound.metadata()?.file_type().is_socket() {
+            std::fs::set_permissions(path_of(&bound), std::fs::Permissions::from_mode(0o666))?;
         }
-        Ok(Self { path })
+        self.serve(listener)
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if let Some(path) = &self.path {
-            let _ = std::fs::remove_file(path);
+        for folder in &self.folders {
+            let _ = std::fs::remove_file(path_of(folder).join(&self.name));
         }
     }
 }
 
-fn listen_in(folder: &Path, name: &str) -> io::Result<UnixListener> {
-    // A session that was killed has left its file, at which nobody listens. A new one may not listen yet.
+/// A session that was killed has left its file, at which nobody listens. A new one may not listen yet.
+fn remove_abandoned(folder: &Path) -> io::Result<()> {
+    let is_ours = |name: &[u8]| name.len() == TOKEN_BYTES && name.iter().all(u8::is_ascii_hexdigit);
+    let is_old = |status: std::fs::Metadata| {
+        status.file_type().is_socket()
+            && status
+                .modified()
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 60))
+    };
     for entry in std::fs::read_dir(folder)?.flatten() {
-        let is_old = |status: std::fs::Metadata| {
-            status.file_type().is_socket()
-                && status
-                    .modified()
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 60))
-        };
-        if entry.metadata().is_ok_and(is_old) && is_abandoned(&entry.path()) {
+        if is_ours(entry.file_name().as_encoded_bytes())
+            && entry.metadata().is_ok_and(is_old)
+            && is_abandoned(&entry.path())
+        {
             let _ = std::fs::remove_file(entry.path());
         }
     }
-    let listener = UnixListener::bind(folder.join(name))?;
-    // A descendant may become another user. The secret keeps strangers out.
-    std::fs::set_permissions(folder.join(name), std::fs::Permissions::from_mode(0o666))?;
-    Ok(listener)
+    Ok(())
 }
 
 /// It does not wait, since the session at the other end may be stopped.
@@ -123,9 +147,15 @@ fn is_abandoned(path: &Path) -> bool {
 }
 
 impl Server {
+    fn note_life(&self) {
+        if let Some((_, control)) = &self.memory {
+            control.header.socket_is_stalled.store(0, Relaxed);
+        }
+    }
+
     fn accept(self: Arc<Self>, listener: &UnixListener) {
         for client in listener.incoming() {
-            self.control.header.socket_is_stalled.store(0, Relaxed);
+            self.note_life();
             let server = self.clone();
             // A program that goes away in mid-request is no concern of the others.
             let served = client
@@ -156,7 +186,7 @@ impl Server {
             .write_all(self.own_secret.as_bytes())
             .and_then(|()| probes::serve(&self.probes, client));
         // The program may have given up only just now.
-        self.control.header.socket_is_stalled.store(0, Relaxed);
+        self.note_life();
         served
     }
 
@@ -173,7 +203,8 @@ impl Server {
 
     fn send_memory(&self, client: &UnixStream) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let descriptors = [self.memory.as_fd()];
+        let Some((memory, _)) = &self.memory else { return Ok(()) };
+        let descriptors = [memory.as_fd()];
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
         ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
         rustix::net::sendmsg(

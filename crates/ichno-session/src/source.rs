@@ -4,10 +4,15 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use ichno_capture::Thread;
+use zerocopy::FromZeros;
 
 use crate::clock::Clock;
+use crate::own_event::OwnEvent;
 use crate::remark::Remarks;
 use crate::{Catalog, Content, Error, Event, Hit, Loss, Lost, Remark, Sink, Summary, Track};
+
+/// Past this many threads, one that has events from two sources may be counted twice.
+const MOST_THREADS: usize = 1 << 16;
 
 /// How far one round goes.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +24,10 @@ pub(crate) struct Round {
 /// How soon a source wants the next round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pressure {
+    /// It has had no event, and will wake the session before a buffer is full.
+    Asleep,
+    /// It has had no event.
+    Quiet,
     None,
     /// A buffer is filling.
     Rising,
@@ -63,8 +72,11 @@ pub(crate) struct Delivery<'a, S> {
     track_count: u64,
     /// By pid and tid.
     threads: HashSet<(u32, u32)>,
-    /// By site.
-    is_hit: Vec<bool>,
+    /// Those that have been dropped from that set, so that a long session does not grow.
+    earlier_threads: u64,
+    /// The events so far, by site and by a tracepoint's class.
+    pub hit_counts: Vec<u64>,
+    pub class_counts: Box<[u64; 1 << 16]>,
     tail_calls: u64,
     tail_callers: BTreeSet<u32>,
 }
@@ -79,7 +91,9 @@ impl<'a, S: Sink> Delivery<'a, S> {
             remarks,
             track_count: 0,
             threads: HashSet::default(),
-            is_hit: Vec::new(),
+            earlier_threads: 0,
+            hit_counts: Vec::new(),
+            class_counts: FromZeros::new_box_zeroed().expect("untouched pages cost nothing"),
             tail_calls: 0,
             tail_callers: BTreeSet::new(),
         }
@@ -87,7 +101,7 @@ impl<'a, S: Sink> Delivery<'a, S> {
 
     pub fn refresh(&mut self) {
         self.catalog.refresh();
-        self.is_hit.resize(self.catalog.site_count(), false);
+        self.hit_counts.resize(self.catalog.site_count(), 0);
     }
 
     /// For a thread that has its first event or loss.
@@ -98,6 +112,9 @@ impl<'a, S: Sink> Delivery<'a, S> {
     }
 
     pub fn count_thread(&mut self, pid: u32, tid: u32) {
+        if self.threads.len() == MOST_THREADS {
+            self.earlier_threads += self.threads.drain().count() as u64;
+        }
         if tid != 0 {
             self.threads.insert((pid, tid));
         }
@@ -106,12 +123,20 @@ impl<'a, S: Sink> Delivery<'a, S> {
     /// The site must be in the catalog.
     #[inline(always)]
     pub fn hit(&mut self, track: &Track, time: u64, cpu: u32, hit: Hit<'_>) {
-        self.is_hit[hit.site as usize] = true;
+        self.hit_counts[hit.site as usize] += 1;
         if hit.is_tail_call && !self.catalog.is_chained(hit.site) {
             self.tail_calls += 1;
             self.tail_callers.insert(hit.site);
         }
         self.sink.event(&self.catalog, track, &Event { time, cpu, content: Content::Hit(hit) });
+    }
+
+    pub fn own_event(&mut self, track: &Track, time: u64, cpu: u32, event: &OwnEvent) {
+        let content = Content::Tracepoint {
+            class: self.catalog.own_class(&event.description),
+            payload: &event.payload,
+        };
+        self.sink.event(&self.catalog, track, &Event { time, cpu, content });
     }
 
     /// Events of no known thread are missing between two times.
@@ -128,10 +153,14 @@ impl<'a, S: Sink> Delivery<'a, S> {
         known.map(|&site| self.catalog.site(site).name().to_owned()).collect()
     }
 
-    pub fn summarize(&self, summary: &mut Summary) {
+    pub fn count(&self, summary: &mut Summary) {
         summary.lost = self.lost;
-        summary.threads = self.threads.len() as u64;
-        let sites = self.is_hit.iter().zip(0..).filter(|(is_hit, _)| **is_hit);
+        summary.threads = self.earlier_threads + self.threads.len() as u64;
+    }
+
+    pub fn summarize(&self, summary: &mut Summary) {
+        self.count(summary);
+        let sites = self.hit_counts.iter().zip(0..).filter(|(count, _)| **count > 0);
         summary.call_cost_ns = sites.filter_map(|(_, site)| self.catalog.call_cost_ns(site)).max();
         if self.tail_calls > 0 {
             self.remarks.add(Remark::TailCalls {

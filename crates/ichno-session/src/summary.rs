@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
 
+use ichno_ring::Control;
+use ichno_ring::layout::{RECORD_HEADER, TOTALS_BYTES};
 use ichno_symbols::code::Obstacle;
 
 use crate::{Error, Remark};
@@ -27,6 +30,16 @@ pub struct Summary {
     pub remarks: Vec<Remark>,
     /// What stopped the session before its target ended.
     pub failure: Option<Error>,
+}
+
+impl Summary {
+    pub(crate) fn note_memory(&mut self, control: &Control) {
+        self.attached = control.header.attached.load(Relaxed);
+        self.buffer_bytes =
+            u64::from(control.settings.chunk_bytes) * u64::from(control.settings.chunk_count);
+        self.largest_event =
+            u64::from(control.settings.chunk_bytes) - (TOTALS_BYTES + RECORD_HEADER) as u64;
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -12,7 +12,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 const COARSEST_TICK: i64 = 2;
 
 /// What a write to a file changes, unless it comes in the same tick of the clock as the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Status {
     /// With its device.
     pub inode: (u64, u64),

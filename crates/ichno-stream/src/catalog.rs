@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ichno_ctf::model::EventRecordClass;
 
@@ -12,6 +13,7 @@ use crate::item::Item;
 use crate::load::{Loaded, OpenOptions, load};
 use crate::names::nearest;
 use crate::note::Warning;
+use crate::recording::is_unfinished;
 use crate::source::SpecialFields;
 use crate::stream::Stream;
 use crate::trace::Trace;
@@ -34,10 +36,13 @@ impl Catalog {
         Ok(Self::new(load(folders, options, &mut notes)?, notes))
     }
 
-    pub(crate) fn new(loaded: Vec<Loaded>, mut notes: Vec<Item>) -> Self {
+    fn new(loaded: Vec<Loaded>, mut notes: Vec<Item>) -> Self {
         let mut traces = Vec::new();
         let mut streams = Vec::new();
         for (trace, files) in loaded {
+            for file in &files {
+                file.may_lose_tail.store(is_unfinished(trace.class()), Relaxed);
+            }
             streams.extend(group(&trace, files, &mut notes));
             traces.push(trace);
         }

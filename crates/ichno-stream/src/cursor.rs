@@ -144,11 +144,16 @@ impl Cursor {
             return Some(());
         };
         let mut gap = Gap::new(&step);
-        let Step { damage, packet, block, .. } = step;
+        let Step { mut damage, packet, block, .. } = step;
         let Some(mut packet) = packet else {
             self.report(damage, None);
             return Some(());
         };
+        let stage = self.source.stream.stage;
+        if stage.is_some_and(|stage| stage.has_begun(&packet)) {
+            gap = None;
+            damage.clear();
+        }
         self.source.watch.advance(packet.size - packet.content / 8 + packet.head.length / 8);
         let next = rest.peek().packet.as_ref();
         let latest = packet.latest(next);
@@ -163,7 +168,7 @@ impl Cursor {
         let source = self.source.clone();
         let class = packet.head.stream;
         let is_early = |cycles: u64| source.is_before(class, cycles);
-        if latest.is_some_and(is_early) {
+        if latest.is_some_and(is_early) || stage.is_some_and(|stage| stage.has_finished(&packet)) {
             self.cover(class, packet.begin.into_iter().chain(packet.end));
             self.sound_until = packet.end;
             self.last = None;

@@ -19,11 +19,21 @@ pub(crate) struct Folder {
     pub files: Vec<DataFile>,
 }
 
+/// Whether the user means a session on `lttng-relayd`.
+pub fn is_relay(path: &Path) -> bool {
+    ["net://", "net4://", "net6://"]
+        .iter()
+        .any(|scheme| path.as_os_str().as_encoded_bytes().starts_with(scheme.as_bytes()))
+}
+
 /// The trace folders under `roots`, each once, sorted by path.
 pub(crate) fn discover(roots: &[PathBuf], notes: &mut Vec<Item>) -> Result<Vec<Folder>, Error> {
     let mut folders = Vec::new();
     let mut seen = HashSet::new();
     for root in roots {
+        if is_relay(root) {
+            return Err(Error::OnlyLive(root.clone()));
+        }
         let status = fs::metadata(root).map_err(|cause| Error::unreadable(root, cause))?;
         if !status.is_dir() && !status.is_file() {
             return Err(Error::UnknownFile(root.clone()));
@@ -80,7 +90,7 @@ fn list(
     Ok(metadata.map(|metadata| Folder { metadata, files }))
 }
 
-fn may_be_stream(name: &OsStr) -> bool {
+pub(crate) fn may_be_stream(name: &OsStr) -> bool {
     name != "metadata" && !name.as_encoded_bytes().starts_with(b".")
 }
 
@@ -140,6 +150,7 @@ pub fn read_metadata(path: &Path) -> Result<Vec<u8>, Error> {
 }
 
 pub(crate) fn metadata_bytes(file: &DataFile) -> Result<Vec<u8>, Error> {
+    let file = file.as_it_is_now().map_err(|cause| Error::unreadable(&file.path, cause))?;
     if file.size > METADATA_BYTES {
         return Err(Error::LongMetadata { path: file.path.clone() });
     }

@@ -31,6 +31,19 @@ pub enum Error {
     #[error("cannot unpack {path}: {cause}\n  TMPDIR names the folder that is used for that")]
     NoRoom { path: PathBuf, cause: Arc<io::Error> },
 
+    #[error(
+        "cannot follow {0}: it has no packets, so nothing tells which of its bytes are whole events"
+    )]
+    NoPackets(PathBuf),
+    #[error("`{0}` is no relay's address\n  write net://HOST[:PORT]/host/NAME/SESSION")]
+    BadRelay(String),
+    #[error("cannot read from the relay at {address}: {cause}")]
+    Relay { address: String, cause: Arc<io::Error> },
+    #[error(
+        "{0} is a live session\n  print, latency, probe --trace, view and Python can follow it"
+    )]
+    OnlyLive(PathBuf),
+
     #[error("no event is named `{name}`{nearest}")]
     UnknownEvent { name: String, nearest: Nearest },
     #[error("no event has a field `{name}`{nearest}")]

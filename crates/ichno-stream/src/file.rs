@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use rustix::buffer::spare_capacity;
 
+use crate::growth;
 use crate::pool::{self, Pool};
 
 thread_local!(static BYTES: Pool<u8> = Pool::default());
@@ -16,6 +18,7 @@ thread_local!(static BYTES: Pool<u8> = Pool::default());
 const KEPT_OPEN: usize = 256;
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 
+const LONGEST_TAIL: u64 = 2 << 12;
 /// Zeros after a block's data, so that the decoder can load whole words near its end.
 const SLACK: usize = 24;
 
@@ -24,6 +27,11 @@ pub(crate) struct DataFile {
     pub path: PathBuf,
     /// When it was found; what a live tracer appends later is not read.
     pub size: u64,
+    /// The offset of the first packet that is wanted.
+    pub first: u64,
+    /// It is of ichno's unfinished trace, whose recorder cuts off an empty last packet when it ends.
+    pub may_lose_tail: AtomicBool,
+    is_growing: OnceLock<bool>,
     contents: Contents,
 }
 
@@ -31,8 +39,8 @@ pub(crate) struct DataFile {
 enum Contents {
     /// The file at `path`, which is kept open if the limit allows.
     OnDisk(OnceLock<File>),
-    InMemory(Vec<u8>),
-    /// A range of a temporary file.
+    InMemory(Arc<[u8]>),
+    /// A range of an open file.
     Unpacked {
         file: Arc<File>,
         start: u64,
@@ -47,15 +55,67 @@ pub(crate) struct Block {
 
 impl DataFile {
     pub fn new(path: PathBuf, size: u64) -> Self {
-        Self { path, size, contents: Contents::OnDisk(OnceLock::new()) }
+        Self::with(path, size, Contents::OnDisk(OnceLock::new()))
+    }
+
+    fn with(path: PathBuf, size: u64, contents: Contents) -> Self {
+        Self {
+            path,
+            size,
+            first: 0,
+            may_lose_tail: false.into(),
+            is_growing: OnceLock::new(),
+            contents,
+        }
     }
 
     pub fn in_memory(path: PathBuf, bytes: Vec<u8>) -> Self {
-        Self { path, size: bytes.len() as u64, contents: Contents::InMemory(bytes) }
+        Self::with(path, bytes.len() as u64, Contents::InMemory(bytes.into()))
     }
 
     pub fn unpacked(path: PathBuf, file: Arc<File>, start: u64, size: u64) -> Self {
-        Self { path, size, contents: Contents::Unpacked { file, start } }
+        Self::with(path, size, Contents::Unpacked { file, start })
+    }
+
+    /// The same, with only the packets between these offsets.
+    pub fn part(&self, offsets: Range<u64>) -> Self {
+        let contents = match &self.contents {
+            Contents::OnDisk(_) => Contents::OnDisk(OnceLock::new()),
+            Contents::InMemory(bytes) => Contents::InMemory(bytes.clone()),
+            Contents::Unpacked { file, start } => {
+                Contents::Unpacked { file: file.clone(), start: *start }
+            }
+        };
+        let mut part = Self::with(self.path.clone(), offsets.end, contents);
+        part.first = offsets.start;
+        part
+    }
+
+    /// Whether both are parts of one open file, or of one piece of memory.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (&self.contents, &other.contents) {
+            (Contents::InMemory(own), Contents::InMemory(other)) => Arc::ptr_eq(own, other),
+            (Contents::Unpacked { file: own, .. }, Contents::Unpacked { file: other, .. }) => {
+                Arc::ptr_eq(own, other)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a tracer is still writing it. Finding that out can take a while.
+    pub fn is_growing(&self) -> bool {
+        matches!(self.contents, Contents::OnDisk(_))
+            && *self.is_growing.get_or_init(|| growth::is_growing(&self.path, self.size))
+    }
+
+    /// A tracer may have replaced it since it was found. Unless it is on disk, it is the same.
+    pub fn as_it_is_now(&self) -> io::Result<Self> {
+        if !matches!(self.contents, Contents::OnDisk(_)) {
+            return Ok(self.part(0..self.size));
+        }
+        let file = File::open(&self.path)?;
+        let size = file.metadata()?.len();
+        Ok(Self::unpacked(self.path.clone(), file.into(), 0, size))
     }
 
     /// Reads `length` bytes, or up to the file's end.
@@ -125,7 +185,13 @@ impl DataFile {
         while bytes.len() < length {
             let at = start + offset + bytes.len() as u64;
             let read = || rustix::io::pread(file, spare_capacity(&mut bytes), at);
-            if rustix::io::retry_on_intr(read)? == 0 {
+            if rustix::io::retry_on_intr(read)? > 0 {
+                continue;
+            } else if self.may_lose_tail.load(Ordering::Relaxed)
+                && self.size.saturating_sub(file.metadata()?.len()) <= LONGEST_TAIL
+            {
+                bytes.resize(length, 0);
+            } else {
                 return Err(io::Error::other("the file shrank while it was being read"));
             }
         }

@@ -77,7 +77,15 @@ pub(crate) fn group(
                 let id = id.unwrap_or(*next_id);
                 *next_id += 1;
                 let trace = trace.clone();
-                streams.push(Stream { rank: 0, trace, class, id, cpu, files: Vec::new() });
+                streams.push(Stream {
+                    rank: 0,
+                    trace,
+                    class,
+                    id,
+                    cpu,
+                    files: Vec::new(),
+                    stage: None,
+                });
             }
             streams[index].files.push(StreamFile {
                 file: probe.file.clone(),

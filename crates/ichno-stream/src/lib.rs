@@ -7,6 +7,8 @@
 //! **Reading** goes from a file's packets (`walk`, `resync`) to a stream's packets (`sequence`), to
 //! their events and losses (`scan`, `gap`, `cursor`), to [`Batch`]es in time order (`merge`).
 //!
+//! **Following** a trace that grows makes a reader of each new stretch of it (`live`).
+//!
 //! **It is fast** because it orders events by their headers alone. [`map_batches`] gives each
 //! batch to a thread, which decodes only the fields that it wants.
 
@@ -22,12 +24,13 @@ mod error;
 mod event;
 mod fields;
 mod file;
-mod follow;
 mod gap;
 mod grouping;
+mod growth;
 mod hosts;
 mod index;
 mod item;
+mod live;
 mod load;
 mod loss;
 mod merge;
@@ -45,6 +48,7 @@ mod sequence;
 mod short_clock;
 mod slice;
 mod source;
+mod stage;
 mod stream;
 mod summary;
 mod synchronization;
@@ -58,12 +62,12 @@ pub use batch::{Batch, BatchItems};
 pub use cast::Cast;
 pub use catalog::Catalog;
 pub use chunk::{Chunk, Entry, NO_TIME};
-pub use discover::read_metadata;
+pub use discover::{is_relay, read_metadata};
 pub use error::Error;
 pub use event::Event;
 pub use fields::{Decoded, Decoders, Filter, Place};
-pub use follow::Follow;
 pub use item::{Boundary, Item, Notes};
+pub use live::{Follower, Rounds};
 pub use load::OpenOptions;
 pub use loss::{Circumstances, Loss, LossKind};
 pub use names::{Nearest, nearest};

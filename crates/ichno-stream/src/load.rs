@@ -11,11 +11,11 @@ use crate::chunks::{class_count, clock_step, continues, describe_one_recording};
 use crate::discover::{Folder, metadata_bytes};
 use crate::error::Error;
 use crate::file::DataFile;
-use crate::hosts;
 use crate::item::Item;
 use crate::note::Damage;
 use crate::time_field::TimeField;
 use crate::trace::Trace;
+use crate::{growth, hosts};
 
 /// How the user wants the metadata to be read.
 #[derive(Clone, Debug, Default)]
@@ -40,19 +40,30 @@ pub(crate) fn load(
     options: &OpenOptions,
     notes: &mut Vec<Item>,
 ) -> Result<Vec<Loaded>, Error> {
-    let mut groups = join_chunks(folders, notes)?;
+    let groups = join_chunks(folders, notes)?;
+    let (mut classes, files): (Vec<_>, Vec<_>) =
+        groups.into_iter().map(|group| ((group.class, group.metadata), group.files)).unzip();
     for cast in &options.casts {
-        cast.apply(groups.iter_mut().map(|group| &mut group.class))?;
+        cast.apply(classes.iter_mut().map(|(class, _)| class))?;
     }
-    let time_fields = match &options.time_field {
-        Some(field) => field.apply(groups.iter_mut().map(|group| &mut group.class), notes)?,
-        None => vec![None; groups.len()],
+    Ok(traces(classes, options.time_field.as_ref(), notes)?.into_iter().zip(files).collect())
+}
+
+/// Each class comes with the path of its metadata.
+pub(crate) fn traces(
+    mut classes: Vec<(TraceClass, PathBuf)>,
+    time_field: Option<&TimeField>,
+    notes: &mut Vec<Item>,
+) -> Result<Vec<Arc<Trace>>, Error> {
+    let time_fields = match time_field {
+        Some(field) => field.apply(classes.iter_mut().map(|(class, _)| class), notes)?,
+        None => vec![None; classes.len()],
     };
-    let hosts = hosts::number(&groups.iter().map(|group| &group.class).collect::<Vec<_>>());
+    let hosts = hosts::number(&classes.iter().map(|(class, _)| class).collect::<Vec<_>>());
 
     let mut loaded = Vec::new();
     let mut first_class = 0;
-    for (Group { class, metadata, files, .. }, time_field) in groups.into_iter().zip(time_fields) {
+    for ((class, metadata), time_field) in classes.into_iter().zip(time_fields) {
         for clock in class.clocks.iter().filter(|clock| i64::try_from(clock.offset_ns()).is_err()) {
             notes.push(Item::warning(format!(
                 "{}: the offset of clock `{}` does not fit 64-bit nanoseconds\n  \
@@ -65,7 +76,7 @@ pub(crate) fn load(
         let alone = Trace::new(class, metadata.parent().unwrap_or(&metadata).into());
         let trace = Trace { number, host: hosts[number], first_class, time_field, ..alone };
         first_class += trace.class().events.len();
-        loaded.push((Arc::new(trace), files));
+        loaded.push(Arc::new(trace));
     }
     Ok(loaded)
 }
@@ -127,7 +138,7 @@ fn join_chunks(folders: Vec<Folder>, notes: &mut Vec<Item>) -> Result<Vec<Group>
 fn parse(path: &Path, bytes: &[u8], notes: &mut Vec<Item>) -> Result<TraceClass, Error> {
     let metadata = ichno_ctf::read::parse(bytes)
         .map_err(|cause| Error::Metadata { path: path.to_owned(), cause: Box::new(cause) })?;
-    if let Some(cut) = metadata.cut {
+    if let Some(cut) = metadata.cut.filter(|_| !growth::is_growing(path, bytes.len() as u64)) {
         let error = cut.render(&path.display().to_string());
         let offset = bytes.len();
         let message =

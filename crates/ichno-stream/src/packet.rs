@@ -9,6 +9,8 @@ use crate::file::DataFile;
 use crate::note::Damage;
 use crate::trace::Trace;
 
+pub(crate) type Order = (Option<u64>, Option<u64>);
+
 #[derive(Clone, Debug)]
 pub struct Packet {
     pub trace: Arc<Trace>,
@@ -81,7 +83,7 @@ impl Packet {
     }
 
     /// Orders the packets of a stream's files. Short times wrap, so numbers go first with those.
-    pub(crate) fn order(&self) -> (Option<u64>, Option<u64>) {
+    pub(crate) fn order(&self) -> Order {
         let sequence = self.head.value(Role::SequenceNumber);
         if self.is_absolute() { (self.begin, sequence) } else { (sequence, self.begin) }
     }

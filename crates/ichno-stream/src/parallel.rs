@@ -123,5 +123,8 @@ pub fn map_batches<T: Default + Send, E: Send, W: FnMut(Batch, &mut T)>(
             result = state.spare.pop().unwrap_or_default();
         }
     });
+    if let Some(previous) = &reader.previous {
+        *lock(previous) = lock(&merger).0.previous;
+    }
     lock(&queue).error.take().map_or(Ok(()), Err)
 }

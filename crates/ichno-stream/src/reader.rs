@@ -1,7 +1,7 @@
 //! Opening, selecting and iterating.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::vec;
 
 use ichno_ctf::model::ClockScale;
@@ -47,8 +47,8 @@ pub struct Reader {
     watch: Arc<Watch>,
     pub(crate) starts: Arc<[Vec<u64>]>,
     batch_events: usize,
-    /// The event before the first, where this reader continues another.
-    pub(crate) previous: Option<Entry>,
+    /// Of a growing trace: the last event that the readers of its earlier rounds have given.
+    pub(crate) previous: Option<Arc<Mutex<Option<Entry>>>>,
 }
 
 impl Reader {
@@ -68,6 +68,11 @@ impl Reader {
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// Whether it is one round of a trace that may still get more event classes.
+    pub fn is_growing(&self) -> bool {
+        self.previous.is_some()
     }
 
     /// Of the selected classes.
@@ -134,7 +139,9 @@ impl Reader {
                 *wanted = true;
                 found = true;
             }
-            if !found && glob.contains(['*', '?']) {
+            if !found && self.is_growing() {
+                self.warnings.push(Warning::new(format!("no event matches `{glob}` so far")));
+            } else if !found && glob.contains(['*', '?']) {
                 self.warnings.push(Warning::new(format!("no event matches `{glob}`")));
             } else if !found {
                 return Err(Error::UnknownEvent {
@@ -298,7 +305,7 @@ impl Reader {
             (ALL_BLOCKS / self.catalog.streams.len().max(1) as u64).clamp(BLOCK.0, BLOCK.1);
         let cursors = self.sources(block_bytes).map(|source| Cursor::new(Rest::new(source)));
         let mut merger = Merger::new(cursors, self.opening_notes());
-        merger.previous = self.previous;
+        merger.previous = self.previous.as_ref().and_then(|previous| *previous.lock().ok()?);
         merger.batch_events = self.batch_events;
         merger
     }

@@ -114,6 +114,9 @@ impl Source {
         if self.detail == Detail::Headers {
             return chunk.entries.clear();
         }
+        if let Some(stage) = &self.stream.stage {
+            stage.select(chunk);
+        }
         if (self.begin, self.end) != (i64::MIN, i64::MAX) {
             chunk.entries.retain(|entry| (self.begin..=self.end).contains(&entry.time));
         }

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::file::DataFile;
-use crate::packet::Owner;
+use crate::packet::{Order, Owner};
 use crate::recording::ichno_format;
+use crate::stage::Stage;
 use crate::trace::Trace;
 use crate::walk::Walker;
 
@@ -21,13 +22,15 @@ pub struct Stream {
     pub cpu: Option<u64>,
     /// In the order of their first packets.
     pub(crate) files: Vec<StreamFile>,
+    /// Where it is read in rounds, while it grows.
+    pub(crate) stage: Option<Stage>,
 }
 
 #[derive(Debug)]
 pub(crate) struct StreamFile {
     pub file: Arc<DataFile>,
     /// The first packet's [`order`](crate::packet::Packet::order).
-    pub order: (Option<u64>, Option<u64>),
+    pub order: Order,
     /// Its place in the order of paths.
     pub precedence: usize,
     /// Which of the file's packets are this stream's, where several streams share it.

@@ -54,6 +54,8 @@ struct Previous {
     foreign_uuid: bool,
 }
 
+pub(crate) struct NoPacket;
+
 /// Why no packet begins at some offset.
 enum Flaw {
     Short,
@@ -66,11 +68,11 @@ impl Walker {
     pub fn new(trace: Arc<Trace>, file: Arc<DataFile>, block_bytes: u64) -> Self {
         Self {
             trace,
+            offset: file.first,
             file,
             block_bytes,
             block: None,
             decoder: Decoder::default(),
-            offset: 0,
             previous: None,
             owner: None,
             is_shared: false,
@@ -83,7 +85,7 @@ impl Walker {
     /// Skips packets whose end `is_early`, as far as an index that proves right allows.
     pub fn seek(&mut self, is_early: impl Fn(u64) -> bool) {
         if let Some(hint) = index::find(&self.file.path, is_early)
-            && hint.offset < self.file.size
+            && (self.file.first..self.file.size).contains(&hint.offset)
             && let Ok(Ok(packet)) = self.packet_at(hint.offset, SEARCH)
             && packet.begin == Some(hint.begin)
         {
@@ -126,6 +128,11 @@ impl Walker {
             return Ok(None);
         }
         let found = match self.packet_at(self.offset, RECORD_BYTES)? {
+            // What a tracer has not finished writing is left for the next reading.
+            Ok(packet) if packet.size > self.file.size - self.offset && self.file.is_growing() => {
+                None
+            }
+            Err(Flaw::Short) if self.file.is_growing() => None,
             Ok(packet) => Some(packet),
             Err(flaw) => self.recover(flaw, damage)?,
         };
@@ -148,6 +155,26 @@ impl Walker {
         });
         self.offset = offset + size;
         Ok(Some(packet))
+    }
+
+    /// The packet at `offset`, as the file has it now, if all of it is there.
+    pub fn whole_packet_at(&mut self, offset: u64) -> Result<Option<Packet>, NoPacket> {
+        self.block = None;
+        if offset >= self.file.size {
+            return Ok(None);
+        }
+        match self.packet_at(offset, SEARCH) {
+            Ok(Ok(packet)) => {
+                Ok(Some(packet).filter(|packet| packet.size <= self.file.size - offset))
+            }
+            Ok(Err(Flaw::Short)) | Err(_) => Ok(None),
+            Ok(Err(_)) => Err(NoPacket),
+        }
+    }
+
+    /// The offset of the first packet after a place that has none.
+    pub fn find_after(&mut self, offset: u64) -> Option<u64> {
+        Some(self.search(offset + 1..self.file.size).ok()??.offset)
     }
 
     fn packet_at(&mut self, offset: u64, most: u64) -> io::Result<Result<Packet, Flaw>> {

@@ -14,6 +14,7 @@ mod frames;
 mod go;
 mod indirect;
 mod layout;
+pub mod lttng;
 mod marks;
 mod names;
 pub mod search;

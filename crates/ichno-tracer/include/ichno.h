@@ -87,19 +87,20 @@ struct ichno_field_ {
 	uint32_t count;
 	const struct ichno_label_ *labels;
 };
-/* state: 0 disabled, 1 not yet looked up, anything else enabled. */
+/* An event is looked up again whenever the generation is not one at which it has been. */
 struct ichno_event_ {
-	uint32_t state, level;
+	const uint64_t *generation;
+	uint64_t disabled_at, enabled_at;
+	uint32_t class_number, unused, level;
 	const char *name;
 	const struct ichno_field_ *fields;
-	void *reserved[2];
 };
 struct ichno_room_ { char *data; void *writer; };
 /* No argument converts to this, so one too many or too few is an error. */
 struct ichno_last_ { char unused; };
 
-bool ichno_resolve(struct ichno_event_ *event);
-struct ichno_room_ ichno_reserve(uint32_t state, size_t size);
+bool ichno_look_up(struct ichno_event_ *event);
+struct ichno_room_ ichno_reserve(uint32_t class_number, size_t size);
 void ichno_commit(void *writer, char *end);
 
 #ifdef __cplusplus
@@ -131,16 +132,19 @@ ICHNO_TO_(11, unsigned long long) ICHNO_TO_(12, float) ICHNO_TO_(13, double)
 #define ICHNO_ADDRESS_(name) name.address
 #endif
 
+__attribute__((unused)) static const uint64_t ichno_before_first_hit_ = UINT64_MAX - 1;
+
 static inline bool ichno_is_on_(struct ichno_event_ *event)
 {
-	uint32_t state = __atomic_load_n(&event->state, __ATOMIC_RELAXED);
-	return __builtin_expect(state != 0, 0) && (state != 1 || ichno_resolve(event));
+	uint64_t now = __atomic_load_n(__atomic_load_n(&event->generation, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+	return __builtin_expect(now != __atomic_load_n(&event->disabled_at, __ATOMIC_RELAXED), 0) &&
+		(now == __atomic_load_n(&event->enabled_at, __ATOMIC_ACQUIRE) || ichno_look_up(event));
 }
 
 static inline void ichno_end_scope_(struct ichno_event_ **end)
 {
 	if (ichno_is_on_(*end)) {
-		struct ichno_room_ room = ichno_reserve(__atomic_load_n(&(*end)->state, __ATOMIC_RELAXED), 0);
+		struct ichno_room_ room = ichno_reserve(__atomic_load_n(&(*end)->class_number, __ATOMIC_RELAXED), 0);
 		if (room.data)
 			ichno_commit(room.writer, room.data);
 	}
@@ -180,13 +184,14 @@ static inline char *ichno_put_counted_(char *at, const void *data, size_t count,
 #define ICHNO_DECLARE_(event, name, level, fields, ...) \
 	static const struct ichno_field_ event##_fields_[] = { \
 		ICHNO_EACH_(ICHNO_DESCRIBE_A_ fields) {NULL, 0, 0, 0, 0, 0, NULL}}; \
-	static struct ichno_event_ event = {1, level, name, event##_fields_, {NULL, NULL}}; \
+	static struct ichno_event_ event = { \
+		&ichno_before_first_hit_, UINT64_MAX, UINT64_MAX, 0, 0, level, name, event##_fields_}; \
 	__attribute__((unused)) static inline void event##_emit_( \
 		ICHNO_EACH_(ICHNO_PARAMETER_A_ fields) struct ichno_last_ ichno_last) \
 	{ \
 		uint64_t ichno_size = 0; \
 		ICHNO_EACH_(ICHNO_MEASURE_A_ fields) \
-		struct ichno_room_ ichno_room = ichno_reserve(__atomic_load_n(&event.state, __ATOMIC_RELAXED), \
+		struct ichno_room_ ichno_room = ichno_reserve(__atomic_load_n(&event.class_number, __ATOMIC_RELAXED), \
 			ichno_size < UINT32_MAX ? (size_t)ichno_size : UINT32_MAX); \
 		char *ichno_at = ichno_room.data; \
 		(void)ichno_last; \

@@ -2,20 +2,37 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ichno_ring::class::{Describer, FieldType, Kind, Shape};
 
-use crate::site::{Class, Site};
-use crate::thread::{Reservation, Writer, commit, reserve};
+use crate::event::{Class, commit, reserve};
+use crate::site::{Site, find_class};
+use crate::writer::{Reservation, Writer};
 
 #[repr(C)]
 pub struct Event {
     site: Site,
+    declaration: Declaration,
+}
+
+#[repr(C)]
+struct Declaration {
     level: u32,
     name: *const c_char,
     /// Up to one without a name.
     fields: *const Field,
-    reserved: [*const (); 2],
+}
+
+/// As the first release's header declares one. It is looked up once, so it cannot be attached to later.
+#[repr(C)]
+pub struct FirstEvent {
+    /// It is 0 if the event is disabled and 1 before its first hit. Otherwise its low half is the class.
+    state: AtomicU32,
+    level: u32,
+    name: *const c_char,
+    fields: *const Field,
 }
 
 #[repr(C)]
@@ -49,14 +66,11 @@ unsafe fn entries<'a, T: 'a>(first: *const T) -> impl Iterator<Item = (&'a [u8],
     })
 }
 
-/// Looks the event up at its first hit, and returns whether it is enabled.
-///
 /// # Safety
 /// `event` must be one that `ICHNO_EVENT` declared.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ichno_resolve(event: &Event) -> bool {
+unsafe fn describe(event: &Declaration, out: &mut Describer<'_>) {
     // SAFETY: the macro builds the name and the lists.
-    let describe = |out: &mut Describer<'_>| unsafe {
+    unsafe {
         out.event(&[CStr::from_ptr(event.name).to_bytes()], event.level as u8);
         for (name, field) in entries(event.fields) {
             let kind = Kind::from_number(field.kind).unwrap_or(Kind::Unsigned);
@@ -70,13 +84,34 @@ pub unsafe extern "C" fn ichno_resolve(event: &Event) -> bool {
                 out.label(name, label.value as u64, label.value as u64);
             }
         }
-    };
-    event.site.class(describe).is_some()
+    }
+}
+
+/// Returns whether the event is enabled.
+///
+/// # Safety
+/// `event` must be one that `ICHNO_EVENT` declared.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ichno_look_up(event: &Event) -> bool {
+    // SAFETY: the caller vouches for it.
+    event.site.class(|out| unsafe { describe(&event.declaration, out) }).is_some()
+}
+
+/// # Safety
+/// As for [`ichno_look_up`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ichno_resolve(
+    &FirstEvent { ref state, level, name, fields }: &FirstEvent,
+) -> bool {
+    // SAFETY: the caller vouches for it.
+    let class = find_class(&|out| unsafe { describe(&Declaration { level, name, fields }, out) });
+    state.store(class.map_or(0, |class| 1 << 16 | u32::from(class.0)), Relaxed);
+    class.is_some()
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ichno_reserve(state: u32, size: usize) -> Reservation {
-    reserve(Class(state as u16), size)
+pub extern "C" fn ichno_reserve(class: u32, size: usize) -> Reservation {
+    reserve(Class(class as u16), size)
 }
 
 /// # Safety

@@ -1,14 +1,18 @@
 //! Gives the calling thread a free slot, and the ring that goes with it.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::time::Duration;
 
 use ichno_ring::layout::{BLOCK, CLAIMED, FREE, LIVE, RELEASED, Slot};
 use ichno_ring::{Control, sys};
 
 use crate::environment;
-use crate::process::{PATIENCE, Process};
+use crate::link::Link;
+use crate::process::Process;
 
+/// How long a waiting program goes without checking that the recorder lives.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(50);
 /// From this slot on, the recorder is asked to free the slots of threads that have ended.
 const MANY: usize = 8;
 
@@ -20,8 +24,8 @@ pub(crate) struct Claim {
 }
 
 /// `None` if every slot has a living thread.
-pub(crate) fn claim(process: &Process) -> Option<Claim> {
-    let control = &process.control;
+pub(crate) fn claim(process: &Process, link: &Link) -> Option<Claim> {
+    let control = &link.control;
     let settings = &control.settings;
     let index = take_slot(control)?;
     let slot = &control.slots[index];
@@ -31,7 +35,7 @@ pub(crate) fn claim(process: &Process) -> Option<Claim> {
     let is_real_time = settings.real_time_chunk_count != 0
         && (environment::has_real_time_policy() || process.is_locked());
     let wanted = if is_real_time { settings.real_time_chunk_count } else { settings.chunk_count };
-    let (ring, chunk_count) = process.ring(index, wanted).unwrap_or_default();
+    let (ring, chunk_count) = link.ring(index, wanted).unwrap_or_default();
     if is_real_time {
         let bytes = chunk_count as usize * settings.chunk_bytes as usize;
         for offset in (0..bytes).step_by(settings.page_bytes as usize) {
@@ -51,10 +55,12 @@ pub(crate) fn claim(process: &Process) -> Option<Claim> {
     slot.chunk_count.store(chunk_count, Relaxed);
     slot.is_resident.store(is_real_time.into(), Relaxed);
     slot.start.store(sys::stamp(uses_tsc), Relaxed);
-    slot.state.store(LIVE, Release);
-    control.header.slots_used.fetch_max(index as u32 + 1, Release);
+    slot.state.store(LIVE, SeqCst);
+    control.header.slots_used.fetch_max(index as u32 + 1, SeqCst);
     if index >= MANY {
         control.wake_recorder();
+    } else {
+        control.wake_dozing_recorder();
     }
     Some(Claim { slot, ring, chunk_count })
 }

@@ -9,8 +9,7 @@ use tracing_core::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::process::process;
-use crate::site::{Class, emit};
+use crate::site::{emit, find_class, is_recorded};
 use crate::{Bytes, Field, Level};
 
 /// Records `tracing`'s events and spans.
@@ -64,7 +63,7 @@ impl Values {
             tracing_core::Level::INFO => Level::Info,
             _ => Level::Debug,
         };
-        let class = Class::find(&|out| {
+        let class = find_class(&|out| {
             out.event(&[metadata.target(), ":", name, suffix].map(str::as_bytes), level as u8);
             for value in &self.0 {
                 (value.describe)(value.name.as_bytes(), out);
@@ -113,7 +112,7 @@ impl Visit for Values {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        if process().is_some() {
+        if is_recorded() {
             let mut values = Values::default();
             event.record(&mut values);
             // The default name is `event FILE:LINE`.
@@ -123,7 +122,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        if let Some(span) = process().and_then(|_| context.span(id)) {
+        if let Some(span) = context.span(id).filter(|_| is_recorded()) {
             let mut values = Values::default();
             attributes.record(&mut values);
             span.extensions_mut().replace(values);
@@ -147,7 +146,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
     }
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
-        if let Some(span) = context.span(id) {
+        // A span that was made before any recorder came has no beginning.
+        if let Some(span) =
+            context.span(id).filter(|span| span.extensions().get::<Values>().is_some())
+        {
             Values::default().emit(span.metadata(), span.name(), "_end");
         }
     }

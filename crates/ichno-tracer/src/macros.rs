@@ -3,7 +3,8 @@
 use ichno_ring::class::Describer;
 
 use crate::Field;
-use crate::site::{Class, emit};
+use crate::event::Class;
+use crate::site::emit;
 
 /// How severe an event is; `ichno record --loglevel` keeps a level and all above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,10 @@
 
 use std::ffi::{CStr, c_int};
 use std::ptr::{self, null_mut};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ichno_ring::layout::{Header, VARIABLE};
+use ichno_ring::rendezvous::Offer;
 use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_ring::socket::{Address, Connection, Purpose};
 use ichno_ring::sys::{self, Descriptor};
@@ -19,10 +21,21 @@ pub(crate) struct SharedFile {
 
 impl SharedFile {
     pub fn from_environment() -> Option<Self> {
-        let (text, inode) = str::from_utf8(sys::variable(VARIABLE)?).ok()?.rsplit_once(':')?;
+        Self::new(sys::variable(VARIABLE)?, Address::from_environment())
+    }
+
+    pub fn offered(offer: &Offer) -> Option<Self> {
+        let memory = offer.memory.each_ref().map(|cell| cell.load(Relaxed));
+        let socket = offer.socket.each_ref().map(|cell| cell.load(Relaxed));
+        let memory = CStr::from_bytes_until_nul(&memory).ok()?.to_bytes();
+        Self::new(memory, Address::parse(CStr::from_bytes_until_nul(&socket).ok()?.to_bytes()))
+    }
+
+    fn new(address: &[u8], socket: Option<Address>) -> Option<Self> {
+        let (text, inode) = str::from_utf8(address).ok()?.rsplit_once(':')?;
         let mut path = [0; 64];
         path[..63].get_mut(..text.len())?.copy_from_slice(text.as_bytes());
-        Some(Self { path, inode: inode.parse().ok()?, socket: Address::from_environment() })
+        Some(Self { path, inode: inode.parse().ok()?, socket })
     }
 
     pub fn open(&self) -> Option<Descriptor> {
@@ -48,6 +61,37 @@ pub(crate) fn map_shared(file: &Descriptor, offset: u64, length: usize) -> Optio
 /// Zeroed memory of this process alone.
 pub fn map_private(length: usize) -> Option<*mut u8> {
     map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0, length)
+}
+
+/// Makes a mapping by way of a single byte's. The program may have asked the kernel to lock whatever is
+/// mapped from now on, and all of that would be filled in and count against its limit.
+pub(crate) fn map_unlocked(
+    length: usize,
+    map: impl FnOnce(usize) -> Option<*mut u8>,
+) -> Option<*mut u8> {
+    if !allows(SystemCall::Remap) {
+        return map(length);
+    }
+    let first = map(1)?.cast();
+    // SAFETY: the mapping is new, and nothing refers to it yet.
+    unsafe {
+        libc::munlock(first, 1);
+        let start = libc::mremap(first, 1, length, libc::MREMAP_MAYMOVE);
+        if start == libc::MAP_FAILED {
+            libc::munmap(first, 1);
+            return None;
+        }
+        Some(start.cast())
+    }
+}
+
+/// # Safety
+/// Nothing may use the range again.
+pub(crate) unsafe fn unmap(start: *const u8, length: usize) {
+    if allows(SystemCall::Map) {
+        // SAFETY: the caller vouches for it.
+        unsafe { libc::munmap(start.cast_mut().cast(), length) };
+    }
 }
 
 fn map(flags: c_int, descriptor: c_int, offset: u64, length: usize) -> Option<*mut u8> {

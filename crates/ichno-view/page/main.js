@@ -6,7 +6,7 @@ import { forgetColours, orderColours } from "./canvas.js";
 import { find, say } from "./dom.js";
 import { threadText } from "./format.js";
 import { onDrag } from "./gestures.js";
-import { clamp, restore, state, update, watch } from "./state.js";
+import { clamp, extent, restore, state, update, watch } from "./state.js";
 import "./detail.js";
 import "./flame.js";
 import "./header.js";
@@ -44,6 +44,26 @@ const load = latest(async () => {
   if (isReading) await new Promise((done) => setTimeout(done, 150));
   return isReading;
 });
+
+/** Loads the outline again whenever the server has read more of a growing trace. A view that reaches
+ * the trace's end stays there. */
+async function followGrowth() {
+  let shown = 0;
+  for (;;) {
+    /** @type {{version: number, is_growing: boolean}} */
+    const growth = await ask("growth");
+    if (growth.version !== shown) {
+      shown = growth.version;
+      const [, end] = extent();
+      const pinned = state.view && state.view[1] >= end ? state.view : null;
+      await load();
+      const gain = extent()[1] - end;
+      if (pinned && pinned === state.view) update({ view: [pinned[0] + gain, pinned[1] + gain] });
+    }
+    if (!growth.is_growing) return;
+    await new Promise((done) => setTimeout(done, 250));
+  }
+}
 
 function arrange() {
   for (const name of TABS) {
@@ -93,3 +113,5 @@ addEventListener("popstate", open);
 watch(["tab", "height"], arrange);
 watch(["pair"], load);
 open();
+// The page's own questions tell of a server that has gone.
+followGrowth().catch(() => {});

@@ -24,6 +24,7 @@ mod picture;
 mod plot;
 mod rows;
 mod scan;
+mod screen;
 mod server;
 mod table;
 mod tracker;
@@ -32,4 +33,5 @@ mod viewport;
 
 pub use error::Error;
 pub use options::{Options, Pair};
+pub use screen::Screen;
 pub use server::Server;

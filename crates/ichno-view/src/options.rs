@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use ichno_export::TimeFormat;
 use ichno_model::Pairing;
 
+#[derive(Clone)]
 pub struct Options {
     /// What the page calls the traces.
     pub names: Vec<PathBuf>,

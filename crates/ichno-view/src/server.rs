@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::Error;
 use crate::options::Options;
-use crate::viewer::Viewer;
+use crate::screen::Screen;
 
 macro_rules! embed {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../page/", $name)))),*] };
@@ -37,7 +37,7 @@ pub struct Server {
 }
 
 struct Site {
-    viewer: Viewer,
+    viewer: Screen,
     token: String,
     ticket: String,
     is_ticket_used: AtomicBool,
@@ -62,10 +62,15 @@ impl Server {
         let refused = |cause| Error::Listen { port, cause: Arc::new(cause) };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(refused)?;
         let origin = format!("http://{}", listener.local_addr().map_err(refused)?);
-        let viewer = Viewer::new(reader, options, notes)?;
+        let viewer = Screen::new(reader, options, notes)?;
         let site =
             Site { viewer, token: secret()?, ticket: secret()?, is_ticket_used: false.into() };
         Ok(Self { listener, origin, site: site.into() })
+    }
+
+    /// For showing more of a growing trace.
+    pub fn screen(&self) -> Screen {
+        self.site.viewer.clone()
     }
 
     pub fn url(&self) -> String {

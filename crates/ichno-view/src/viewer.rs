@@ -70,6 +70,13 @@ impl Viewer {
         Ok(viewer)
     }
 
+    /// Until it has read the whole trace.
+    pub fn wait(&self) -> Result<(), Error> {
+        let indexer = self.indexer(&self.options.pair)?;
+        while !indexer.wait()? {}
+        Ok(())
+    }
+
     fn indexer(&self, pair: &Option<Pair>) -> Result<Arc<Indexer>, Error> {
         self.indexes.get(pair, || Indexer::start(&self.source, pair.as_ref()))
     }

@@ -26,7 +26,7 @@ struct Arguments {
     #[arg(short = 'w', long, value_name = "PATH")]
     output: Option<PathBuf>,
     /// What to read
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["ctf"])]
+    #[arg(short, long, value_name = "FORMAT", value_parser = ["ctf", "lttng-live"])]
     input_format: Option<String>,
     /// Accepted: traces always merge by time
     #[arg(long)]
@@ -56,14 +56,18 @@ pub fn run(words: Vec<OsString>) -> Outcome {
     };
     match output_format {
         Output::Text => {
-            let reader = selection.open(style.clock_cycles, None)?;
             let arguments = print::Arguments {
+                follow: false,
                 format: Format::Text,
                 json: false,
                 selection,
                 style,
                 messages: Messages::default(),
             };
+            if arguments.selection.is_followed(false) {
+                return print::follow(&arguments, open_output()?);
+            }
+            let reader = arguments.selection.open(arguments.style.clock_cycles, None)?;
             print::write(&arguments, &reader, open_output()?)
         }
         Output::Dummy => {

@@ -1,12 +1,18 @@
 //! `ichno latency`.
 
 use std::cmp::Reverse;
+use std::io::Write;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, ValueEnum};
 use ichno_analysis::latency::{self, Group, Measure, Options, Report};
+use ichno_export::format_time;
 use ichno_model::Pairing;
+use ichno_stream::Item;
+use serde::Serialize;
 
+use crate::follow::Followed;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
 use crate::summaries::{
@@ -18,6 +24,7 @@ use crate::why;
 
 /// With more groups, only the first gets its histogram without being asked.
 const FEW: usize = 3;
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("measure").required(true)))]
@@ -58,7 +65,13 @@ pub struct Arguments {
     /// Show every group's histogram and slowest cases
     #[arg(short = 'v', long, alias = "verbose")]
     details: bool,
-    /// Write one JSON object
+    /// While the trace grows, report each second on the intervals that have ended in the last --window
+    #[arg(long)]
+    follow: bool,
+    /// For a trace that is followed; longer intervals may lack their beginning
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = crate::record::values::duration)]
+    window: Duration,
+    /// Write one JSON object; with --follow, one line for each report
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -107,17 +120,83 @@ pub fn run(arguments: &Arguments) -> Outcome {
         bucket_cases: false,
         why: arguments.why,
     };
+    if arguments.selection.is_followed(arguments.follow) {
+        return follow(arguments, &options);
+    }
     let reader = arguments.selection.open_with_progress(messages)?;
     let mut notes = Notes::default();
     let mut found = latency::run(&reader, &options, &mut |item| notes.tally(&item))?;
+    let remarks = arrange(&mut found, arguments);
+    report::result(&found, arguments.json, |found| text(found, &remarks, arguments))?;
+    notes.finish()
+}
+
+/// Sorts and limits the groups, and returns the remarks below them.
+fn arrange(found: &mut Report, arguments: &Arguments) -> String {
     if let Some(key) = arguments.order.sort {
         sort(&mut found.groups, key);
     }
     // What was set aside is told of every group, shown or not.
-    let remarks = remarks(&found);
-    let more = arguments.order.limit(&mut found.groups, usize::MAX);
-    report::result(&found, arguments.json, |found| text(found, &(more + &remarks), arguments))?;
+    let remarks = remarks(found);
+    arguments.order.limit(&mut found.groups, usize::MAX) + &remarks
+}
+
+#[derive(Serialize)]
+struct Rolling {
+    begin_ns: i64,
+    end_ns: i64,
+    #[serde(flatten)]
+    found: Report,
+}
+
+fn follow(arguments: &Arguments, options: &Options) -> Outcome {
+    let mut followed = Followed::open(&arguments.selection, false)?;
+    let window_ns = i64::try_from(arguments.window.as_nanos()).unwrap_or(i64::MAX);
+    let mut notes = Notes::default();
+    let mut out = report::stdout()?;
+    let mut due = Instant::now();
+    let mut reported_until = None;
+    ichno_session::catch_signals();
+    while !followed.is_over() {
+        followed.poll(&mut notes)?;
+        let Some(end_ns) = followed.time_ns() else { continue };
+        let is_due =
+            followed.is_over() || (Instant::now() >= due && reported_until != Some(end_ns));
+        if !is_due && !followed.is_behind() {
+            continue;
+        }
+        let begin_ns = end_ns.saturating_sub(window_ns);
+        let reader = followed.history(begin_ns.saturating_sub(window_ns))?;
+        if followed.is_behind() && !followed.is_over() {
+            continue;
+        }
+        // Each report reads the same losses again, and accounts for them itself.
+        let note = &mut |item| {
+            if !matches!(item, Item::Loss(_)) {
+                notes.report(&item)
+            }
+        };
+        match latency::run_since(&reader, options, begin_ns, note) {
+            Ok(found) => out.write_all(
+                rolling_text(Rolling { begin_ns, end_ns, found }, arguments)?.as_bytes(),
+            )?,
+            Err(error) if followed.is_over() => return Err(error.into()),
+            Err(error) => note(Item::warning(format!("so far, {error}"))),
+        }
+        due = Instant::now() + REPORT_INTERVAL;
+        reported_until = Some(end_ns);
+    }
     notes.finish()
+}
+
+fn rolling_text(mut rolling: Rolling, arguments: &Arguments) -> std::io::Result<String> {
+    let remarks = arrange(&mut rolling.found, arguments);
+    if arguments.json {
+        return Ok(serde_json::to_string(&rolling)? + "\n");
+    }
+    let end = format_time(rolling.end_ns, &arguments.selection.time_format());
+    let window = duration(arguments.window.as_nanos());
+    Ok(format!("the {window} up to {end}\n{}\n", text(&rolling.found, &remarks, arguments)))
 }
 
 fn sort(groups: &mut [Group], key: Key) {
@@ -207,7 +286,13 @@ fn text(
     });
     let table = Table::new(header, columns.len(), rows).sparing(LESSER_STATISTICS).text();
     let mut sections = vec![table.unwrap_or_else(|| "no intervals\n".to_owned()) + remarks];
-    let detailed = if arguments.details || groups.len() <= FEW { groups.len() } else { 1 };
+    let is_rolling = arguments.selection.is_followed(arguments.follow);
+    let detailed = match groups.len() {
+        all if arguments.details => all,
+        _ if is_rolling => 0,
+        all @ ..=FEW => all,
+        _ => 1,
+    };
     if let Some(not_recorded) = not_recorded {
         sections.push(why::summaries(groups, arguments.details) + &why::missing(not_recorded));
     }
@@ -221,7 +306,7 @@ fn text(
         sections.extend(why.as_ref().map(|why| why::causes(why, arguments.details)));
         sections.extend(slowest(summary, &arguments.selection.time_format()));
     }
-    if detailed < groups.len() {
+    if detailed < groups.len() && !is_rolling {
         sections.push("--details shows these for every group\n".to_owned());
     }
     sections.join("\n")

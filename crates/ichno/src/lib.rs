@@ -4,9 +4,12 @@
 
 mod babeltrace;
 mod check;
+mod env;
 mod export;
+mod follow;
 mod info;
 mod latency;
+mod lttng;
 mod manual;
 mod print;
 mod probe;
@@ -18,6 +21,7 @@ mod report;
 mod sched;
 mod sdk;
 mod select;
+mod session;
 mod style;
 mod summaries;
 mod table;
@@ -40,8 +44,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program and record its tracepoints, its functions and the kernel's events
+    /// Record a program's tracepoints, its functions and the kernel's events; run it, or attach to it
     Record(record::Arguments),
+    /// Control named recordings, which outlive the shell and take in programs as they appear
+    #[command(subcommand)]
+    Session(session::Action),
+    /// Print the variables under which LTTng's programs can be attached to, and `ros2 trace` uses ichno
+    Env(env::Arguments),
     /// Run a SystemTap script on a program, or on a trace
     Probe(probe::Arguments),
     /// Print events as Babeltrace 2 does, or as JSON
@@ -52,7 +61,7 @@ enum Command {
     Check(check::Arguments),
     /// Measure the time between events, or in calls
     Latency(latency::Arguments),
-    /// Show where time went, by function: of a trace, or of a command that it runs
+    /// Show where time went, by function: of a trace, a command or a running program
     Profile(profile::Arguments),
     /// Show CPU time and wake-up latency, from a kernel trace
     Sched(sched::Arguments),
@@ -68,26 +77,43 @@ enum Command {
     Man(manual::Pages),
 }
 
-/// Runs a command line, which begins with the program's name, and returns the exit status.
-pub fn run(words: Vec<OsString>) -> u8 {
-    let is_stand_in = words.first().is_some_and(|name| Path::new(name).ends_with("babeltrace2"));
-    report::exit(if is_stand_in {
-        babeltrace::run(words)
-    } else {
-        match Cli::parse_from(words).command {
-            Command::Check(arguments) => check::run(&arguments),
-            Command::Latency(arguments) => latency::run(&arguments),
-            Command::Profile(arguments) => profile::run(arguments),
-            Command::Sched(arguments) => sched::run(&arguments),
-            Command::View(arguments) => view::run(&arguments),
-            Command::Export(arguments) => export::run(&arguments),
-            Command::Record(arguments) => record::run(&arguments),
-            Command::Probe(arguments) => probe::run(&arguments),
-            Command::Sdk(arguments) => sdk::run(&arguments),
-            Command::Completions(arguments) => manual::completions(&arguments, Cli::command()),
-            Command::Man(arguments) => manual::pages(&arguments, Cli::command()),
-            Command::Print(arguments) => print::run(&arguments),
-            Command::Info(arguments) => info::run(&arguments),
-        }
+/// Runs a command line, which begins with the program's name, and returns the exit status. `own_command`
+/// starts this program again.
+pub fn run(mut words: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
+    // `ichno lttng` is the same as a link with that name.
+    let name_at = |index: usize| Some(Path::new(words.get(index)?).file_name()?.to_owned());
+    let is_stand_in = |name: &OsString| {
+        ["babeltrace2", "lttng", "lttng-sessiond"].iter().any(|known| name == known)
+    };
+    let mut name = name_at(0).filter(is_stand_in);
+    if name.is_none() && words.get(1).is_some_and(is_stand_in) {
+        words.remove(0);
+        name = words.first().cloned();
+    }
+    report::exit(match name.as_ref().and_then(|name| name.to_str()) {
+        Some("babeltrace2") => babeltrace::run(words),
+        Some("lttng") => lttng::run(words, &own_command),
+        Some(_) => lttng::run_daemon(words, &own_command),
+        None => run_subcommand(Cli::parse_from(words).command, &own_command),
     })
+}
+
+fn run_subcommand(command: Command, own_command: &[OsString]) -> report::Outcome {
+    match command {
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Latency(arguments) => latency::run(&arguments),
+        Command::Profile(arguments) => profile::run(arguments),
+        Command::Sched(arguments) => sched::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
+        Command::Record(arguments) => record::run(&arguments),
+        Command::Session(action) => session::run(action, own_command),
+        Command::Env(arguments) => env::run(&arguments, own_command),
+        Command::Probe(arguments) => probe::run(&arguments),
+        Command::Sdk(arguments) => sdk::run(&arguments),
+        Command::Completions(arguments) => manual::completions(&arguments, Cli::command()),
+        Command::Man(arguments) => manual::pages(&arguments, Cli::command()),
+        Command::Print(arguments) => print::run(&arguments),
+        Command::Info(arguments) => info::run(&arguments),
+    }
 }

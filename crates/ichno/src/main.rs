@@ -7,5 +7,6 @@
 static BEFORE_MAIN: extern "C" fn() = ichno_session::remember_sigpipe;
 
 fn main() -> std::process::ExitCode {
-    ichno::run(std::env::args_os().collect()).into()
+    let own_path = std::env::current_exe().unwrap_or_else(|_| "ichno".into());
+    ichno::run(std::env::args_os().collect(), vec![own_path.into()]).into()
 }

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use ichno_export::{json, text};
 use ichno_stream::{Item, Reader};
 
+use crate::follow::Followed;
 use crate::repairs::Messages;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
@@ -21,6 +22,9 @@ pub struct Arguments {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     pub json: bool,
+    /// Go on reading while the trace grows, until its recording ends
+    #[arg(long)]
+    pub follow: bool,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
@@ -38,6 +42,9 @@ pub enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
+    if arguments.selection.is_followed(arguments.follow) {
+        return follow(arguments, report::stdout()?);
+    }
     let reader =
         arguments.selection.open(arguments.style.clock_cycles, arguments.messages.pairing())?;
     // Through a pipe, the text may well end on the same terminal as a bar.
@@ -46,12 +53,33 @@ pub fn run(arguments: &Arguments) -> Outcome {
     write(arguments, &reader, out)
 }
 
+pub fn follow(arguments: &Arguments, mut out: File) -> Outcome {
+    let mut followed = Followed::open(&arguments.selection, arguments.style.clock_cycles)?;
+    let mut notes = Notes::default();
+    while !followed.is_over() {
+        if followed.poll(&mut notes)? {
+            write_events(arguments, &followed.round()?, &mut out, &mut notes)?;
+        }
+    }
+    notes.finish()
+}
+
 pub fn write(arguments: &Arguments, reader: &Reader, mut out: File) -> Outcome {
+    let mut notes = Notes::default();
+    write_events(arguments, reader, &mut out, &mut notes)?;
+    notes.finish()
+}
+
+fn write_events(
+    arguments: &Arguments,
+    reader: &Reader,
+    out: &mut File,
+    notes: &mut Notes,
+) -> Outcome {
     let zone = arguments.selection.zone();
     let style = arguments.style.style(zone.clone(), out.is_terminal());
     let warning_style =
         arguments.style.style(zone, out.is_terminal() && io::stderr().is_terminal());
-    let mut notes = Notes::default();
     let note = &mut |item: Item| match &item {
         Item::Loss(loss) if let Some(line) = text::loss_warning(loss, &warning_style) => {
             report::say(line)
@@ -59,9 +87,9 @@ pub fn write(arguments: &Arguments, reader: &Reader, mut out: File) -> Outcome {
         _ => notes.report(&item),
     };
     if arguments.json || arguments.format == Format::Json {
-        json::write(reader, arguments.style.asks_for_origin(), &mut out, note)?;
+        json::write(reader, arguments.style.asks_for_origin(), out, note)?;
     } else {
-        text::write(reader, &style, &mut out, note)?;
+        text::write(reader, &style, out, note)?;
     }
-    notes.finish()
+    Ok(())
 }

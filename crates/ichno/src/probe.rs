@@ -5,21 +5,24 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueEnum};
-use ichno_probe::{Caveats, Files, Live, LiveError, Planned};
+use ichno_probe::{Caveats, Files, Live, LiveError, Planned, Replay};
 use ichno_script::{Program, SOURCE_BYTES, Source};
 use ichno_session::{Backend, Mode, Observer, Remark, Target, listed};
 use ichno_stream::Cast;
 
+use crate::follow::Followed;
 use crate::progress;
+use crate::record::{AttachArguments, values};
 use crate::repairs::Repairs;
 use crate::report::{self, Failure, Notes, Outcome, printable, say};
 use crate::select::Selection;
 use crate::units::counted;
 
 #[derive(Args)]
-#[command(args_override_self = true, group(ArgGroup::new("subject")))]
+#[command(args_override_self = true, group(ArgGroup::new("subject").arg("targets")))]
 pub struct Arguments {
     /// The script's file (`-` for standard input), and the arguments that it has as $1 and @1
     #[arg(value_name = "SCRIPT [ARG]", required_unless_present_any = ["text", "list"], allow_negative_numbers = true)]
@@ -30,12 +33,17 @@ pub struct Arguments {
     /// Run COMMAND, and probe it and its children
     #[arg(short, long, group = "subject")]
     command: Option<String>,
-    /// Probe this running process and its children
-    #[arg(short = 'x', long, group = "subject", value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
-    pid: Option<u32>,
+    #[command(flatten)]
+    attach: AttachArguments,
+    /// Stop after this long, such as 10s; the program runs on
+    #[arg(long = "for", value_name = "TIME", value_parser = values::duration, conflicts_with = "trace")]
+    duration: Option<Duration>,
     /// Run the script over a recorded trace (repeatable)
     #[arg(long, value_name = "DIR", group = "subject")]
     trace: Vec<PathBuf>,
+    /// With --trace: go on while it grows, until its recording ends
+    #[arg(long, requires = "trace")]
+    follow: bool,
     /// With --trace: start at TIME, as printed, in RFC 3339, or in seconds
     #[arg(short, long, value_name = "TIME", requires = "trace", allow_negative_numbers = true)]
     begin: Option<String>,
@@ -55,13 +63,13 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "trace")]
     backend: Option<BackendName>,
     /// The kernel's buffer, or each patched thread's [default: room for a million hits]
-    #[arg(long, value_name = "SIZE", value_parser = crate::record::size, conflicts_with = "trace")]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, conflicts_with = "trace")]
     buffer_size: Option<u64>,
     /// When a patched thread's buffer is full: drop new hits, or wait
     #[arg(long, default_value = "discard", conflicts_with = "trace")]
     mode: ModeName,
     /// Run the command as this user, by name or number
-    #[arg(long, value_name = "USER", conflicts_with_all = ["trace", "pid"], requires = "subject")]
+    #[arg(long, value_name = "USER", conflicts_with_all = ["trace", "targets"], requires = "subject")]
     user: Option<String>,
     /// A program and its arguments, as for `record`; the same as -c
     #[arg(last = true, value_name = "COMMAND", group = "subject")]
@@ -130,7 +138,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
         repairs: arguments.repairs.clone(),
         ..Selection::default()
     };
-    let reader = (!arguments.trace.is_empty()).then(|| selection.open(false, None)).transpose()?;
+    let is_followed = selection.is_followed(arguments.follow) && arguments.list.is_none();
+    let reader = (!arguments.trace.is_empty() && !is_followed)
+        .then(|| selection.open(false, None))
+        .transpose()?;
     if let Some(point) = &arguments.list {
         let lines = reader.map_or_else(
             || ichno_probe::list(point, files),
@@ -151,15 +162,36 @@ pub fn run(arguments: &Arguments) -> Outcome {
             // Through a pipe, the text may well end on the same terminal as a bar.
             let is_piped = console.output.metadata()?.file_type().is_fifo();
             let reader = if is_piped { reader } else { progress::follow(reader) };
-            ichno_probe::replay(&program, &reader, &mut console, &mut |item| notes.tally(&item))
-                .map_err(Failure::Error)?
+            let mut replay = Replay::new(&program, &mut console);
+            replay.play(&reader, &mut |item| notes.tally(&item)).map_err(Failure::Error)?;
+            replay.finish().map_err(Failure::Error)?
         }
+        None if is_followed => follow(Replay::new(&program, &mut console), &selection, &mut notes)?,
         None => run_live(arguments, &program, target, files, &mut console)?,
     };
     progress::end();
     console.failure.map_or(Ok(()), Err)?;
     describe(&caveats);
     notes.finish()
+}
+
+fn follow(
+    mut replay: Replay<'_>,
+    selection: &Selection,
+    notes: &mut Notes,
+) -> Result<Caveats, Failure> {
+    let mut followed = Followed::open(selection, false)?;
+    // After Ctrl-C, the `end` probes still run.
+    ichno_session::catch_signals();
+    while !followed.is_over() && !replay.is_over() {
+        if followed.poll(notes)? {
+            replay
+                .play(&followed.round()?, &mut |item| notes.tally(&item))
+                .map_err(Failure::Error)?;
+        }
+        replay.advance(followed.time_ns());
+    }
+    replay.finish().map_err(Failure::Error)
 }
 
 fn compile(arguments: &Arguments) -> Result<Program, Failure> {
@@ -188,15 +220,11 @@ fn target(arguments: &Arguments) -> Result<(Target, Files), Failure> {
         return Ok((Target::Command(arguments.program.clone()), Files::of_command(program)));
     }
     let Some(text) = &arguments.command else {
-        let Some(id) = arguments.pid else { return Ok((Target::All, Files::default())) };
-        let pid = ichno_session::process_of(id)
-            .ok_or_else(|| Failure::Error(format!("there is no process {id}")))?;
-        if pid != id {
-            return Err(Failure::Error(format!(
-                "{id} is a thread of process {pid}\n  write -x {pid}, and test tid() in the script"
-            )));
-        }
-        return Ok((Target::Process(pid), Files::of_process(pid)));
+        let selectors = arguments.attach.selectors();
+        let Some(first) = selectors.first() else { return Ok((Target::All, Files::default())) };
+        // `process` without a path stands for the program of the first.
+        let files = Files::of_process(first.require()?[0]);
+        return Ok((Target::Running(selectors), files));
     };
     let words = shlex::split(text).filter(|words| !words.is_empty());
     let words = words
@@ -221,10 +249,9 @@ fn run_live(
     for warning in &planned.warnings {
         say(format_args!("warning: {warning}"));
     }
-    if planned.wants_tracepoints() && !matches!(target, Target::Command(_)) {
+    if planned.wants_tracepoints() && matches!(target, Target::All) {
         return Err(Failure::Usage(
-            "event(...) needs a program that ichno starts, with -c, or a trace, with --trace"
-                .into(),
+            "event(...) needs a program, with -c or -x, or a trace, with --trace".into(),
         ));
     }
     let live = Live {
@@ -237,6 +264,8 @@ fn run_live(
         },
         mode: if arguments.mode == ModeName::Block { Mode::Block } else { Mode::Discard },
         buffer_bytes: arguments.buffer_size,
+        duration: arguments.duration,
+        budget: arguments.attach.given_budget(),
         output: arguments.output.clone(),
     };
     live.run(planned, console, &mut Messages).map_err(|error| match error {

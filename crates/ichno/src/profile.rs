@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
 use ichno_analysis::profile::{self, FunctionTime, Node, Options, Report};
 use ichno_session::trace::{Settings, Writer};
-use ichno_session::{KernelSources, Mode, Probes, Summary, Target};
+use ichno_session::{KernelSources, Selector, Summary, Target};
 
 use crate::record::{self, DEFAULT_HZ, Messages};
 use crate::report::{self, Failure, Notes, Outcome, printable, say};
@@ -23,8 +24,8 @@ const TREE_SHARE: u128 = 200;
 const INDENTED: usize = 40;
 
 #[derive(Args)]
-#[command(args_override_self = true)]
-#[command(mut_arg("traces", |traces| traces.required(false).required_unless_present("command")))]
+#[command(args_override_self = true, group(ArgGroup::new("live").args(["command", "targets"])))]
+#[command(mut_arg("traces", |traces| traces.required(false).required_unless_present("live")))]
 // A changed argument moves to the end, where this one must be.
 #[command(mut_arg("command", |command| command.last(true)))]
 pub struct Arguments {
@@ -37,11 +38,17 @@ pub struct Arguments {
     /// A profile for each thread
     #[arg(long, value_name = "thread", value_parser = ["thread"], hide_possible_values = true)]
     by: Option<String>,
-    /// For a command: the samples in each second on a CPU
-    #[arg(long, value_name = "HZ", default_value = DEFAULT_HZ, value_parser = record::rate(), requires = "command")]
+    /// Sample a running process and its children: a pid, a name, a program's path, a cgroup or a unit (repeatable)
+    #[arg(short = 'x', long = "attach", value_name = "TARGET", conflicts_with = "traces")]
+    targets: Vec<Selector>,
+    /// Stop sampling after this long, such as 10s; the program runs on
+    #[arg(long = "for", value_name = "TIME", value_parser = record::values::duration, requires = "live")]
+    duration: Option<Duration>,
+    /// For a command or -x: the samples in each second on a CPU
+    #[arg(long, value_name = "HZ", default_value = DEFAULT_HZ, value_parser = record::rate(), requires = "live")]
     sample: u32,
-    /// For a command: keep its trace in this folder, which must be new or empty
-    #[arg(short, long, value_name = "DIR", requires = "command")]
+    /// For a command or -x: keep the trace in this folder, which must be new or empty
+    #[arg(short, long, value_name = "DIR", requires = "live")]
     output: Option<PathBuf>,
     /// For a command: run it as this user, by name or number
     #[arg(long, value_name = "USER", requires = "command")]
@@ -67,7 +74,7 @@ enum Key {
 }
 
 pub fn run(mut arguments: Arguments) -> Outcome {
-    if arguments.command.is_empty() {
+    if arguments.command.is_empty() && arguments.targets.is_empty() {
         return show(&arguments);
     }
     let temporary = tempfile::Builder::new().prefix("ichno-profile-").tempdir()?;
@@ -76,26 +83,30 @@ pub fn run(mut arguments: Arguments) -> Outcome {
     for remark in &summary.remarks {
         say(format_args!("ichno: {remark}"));
     }
+    if let Some(error) = summary.failure.as_ref().filter(|_| arguments.command.is_empty()) {
+        say(format_args!("error: {error}"));
+    }
     arguments.selection.traces = vec![folder];
     show(&arguments)?;
     record::outcome(&summary)
 }
 
 fn sample(arguments: &Arguments, folder: &Path) -> Result<Summary, Failure> {
+    let target = if arguments.targets.is_empty() {
+        Target::Command(arguments.command.clone())
+    } else {
+        Target::Running(arguments.targets.clone())
+    };
     let options = ichno_session::Options {
-        target: Target::Command(arguments.command.clone()),
         user: arguments.user.clone(),
-        tracepoints: None,
-        probes: Probes::None,
         kernel: KernelSources {
             sched: arguments.off_cpu,
             sample_hz: Some(arguments.sample),
             ..KernelSources::default()
         },
-        mode: Mode::Discard,
-        buffer_bytes: None,
         allows_tsc: false,
-        forwards_signals: true,
+        duration: arguments.duration,
+        ..ichno_session::Options::new(target)
     };
     let mut writer =
         Writer::create(Settings { has_kernel: true, ..Settings::new(folder.to_owned()) })?;

@@ -38,6 +38,7 @@ macro_rules! report_as_text {
 
 report_as_text!(
     ichno_analysis::Error,
+    ichno_control::Error,
     ichno_export::Error,
     ichno_model::Error,
     ichno_script::SelectionError,

@@ -11,10 +11,10 @@ use jiff::tz::TimeZone;
 use crate::repairs::Repairs;
 use crate::report::{Failure, say};
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
-    /// Folders that hold traces, at any depth; zip or tar archives of them; perf.data files
+    /// Folders that hold traces, at any depth; zip or tar archives of them; perf.data files; net:// addresses
     #[arg(value_name = "TRACE", required = true, help_heading = None)]
     pub traces: Vec<PathBuf>,
     /// Only events whose name matches; `*` is any text, `?` any character (repeatable)
@@ -69,26 +69,43 @@ impl Selection {
     /// `cycles` says that times are printed, and so may be typed, as clock cycles. `--sync` uses the
     /// `messages` that the command's own options describe.
     pub fn open(&self, cycles: bool, messages: Option<Pairing>) -> Result<Reader, Failure> {
-        let seconds = last_offset("--clock-offset", &self.clock_offset);
-        let ns = last_offset("--clock-offset-ns", &self.clock_offset_ns);
-        let typed = self.typed_range()?;
+        let offset_ns = self.offset_ns();
+        self.typed_range()?;
         let options =
             OpenOptions { casts: self.cast.clone(), time_field: self.repairs.time_field.clone() };
-        let reader =
-            Reader::open_with(&self.traces, &options)?.shifted(seconds * 1_000_000_000 + ns);
-        let mut reader = self.repairs.apply(reader, messages)?;
+        let reader = Reader::open_with(&self.traces, &options)?.shifted(offset_ns);
+        let reader = self.narrow(self.repairs.apply(reader, messages)?)?;
+        let [begin, end] = self.range(&reader, cycles)?;
+        let reader = begin.into_iter().try_fold(reader, Reader::begin)?;
+        let reader = end.into_iter().try_fold(reader, Reader::end)?;
+        Ok(if self.stream_intersection { reader.intersected()? } else { reader })
+    }
+
+    pub fn offset_ns(&self) -> i128 {
+        let seconds = last_offset("--clock-offset", &self.clock_offset);
+        seconds * 1_000_000_000 + last_offset("--clock-offset-ns", &self.clock_offset_ns)
+    }
+
+    /// By names and by fields.
+    pub fn narrow(&self, mut reader: Reader) -> Result<Reader, Failure> {
         if !self.events.is_empty() {
             reader = reader.named(&self.events)?;
         }
         if let Some(text) = &self.condition {
             reader = ichno_script::select(reader, text)?;
         }
+        Ok(reader)
+    }
+
+    /// The first and the last time that the user has typed.
+    pub fn range(&self, reader: &Reader, cycles: bool) -> Result<[Option<i64>; 2], Failure> {
+        let typed = self.typed_range()?;
         if typed != [None, None] {
             // A trace without a clock is an error, not wrong usage.
-            reader = reader.begin(i64::MIN)?;
+            reader.clone().begin(i64::MIN)?;
         }
         let [begin, end] = typed.map(|text| {
-            let time = parse_time(text?, &TimeSyntax { zone: self.zone(), cycles }, &reader);
+            let time = parse_time(text?, &TimeSyntax { zone: self.zone(), cycles }, reader);
             Some(time.map_err(|error| Failure::Usage(error.to_string())))
         });
         let begin = begin.transpose()?;
@@ -96,9 +113,12 @@ impl Selection {
         if begin.zip(end).is_some_and(|(begin, end)| begin > end) {
             return Err(Failure::Usage("the time range ends before it begins".to_owned()));
         }
-        reader = begin.into_iter().try_fold(reader, Reader::begin)?;
-        reader = end.into_iter().try_fold(reader, Reader::end)?;
-        Ok(if self.stream_intersection { reader.intersected()? } else { reader })
+        Ok([begin, end])
+    }
+
+    /// Whether the traces are read while they grow, as a relay's always are.
+    pub fn is_followed(&self, has_flag: bool) -> bool {
+        has_flag || self.traces.iter().any(|trace| ichno_stream::is_relay(trace))
     }
 
     fn typed_range(&self) -> Result<[Option<&str>; 2], Failure> {

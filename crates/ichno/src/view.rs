@@ -4,15 +4,21 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use ichno_export::TimeFormat;
 use ichno_stream::Reader;
-use ichno_view::{Options, Pair, Server};
+use ichno_view::{Options, Pair, Screen, Server};
 use jiff::tz::TimeZone;
 
-use crate::report::{self, Notes, Outcome, say};
+use crate::follow::Followed;
+use crate::report::{self, Failure, Notes, Outcome, say};
 use crate::select::Selection;
+
+/// A growing trace is shown anew at most this often, and for at most one part in so many of the time.
+const REFRESH: Duration = Duration::from_millis(500);
+const BUSY_SHARE: u32 = 4;
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -35,6 +41,9 @@ pub struct Arguments {
     /// Only print the URL
     #[arg(long)]
     no_open: bool,
+    /// Go on reading while the trace grows, until its recording ends
+    #[arg(long)]
+    follow: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -49,19 +58,47 @@ pub fn run(arguments: &Arguments) -> Outcome {
         time: selection.time_format(),
         port: arguments.port.unwrap_or(0),
     };
-    serve(&selection.open(false, None)?, options, !arguments.no_open)
+    if !selection.is_followed(arguments.follow) {
+        return serve(server(&selection.open(false, None)?, options)?, !arguments.no_open);
+    }
+    let mut followed = Followed::open(selection, false)?;
+    let mut notes = Notes::default();
+    while !followed.poll(&mut notes)? && !followed.is_over() {}
+    let server = server(&followed.history(i64::MIN)?, options)?;
+    let screen = server.screen();
+    // After an error, the page keeps what it has.
+    thread::spawn(move || report::exit(keep_showing(followed, &screen, notes)));
+    serve(server, !arguments.no_open)
+}
+
+fn keep_showing(mut followed: Followed, screen: &Screen, mut notes: Notes) -> Outcome {
+    let mut due = Instant::now() + REFRESH;
+    while !followed.is_over() {
+        let has_news = followed.poll(&mut notes)?;
+        if followed.is_behind() {
+            followed.history(i64::MIN)?;
+        } else if has_news && Instant::now() >= due && screen.is_watched() {
+            let start = Instant::now();
+            screen.show(&followed.history(i64::MIN)?, false, &mut |item| notes.report(&item))?;
+            due = start + REFRESH.max(BUSY_SHARE * start.elapsed());
+        }
+    }
+    Ok(screen.show(&followed.history(i64::MIN)?, true, &mut |item| notes.report(&item))?)
 }
 
 pub fn recorded(folder: &Path) -> Outcome {
     let names = vec![folder.to_owned()];
     let time = TimeFormat::TimeOfDay(TimeZone::system());
     let options = Options { names, pair: None, binaries: Vec::new(), time, port: 0 };
-    serve(&Reader::open([folder])?, options, true)
+    serve(server(&Reader::open([folder])?, options)?, true)
 }
 
-fn serve(reader: &Reader, options: Options, opens: bool) -> Outcome {
+fn server(reader: &Reader, options: Options) -> Result<Server, Failure> {
     let mut notes = Notes::default();
-    let server = Server::new(reader, options, &mut |item| notes.report(&item))?;
+    Ok(Server::new(reader, options, &mut |item| notes.report(&item))?)
+}
+
+fn serve(server: Server, opens: bool) -> Outcome {
     writeln!(report::stdout()?, "{}", server.url())?;
     say("ichno: serving until Ctrl-C");
     if opens {

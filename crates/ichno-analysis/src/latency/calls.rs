@@ -145,20 +145,21 @@ impl Observer for Calls<'_> {
     ) {
         let Slice { open, stack, end, ending, .. } = &slice;
         let call = &open.data;
+        let is_selected = slice.is_selected && *end >= self.groups.since;
         if let Some(explainer) =
-            self.groups.explainer.as_mut().filter(|_| !slice.is_timed() || !slice.is_selected)
+            self.groups.explainer.as_mut().filter(|_| !slice.is_timed() || !is_selected)
         {
             explainer.end(None, None, Some(recursion(&slice, callers)), facts);
         }
         if !ending.has_time() {
             add_inner(callers, call.inner);
-            if slice.is_selected {
+            if is_selected {
                 self.groups.states[call.group].distribution.without_end();
             }
             return;
         }
         add_inner(callers, end.saturating_sub(open.begin).max(0) as u64);
-        if !slice.is_selected {
+        if !is_selected {
             return;
         }
         let exit = seen.filter(|_| slice.is_own_exit);
@@ -195,7 +196,7 @@ impl Observer for Calls<'_> {
     }
 
     fn unmatched(&mut self, seen: &Seen<'_, Values>, _: SliceKind, label: u32, _: &Facts) {
-        if seen.step.selected == Some(true) {
+        if seen.step.selected == Some(true) && seen.step.time >= self.groups.since {
             let group = self.groups.find(label, seen.step.thread, values(seen), values(seen));
             self.groups.states[group].distribution.without_beginning();
         }

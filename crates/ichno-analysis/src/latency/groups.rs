@@ -66,6 +66,8 @@ pub(super) struct Groups {
     pub explainer: Option<Box<Explainer>>,
     /// A group was needed beyond the limit, and the first took its intervals.
     pub is_full: bool,
+    /// Intervals that end earlier are left out.
+    pub since: i64,
     label_column: Option<&'static str>,
     thread_column: bool,
     fields: Vec<(String, Option<FieldClass>)>,
@@ -76,7 +78,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub fn new(options: &Options, by: &By) -> Self {
+    pub fn new(options: &Options, by: &By, since: i64) -> Self {
         let label_column = match options.measure {
             Measure::Calls { .. } => Some("function"),
             Measure::Syscalls => Some("syscall"),
@@ -87,6 +89,7 @@ impl Groups {
             budget: Budget::new(options.slowest, options.bucket_cases),
             explainer: None,
             is_full: false,
+            since,
             label_column,
             thread_column: by.has_thread_column,
             fields: by.columns.clone(),

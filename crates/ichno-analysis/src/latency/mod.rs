@@ -43,10 +43,20 @@ pub struct Report {
 }
 
 pub fn run(reader: &Reader, options: &Options, notes: Notes<'_>) -> Result<Report, Error> {
+    run_since(reader, options, i64::MIN, notes)
+}
+
+/// Of the intervals that end at `since` or later, wherever they begin.
+pub fn run_since(
+    reader: &Reader,
+    options: &Options,
+    since: i64,
+    notes: Notes<'_>,
+) -> Result<Report, Error> {
     let mut survey = Survey::new(reader)?;
     let is_used = used_classes(&mut survey, &options.measure, notes)?;
     let by = By::new(reader, &options.by, &is_used)?;
-    let mut groups = Groups::new(options, &by);
+    let mut groups = Groups::new(options, &by, since);
     let mut not_recorded = None;
     if options.why {
         survey.read_causes(matches!(options.measure, Measure::Syscalls));

@@ -75,7 +75,7 @@ impl Observer for Pairs<'_> {
         seen: Option<&Seen<'_, Values>>,
         facts: &Facts,
     ) {
-        if !slice.is_selected {
+        if !slice.is_selected || slice.end < self.groups.since {
             return;
         }
         let first = &slice.open.data;
@@ -107,7 +107,7 @@ impl Observer for Pairs<'_> {
     }
 
     fn unmatched(&mut self, seen: &Seen<'_, Values>, _: SliceKind, _: u32, _: &Facts) {
-        if seen.step.selected == Some(true) {
+        if seen.step.selected == Some(true) && seen.step.time >= self.groups.since {
             self.unmatched += 1;
             let group = self.groups.find(0, seen.step.thread, values(seen), values(seen));
             self.groups.states[group].distribution.without_beginning();

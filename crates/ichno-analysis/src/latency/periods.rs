@@ -44,7 +44,10 @@ impl<F: Fn(usize) -> bool + Sync> Observer for Periods<'_, F> {
         let ids = if self.is_by_thread { (thread.tid(), thread.pid) } else { (None, None) };
         let doubt = facts.losses.of_thread(Topic::Own, thread.run, ids, begin, step.time);
         let interval = Interval::new(begin, step.time, thread, Ending::Return);
-        let kept = state.distribution.add(interval, doubt, &mut self.groups.budget);
+        let is_recent = step.time >= self.groups.since;
+        let kept = is_recent
+            .then(|| state.distribution.add(interval, doubt, &mut self.groups.budget))
+            .flatten();
         if let Some(explainer) = &mut self.groups.explainer {
             explainer.end(kept.map(|_| (group, interval)), Some(step.thread), None, facts);
             explainer.timelines.release(first_thread, begin, facts);

@@ -113,7 +113,7 @@ pub enum Encoder {
 }
 
 /// The fields of an event class. Each begins at a whole byte.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Description {
     pub name: String,
     /// What ichno adds to lttng-modules' fields.

@@ -104,6 +104,12 @@ impl Layouts {
         self.member(&Some(upid), "upid", "ns.ns.inum")
     }
 
+    /// Of a task's place in the list of all processes.
+    pub fn task_list_offset(&self) -> Option<usize> {
+        let btf = self.btf()?;
+        Some(btf.member(btf.structure("task_struct")?, "tasks")?.bit_offset as usize / 8)
+    }
+
     /// The offsets of a task's `thread_pid`, and of the `numbers` in that.
     pub fn thread_pid_offsets(&self) -> Option<(usize, usize)> {
         match self {

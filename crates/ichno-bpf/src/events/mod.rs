@@ -51,12 +51,45 @@ pub struct Events {
     pub reader: Reader,
     /// As the machine numbers it.
     own_pid: u32,
+    /// `None` in the machine's pid namespace.
+    outer_pids: Option<OuterPids>,
     programs: Vec<Program>,
     links: Vec<OwnedFd>,
     /// The globs that match nothing, each with its option.
     pub unmatched: Vec<(&'static str, String)>,
     pub has_stacks: bool,
     pub has_btf: bool,
+}
+
+struct OuterPids {
+    own_task: OwnTask,
+    /// They are not known without BTF.
+    offsets: Option<(usize, (usize, usize))>,
+}
+
+/// The names of the events that `--kernel` can select, besides those of system calls.
+pub fn event_names() -> Result<Vec<String>, Error> {
+    if let Some(missing) = missing_privilege() {
+        return Err(missing);
+    }
+    let btf = std::fs::read(format!("{BTF_FOLDER}/vmlinux"))
+        .ok()
+        .and_then(|bytes| Btf::parse(&bytes, None));
+    let layouts =
+        btf.map_or(Layouts::Measured(Default::default()), |btf| Layouts::Described(Arc::new(btf)));
+    let plan = Plan::new(
+        &Selection { events: vec!["*".into()], ..Selection::default() },
+        &layouts,
+        false,
+    )?;
+    let recorded = plan.tracepoints.into_iter().filter(|tracepoint| tracepoint.is_recorded);
+    Ok(recorded.map(|tracepoint| tracepoint.class.description.name).collect())
+}
+
+/// As lttng-modules has them.
+pub fn syscall_names() -> Vec<String> {
+    let names = syscalls::all().into_iter().map(|call| call.event_name(false));
+    names.filter_map(|name| Some(name.strip_prefix("syscall_entry_")?.to_owned())).collect()
 }
 
 impl Events {
@@ -123,6 +156,10 @@ impl Events {
             reader: Reader::new(ring, classes, syscalls, state.cpus, level),
             state,
             own_pid: own_task.pid()?,
+            outer_pids: namespace.map(|_| OuterPids {
+                offsets: layouts.task_list_offset().zip(layouts.thread_pid_offsets()),
+                own_task,
+            }),
             programs: attacher.programs,
             links: attacher.links,
             unmatched: plan.unmatched,
@@ -137,6 +174,17 @@ impl Events {
         let started = start();
         self.state.adopt_children(self.own_pid, false);
         started
+    }
+
+    /// Makes a running process part of the target, with whatever it starts. Returns whether it could.
+    pub fn add_process(&self, pid: u32) -> bool {
+        let outer = match &self.outer_pids {
+            None => Some(pid),
+            Some(OuterPids { own_task, offsets }) => {
+                offsets.and_then(|(tasks, ids)| own_task.machine_pid(pid, tasks, ids))
+            }
+        };
+        outer.inspect(|&pid| self.state.add_member(pid)).is_some()
     }
 
     /// The stacks of this CPU's events go to `output`.

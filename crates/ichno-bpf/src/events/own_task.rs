@@ -83,9 +83,37 @@ impl OwnTask {
         chunks.flatten().collect()
     }
 
+    fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.read(address, 8).first_chunk()?))
+    }
+
+    /// The machine's number for the process that has `pid` in ichno's namespace. `tasks` is the offset of a
+    /// task's place in the list of all processes.
+    pub fn machine_pid(
+        &self,
+        pid: u32,
+        tasks: usize,
+        (thread_pid, numbers): (usize, usize),
+    ) -> Option<u32> {
+        let (level, namespace) = self.namespace((thread_pid, numbers))?;
+        let number =
+            |ids: u64, level: u32| ids + numbers as u64 + u64::from(level) * UPID_BYTES as u64;
+        let first = self.word(self.ask(0).ok()?.task + tasks as u64)?;
+        let next = |link: &u64| self.word(*link).filter(|&next| next != first);
+        // A process that ends meanwhile may lead the walk astray.
+        let mut links = std::iter::successors(Some(first), next).take(1 << 22);
+        links.find_map(|link| {
+            let ids = self.word(link.wrapping_sub(tasks as u64).wrapping_add(thread_pid as u64))?;
+            let is_it = self.word(ids + LEVEL_OFFSET as u64)? as u32 >= level
+                && self.word(number(ids, level))? as u32 == pid
+                && self.word(number(ids, level) + 8)? == namespace;
+            is_it.then(|| self.word(number(ids, 0)))?.map(|pid| pid as u32)
+        })
+    }
+
     /// How deep ichno's pid namespace lies, and its address.
     pub fn namespace(&self, (thread_pid, numbers): (usize, usize)) -> Option<(u32, u64)> {
-        let word = |address: u64| Some(u64::from_ne_bytes(*self.read(address, 8).first_chunk()?));
+        let word = |address| self.word(address);
         let pid = word(self.ask(0).ok()?.task + thread_pid as u64)?;
         let level = word(pid + LEVEL_OFFSET as u64)? as u32;
         Some((level, word(pid + numbers as u64 + u64::from(level) * UPID_BYTES as u64 + 8)?))

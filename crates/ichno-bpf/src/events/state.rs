@@ -86,6 +86,13 @@ impl State {
         self.words.words[slot].store(entry, Relaxed);
     }
 
+    /// `pid` is the machine's.
+    pub fn add_member(&self, pid: u32) {
+        let Some(target) = &self.target else { return };
+        target.members.words[pid as usize % PIDS / 4]
+            .fetch_or(u32::from(IS_MEMBER) << (8 * (pid % 4)), Relaxed);
+    }
+
     /// While this is on, each process that `pid` starts is the target's, with all its descendants.
     pub fn adopt_children(&self, pid: u32, is_on: bool) {
         let Some(target) = &self.target else { return };

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -11,6 +11,7 @@ use linux_perf_event_reader::{
     Endianness, PerfEventAttr, RawData, RawEventRecord, RecordParseInfo, RecordType,
 };
 use perf_event_open_sys::bindings::*;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::records::{self, Record};
@@ -36,6 +37,8 @@ pub struct Opening {
     pub kind: Kind,
     /// `None` for whatever runs on the CPU.
     pub pid: Option<u32>,
+    /// It takes no records itself, and only holds those of the threads that it is told to [follow](Buffer::follow).
+    pub is_idle: bool,
     pub cpu: u32,
     /// A power of two.
     pub bytes: usize,
@@ -46,6 +49,9 @@ pub struct Opening {
 pub struct Buffer {
     pub opening: Opening,
     descriptor: OwnedFd,
+    followers: Vec<OwnedFd>,
+    /// What the followers that have ended had lost.
+    lost_earlier: u64,
     /// The first page has the positions of the writer and the reader, and the data follows.
     mapping: *mut perf_event_mmap_page,
     layout: RecordParseInfo,
@@ -68,7 +74,8 @@ impl Opening {
         };
         attributes.set_use_clockid(1);
         attributes.set_sample_id_all(1);
-        attributes.set_inherit(self.pid.is_some().into());
+        attributes.set_inherit((self.pid.is_some() && !self.is_idle).into());
+        attributes.set_disabled(self.is_idle.into());
         attributes.set_exclude_kernel((!self.includes_kernel).into());
         attributes.set_exclude_hv(1);
         attributes.set_exclude_idle(matches!(self.kind, Kind::Samples { .. }).into());
@@ -140,7 +147,47 @@ impl Buffer {
             let mapping = mmap(null_mut(), length, access, MapFlags::SHARED, &descriptor, 0)
                 .map_err(|_| Error::NoLockedMemory)?;
             let layout = RecordParseInfo::new(&parsed, Endianness::NATIVE);
-            Ok(Self { opening, descriptor, mapping: mapping.cast(), layout, told: 0 })
+            Ok(Self {
+                opening,
+                descriptor,
+                followers: Vec::new(),
+                lost_earlier: 0,
+                mapping: mapping.cast(),
+                layout,
+                told: 0,
+            })
+        }
+    }
+
+    /// Also takes the records of a running thread, and of all that it starts.
+    pub fn follow(&mut self, tid: u32) -> Result<(), Error> {
+        let attributes = Opening { is_idle: false, ..self.opening }.attributes();
+        // SAFETY: the attributes are as in `open`, and the request takes a descriptor's number.
+        unsafe {
+            let event = sys::open_perf_event(attributes, tid as i32, self.opening.cpu as i32)
+                .map_err(refusal)?;
+            if perf_event_open_sys::ioctls::SET_OUTPUT(
+                event.as_raw_fd(),
+                self.descriptor.as_raw_fd(),
+            ) != 0
+            {
+                return Err(refusal(io::Error::last_os_error()));
+            }
+            self.followers.push(event);
+        }
+        Ok(())
+    }
+
+    /// Closes the events of followed threads that have ended along with all that they started.
+    pub fn forget_ended(&mut self) {
+        let mut events: Vec<_> =
+            self.followers.iter().map(|event| PollFd::new(event, PollFlags::empty())).collect();
+        let _ = poll(&mut events, Some(&Timespec::default()));
+        let have_ended: Vec<_> =
+            events.iter().map(|event| event.revents().contains(PollFlags::HUP)).collect();
+        let mut have_ended = have_ended.into_iter();
+        for event in self.followers.extract_if(.., |_| have_ended.next() == Some(true)) {
+            self.lost_earlier += lost(&event);
         }
     }
 
@@ -189,12 +236,17 @@ impl Buffer {
 
     /// The records that were lost after the last one that it kept.
     pub fn untold_losses(&mut self) -> u64 {
-        let mut words = [[0; 8]; 2];
-        let _ = rustix::io::read(&self.descriptor, words.as_flattened_mut());
-        let untold = u64::from_ne_bytes(words[1]).saturating_sub(self.told);
+        let lost: u64 = self.followers.iter().chain([&self.descriptor]).map(lost).sum();
+        let untold = (self.lost_earlier + lost).saturating_sub(self.told);
         self.told += untold;
         untold
     }
+}
+
+fn lost(event: &OwnedFd) -> u64 {
+    let mut words = [[0; 8]; 2];
+    let _ = rustix::io::read(event, words.as_flattened_mut());
+    u64::from_ne_bytes(words[1])
 }
 
 impl AsFd for Buffer {

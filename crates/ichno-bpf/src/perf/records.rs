@@ -41,6 +41,8 @@ pub enum Content {
         parent_tid: u32,
     },
     Exit,
+    /// The record's thread was running already, and is followed from here on. No buffer gives this.
+    Followed,
     SwitchIn,
     SwitchOut {
         is_preempted: bool,

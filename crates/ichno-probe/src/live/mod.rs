@@ -7,12 +7,15 @@ mod sink;
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use durations::Durations;
 use foldhash::HashMap;
 use host::Surroundings;
-use ichno_session::trace::{Context, Settings, Writer};
-use ichno_session::{Backend, Both, Mode, Needs, Observer, Options, Probes, Target, Tracepoints};
+use ichno_session::trace::{Context, Layout, Settings, Writer};
+use ichno_session::{
+    Backend, Both, Budget, Mode, Needs, Observer, Options, Probes, Target, Tracepoints,
+};
 pub use plan::Planned;
 use sink::ScriptSink;
 
@@ -27,6 +30,8 @@ pub struct Live {
     pub backend: Backend,
     pub mode: Mode,
     pub buffer_bytes: Option<u64>,
+    pub duration: Option<Duration>,
+    pub budget: Option<Budget>,
     /// Where the hits are saved.
     pub output: Option<PathBuf>,
 }
@@ -48,16 +53,14 @@ impl Live {
         observer: &mut dyn Observer,
     ) -> Result<Caveats, LiveError> {
         let Planned { program, engine, mut files, sites, events, .. } = planned;
-        let Self { target, user, backend, mode, buffer_bytes, output } = self;
+        let Self { target, user, backend, mode, buffer_bytes, duration, budget, output } = self;
         let has_sites = sites.count() > 0;
         let (plans, places) = sites.into_plans(&mut files, output.is_some());
         let include: Vec<_> = events.iter().map(|(glob, _)| glob.clone()).collect();
         let options = Options {
-            kernel: Default::default(),
-            target,
             user,
             tracepoints: (!include.is_empty())
-                .then(|| Tracepoints { include, ..Tracepoints::default() }),
+                .then(|| Tracepoints { include: Some(include), ..Tracepoints::default() }),
             probes: if has_sites {
                 Probes::Planned { files: plans, backend }
             } else {
@@ -65,8 +68,10 @@ impl Live {
             },
             mode,
             buffer_bytes,
-            allows_tsc: true,
             forwards_signals: false,
+            duration,
+            budget,
+            ..Options::new(target)
         };
         let needs = program.needs();
         let script = ScriptSink {
@@ -91,7 +96,10 @@ impl Live {
             end: 0,
         };
         let writer = output.map(|folder| {
-            Writer::create(Settings { contexts: CONTEXTS.into(), ..Settings::new(folder) })
+            Writer::create(Settings {
+                layout: Layout { contexts: CONTEXTS.into(), has_cpu_in_packets: false },
+                ..Settings::new(folder)
+            })
         });
         let mut sinks = Both(script, writer.transpose()?);
         let summary = ichno_session::run(options, &mut sinks, observer)?;

@@ -117,6 +117,10 @@ impl Sink for ScriptSink<'_> {
         }
     }
 
+    fn retained(&mut self, catalog: &Catalog, thread: ichno_capture::Thread, event: &Event<'_>) {
+        self.event(catalog, &Track { id: 0, thread, start: event.time }, event);
+    }
+
     /// Each event takes the name from its track.
     fn rename(&mut self, _: &Track) {}
 

@@ -7,15 +7,23 @@ use ichno_stream::{Decoded, Filter, NO_TIME, Place, Reader};
 
 use super::compile::Selection;
 use super::evaluate::{Event, Node};
-use crate::diagnostic::{Result, SelectionError};
+use crate::diagnostic::{Diagnostic, Result, SelectionError};
 
 /// Narrows `reader` to the events for which `text` is true.
 pub fn select(reader: Reader, text: &str) -> Result<Reader, SelectionError> {
-    let nodes = compile(&reader, text).map_err(|fault| SelectionError::new(text, fault))?;
+    let (nodes, complaint) =
+        compile(&reader, text).map_err(|fault| SelectionError::new(text, fault))?;
+    let reader = match complaint.map(|fault| SelectionError::new(text, fault)) {
+        None => reader,
+        // The events that have the field may be still to come.
+        Some(error) if reader.is_growing() => reader.with_warning(format!("so far, {error}")),
+        Some(error) => return Err(error),
+    };
     Ok(reader.filtered(Arc::new(Where(nodes))))
 }
 
-fn compile(reader: &Reader, text: &str) -> Result<Vec<Node<Place>>> {
+/// Also returns what is wrong for all of these classes, and might be right for another.
+fn compile(reader: &Reader, text: &str) -> Result<(Vec<Node<Place>>, Option<Diagnostic>)> {
     let mut selection = Selection::parse(text)?;
     let mut nodes = Vec::new();
     // These two names mean an event's origin only where no event has such a field.
@@ -33,7 +41,7 @@ fn compile(reader: &Reader, text: &str) -> Result<Vec<Node<Place>>> {
             Node::Unknown
         });
     }
-    selection.complaint(|| fields).map_or(Ok(nodes), Err)
+    Ok((nodes, selection.complaint(|| fields)))
 }
 
 /// The expression, by class number.

@@ -13,8 +13,8 @@ use crate::context::Context;
 use crate::remark::Absent;
 use crate::source::Source;
 use crate::stacks::{self, Wanted};
-use crate::target::Launched;
-use crate::{Error, KernelSources, Mode, Remark, Sink};
+use crate::target::{Aim, Launched};
+use crate::{Error, KernelSources, Remark, Sink};
 
 const BUFFER_BYTES: u64 = 64 << 20;
 
@@ -69,9 +69,6 @@ impl Kernel {
         if wanted.sched && events.as_ref().is_some_and(|events| !events.has_btf) {
             context.remarks.add(Remark::NoBtf);
         }
-        if context.mode == Mode::Overwrite {
-            context.remarks.add(Remark::KernelEventsCannotOverwrite);
-        }
         Ok(Self { wanted, context, events, descriptor_limit })
     }
 
@@ -87,12 +84,11 @@ impl Kernel {
         Ok(launched)
     }
 
-    /// `pid` is the command's, which has not run yet.
-    pub fn start<S: Sink>(self, pid: Option<u32>) -> Result<Vec<Box<dyn Source<S>>>, Error> {
+    pub fn start<S: Sink>(self, aim: &Aim) -> Result<Vec<Box<dyn Source<S>>>, Error> {
         let Self { wanted, context, events, .. } = self;
-        let pid = pid.filter(|_| !wanted.is_machine_wide);
+        let aim = if wanted.is_machine_wide { &Aim::Machine } else { aim };
         let perf = Wanted {
-            pid,
+            aim,
             sample_hz: wanted.sample_hz,
             events: events.as_ref().filter(|events| events.has_stacks),
             tells_of_threads: events.is_none(),
@@ -108,7 +104,7 @@ impl Kernel {
         }
         if let Some(events) = events {
             // It finishes first, so that no stack is taken after the last has been read.
-            sources.insert(0, Box::new(EventSource::new(events, pid)));
+            sources.insert(0, Box::new(EventSource::new(events, aim, &context.remarks)));
         }
         Ok(sources)
     }

@@ -1,12 +1,16 @@
 //! Delivers the events of the programs at the kernel's tracepoints.
 
+use std::sync::mpsc::Receiver;
+
 use ichno_bpf::events::Events;
 use ichno_ring::sys::monotonic_ns;
 
 use super::made::{self, MadeEvents};
 use super::state_dump;
 use crate::clock::namespace_offset_ns;
+use crate::remark::Remarks;
 use crate::source::{Delivery, Pressure, Round, Source};
+use crate::target::{Aim, processes};
 use crate::{Channel, KernelItem, Origin, Remark, Sink, Summary};
 
 /// So many events in one round make the next come sooner.
@@ -19,32 +23,52 @@ pub(super) struct EventSource {
     /// The command, until its `exec`. What it did before was ichno's own doing.
     held: Option<u32>,
     is_machine_wide: bool,
+    /// The processes that join a running target, and those of them that no state dump has told of.
+    newcomers: Option<Receiver<u32>>,
+    undumped: Vec<u32>,
     has_begun: bool,
     /// What turns the kernel's times into the session's.
     offset: i64,
-    is_busy: bool,
+    /// In the last round.
+    count: usize,
     last_tid: u32,
     /// How many misses there had been at which time.
     misses: (u64, u64),
 }
 
 impl EventSource {
-    /// `pid` is `None` for the whole machine.
-    pub fn new(events: Events, pid: Option<u32>) -> Self {
-        Self {
+    pub fn new(events: Events, aim: &Aim, remarks: &Remarks) -> Self {
+        let mut source = Self {
             events,
-            held: pid,
-            is_machine_wide: pid.is_none(),
+            held: if let Aim::Held(pid) = aim { Some(*pid) } else { None },
+            is_machine_wide: matches!(aim, Aim::Machine),
+            newcomers: if let Aim::Running(roster) = aim { Some(roster.subscribe()) } else { None },
+            undumped: Vec::new(),
             has_begun: false,
             offset: namespace_offset_ns(),
-            is_busy: false,
+            count: 0,
             last_tid: 0,
             misses: (0, monotonic_ns()),
+        };
+        source.add_newcomers(remarks);
+        source
+    }
+
+    fn add_newcomers(&mut self, remarks: &Remarks) {
+        for pid in self.newcomers.iter().flat_map(Receiver::try_iter) {
+            if self.events.add_process(pid) {
+                self.undumped.push(pid);
+            } else if processes::living_thread(pid).is_some() {
+                let reason =
+                    "without BTF, the kernel's events cannot be aimed at it from a container"
+                        .into();
+                remarks.add(Remark::ProcessUnprobed { pid, reason });
+            }
         }
     }
 
     fn take<S: Sink>(&mut self, until: u64, delivery: &mut Delivery<'_, S>) {
-        self.is_busy = self.events.reader.drain() > BUSY_EVENTS;
+        self.count = self.events.reader.drain();
         self.events.reader.take(until.saturating_add_signed(-self.offset), |event| {
             let origin = Origin {
                 time: event.time.wrapping_add_signed(self.offset),
@@ -109,8 +133,15 @@ impl<S: Sink> Source<S> for EventSource {
             }
         }
         self.take(round.time, delivery);
+        self.add_newcomers(&delivery.remarks);
         if is_first && self.is_machine_wide {
-            let threads = state_dump::threads();
+            self.undumped = processes::all();
+        }
+        if !self.undumped.is_empty() {
+            let threads = state_dump::threads(&std::mem::take(&mut self.undumped));
+            for (pid, stat, _) in threads.iter().filter(|_| !self.is_machine_wide) {
+                delivery.count_thread(*pid, stat.pid as u32);
+            }
             // The dump is true of no earlier time, so the events up to now go before it.
             let now = monotonic_ns();
             self.take(now, delivery);
@@ -123,7 +154,11 @@ impl<S: Sink> Source<S> for EventSource {
     }
 
     fn end(&mut self, _: &mut Delivery<'_, S>) -> Pressure {
-        if self.is_busy { Pressure::Rising } else { Pressure::None }
+        match self.count {
+            0 => Pressure::Quiet,
+            1..=BUSY_EVENTS => Pressure::None,
+            _ => Pressure::Rising,
+        }
     }
 
     fn finish(&mut self, delivery: &mut Delivery<'_, S>, _: &mut Summary) {

@@ -7,6 +7,7 @@ use ichno_bpf::perf::{Content, Record};
 
 use super::made::Value::{Byte, Id, Long, Text};
 use super::made::{Class, InnerIds, MadeEvents};
+use super::state_dump;
 use crate::source::{Delivery, Pressure, Round, Source};
 use crate::{Channel, KernelItem, Origin, Sink, Summary};
 
@@ -107,6 +108,12 @@ impl ThreadSource {
                         self.switch_out(origin, DEAD, sink);
                     }
                     self.names.remove(&tid);
+                    delivery.count_thread(pid, tid);
+                }
+                Content::Followed => {
+                    let Some(thread) = state_dump::thread(pid, tid) else { continue };
+                    state_dump::write_thread(&thread, time, &mut self.events, sink);
+                    self.names.insert(tid, thread.1.comm.into());
                     delivery.count_thread(pid, tid);
                 }
                 Content::Lost(count) => {

@@ -13,7 +13,7 @@ use ichno_symbols::code::Obstacle;
 use ichno_symbols::{Binary, Layout};
 
 use super::matcher::Matcher;
-use super::report;
+use super::{dormant, report};
 use crate::catalog::NumberedFile;
 use crate::context::Context;
 use crate::remark::Unreached;
@@ -148,8 +148,7 @@ impl Plans {
     fn search(&self, matcher: &Matcher, loaded: &Loaded) -> Option<Arc<Outcome>> {
         let paths = [&*loaded.path, &loaded.name];
         let wants_unwinder = matcher.wants_calls() && self.context.needs.whole_calls;
-        let may_unwind =
-            loaded.path == loaded.program || has_name(&loaded.path, &["libgcc_s", "libunwind"]);
+        let may_unwind = may_have_unwinder(&loaded.path, &loaded.program);
         if !(matcher.is_for(&paths) || (wants_unwinder && may_unwind)) {
             return None;
         }
@@ -184,6 +183,9 @@ impl Plans {
         outcome.is_for_kernel = is_for_kernel;
         if !is_for_kernel {
             outcome.patches = patch(&file, self.is_filtered);
+            if let Some(folder) = &self.context.dormant_lists {
+                outcome.patches.reply.key = dormant::publish(folder, &file, &outcome.patches);
+            }
             // A limit may leave out the call that a jump leads to.
             if !self.is_filtered {
                 file.chained.get_or_init(|| outcome.patches.chained.clone());
@@ -231,6 +233,10 @@ fn has_name(path: &Path, beginnings: &[&str]) -> bool {
     beginnings.iter().any(|beginning| name.starts_with(beginning.as_bytes()))
 }
 
+pub(super) fn may_have_unwinder(path: &Path, program: &Path) -> bool {
+    path == program || has_name(path, &["libgcc_s", "libunwind"])
+}
+
 pub(super) fn is_loader(path: &Path) -> bool {
     has_name(path, &["ld-linux", "ld-2."])
 }
@@ -239,7 +245,7 @@ fn is_c_library(path: &Path) -> bool {
     has_name(path, &["libc.so", "libc-2."])
 }
 
-fn read(loaded: &Loaded) -> Option<Binary> {
+pub(super) fn read(loaded: &Loaded) -> Option<Binary> {
     Binary::parse(&loaded.path, versions::read(&loaded.file).ok()?, &loaded.root).ok()
 }
 

@@ -1,14 +1,16 @@
 //! Takes a session's probes from its options to its summary.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use ichno_capture::Role;
+use ichno_ring::Control;
 use ichno_symbols::code::Obstacle;
 
-use super::kernel::{KernelProbes, KernelSource, Members};
+use super::kernel::{KernelProbes, KernelSource};
 use super::matcher::Matcher;
 use super::plans::{Loaded, Outcome, Plans, Wish, is_loader};
+use super::running::RunningFiles;
 use super::{choice, report};
 use crate::catalog::{NumberedFile, PatchCosts};
 use crate::clock::Clock;
@@ -17,7 +19,7 @@ use crate::images::Images;
 use crate::remark::{Unpatchable, Unreached};
 use crate::target::maps::Mapping;
 use crate::target::processes::KnownProcesses;
-use crate::target::reach;
+use crate::target::{Aim, reach};
 use crate::{
     Backend, CallLimits, Error, Mappings, Mode, Observer, Probes, Remark, Summary, Target,
 };
@@ -29,6 +31,8 @@ pub(crate) struct Prober {
     context: Context,
     /// `None` if programs get no runtime.
     plans: Option<Plans>,
+    /// In place of those, for matching the files of a running target.
+    running: Option<Mutex<RunningFiles>>,
     /// The files that the kernel probes from the start.
     kernel_files: Vec<Arc<NumberedFile>>,
     kernel: KernelProbes,
@@ -51,11 +55,26 @@ impl Prober {
         let mut files = Vec::new();
         let mut kernel_files = Vec::new();
         let mut allows_multi = true;
+        let mut running = None;
+        let is_matching = matches!(probes, Probes::Matching(_));
         let wish = match probes {
             Probes::None => None,
             Probes::Matching(functions) => {
                 limits = functions.limits;
-                Some(Wish::Matching(Matcher::new(&functions, context.remarks.clone())))
+                let matcher = Matcher::new(&functions, context.remarks.clone());
+                if let Target::Command(_) = target {
+                    Some(Wish::Matching(matcher))
+                } else {
+                    running = Some(
+                        RunningFiles::new(
+                            matcher,
+                            limits != CallLimits::default(),
+                            context.clone(),
+                        )
+                        .into(),
+                    );
+                    None
+                }
             }
             Probes::Planned { files: plans, backend } => {
                 files.extend(plans.into_iter().map(|plan| context.registry.add(plan)));
@@ -78,7 +97,6 @@ impl Prober {
             .map(|site| site.capture.fixed_bytes() + 32 * site.capture.texts())
             .max()
             .unwrap_or(0) as u64;
-        let is_matching = matches!(wish, Some(Wish::Matching(_)));
         let hit_bytes = ichno_bpf::Hits::overhead_bytes(context.needs.names || context.needs.cpu)
             as u64
             + value_bytes;
@@ -102,6 +120,7 @@ impl Prober {
             Self {
                 plans: wish
                     .map(|wish| Plans::new(wish, limits != CallLimits::default(), context.clone())),
+                running,
                 kernel_files,
                 kernel: KernelProbes::new(
                     settings,
@@ -143,22 +162,46 @@ impl Prober {
         self.mappings.clone()
     }
 
+    fn running(&self) -> Option<MutexGuard<'_, RunningFiles>> {
+        self.running.as_ref().map(|running| running.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Whether it must be told again and again to [`join`](Self::join) the target's processes.
+    pub fn follows_files(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// Probes whatever these have loaded since the last time. They are in order.
+    pub fn join(&self, pids: &[u32]) {
+        if let Some(mut running) = self.running() {
+            running.join(pids, &self.kernel);
+        }
+    }
+
+    /// `site` is a mark, or a call's entry.
+    pub fn switch_off(&self, site: u32) {
+        if !self.running().is_some_and(|mut running| running.switch_off(site)) {
+            self.kernel.switch_off(site);
+        }
+    }
+
     /// A command is still held back.
     pub fn attach(
         &self,
         target: &Target,
-        pid: Option<u32>,
+        aim: &Aim,
+        control: Option<Control>,
         observer: &mut dyn Observer,
     ) -> Result<(), Error> {
-        self.kernel.aim(match (target, pid) {
-            (Target::Process(pid), _) => Members::Tree(*pid),
-            (_, Some(_)) => Members::Children,
-            (_, None) => Members::All,
-        });
+        self.kernel.aim(aim);
+        if let (Some(mut running), Aim::Running(roster)) = (self.running(), aim) {
+            running.control = control;
+            running.join(&roster.pids(), &self.kernel);
+        }
         let mut outcomes = Vec::new();
         for file in &self.kernel_files {
             let caveats = self.kernel.probe(file, &file.plan.file)?.unwrap_or_default();
-            if let Some(remark) = looping_remark(file, &caveats.looping) {
+            if let Some(remark) = report::looping(file, &caveats.looping) {
                 observer.remark(&remark);
             }
             outcomes.push((&file.plan, caveats));
@@ -175,7 +218,7 @@ impl Prober {
         for (obstacle, names) in skipped {
             observer.remark(&Remark::Skipped { obstacle, names });
         }
-        if let (Target::Command(words), Some(pid)) = (target, pid)
+        if let (Target::Command(words), &Aim::Held(pid)) = (target, aim)
             && let Some((path, file)) = reach::open_command(words)
         {
             let program = Loaded::program(file, path, PathBuf::from(&words[0]), pid);
@@ -211,7 +254,13 @@ impl Prober {
         loaded: &Loaded,
         why_unpatched: Unreached,
     ) {
-        let Some(file) = outcome.file.as_ref().filter(|_| outcome.is_for_kernel) else { return };
+        let Some(file) = outcome
+            .file
+            .as_ref()
+            .filter(|_| outcome.is_for_kernel && self.context.dormant_lists.is_none())
+        else {
+            return;
+        };
         let remarks = &self.context.remarks;
         match self.kernel.probe(file, &loaded.file) {
             Ok(None) => {}
@@ -222,10 +271,10 @@ impl Prober {
                     &outcome.indirect,
                     true,
                 ));
-                if let Some(remark) = looping_remark(file, &caveats.looping) {
+                if let Some(remark) = report::looping(file, &caveats.looping) {
                     remarks.add(remark);
                 }
-                if self.context.mode == Mode::Overwrite {
+                if self.context.mode == Mode::Overwrite && !self.context.needs.holds_programs {
                     remarks.add(Remark::KernelCannotOverwrite);
                 }
             }
@@ -244,6 +293,10 @@ impl Prober {
 
     pub fn report(&self, summary: &mut Summary) {
         summary.files = self.plans.as_ref().map(Plans::finish).unwrap_or_default();
+        if let Some(mut running) = self.running() {
+            running.matcher.report();
+            summary.files = std::mem::take(&mut running.reports);
+        }
     }
 
     /// Whether the runtime is there for patches, and not only for the mappings.
@@ -313,17 +366,13 @@ impl Prober {
         self.context.registry.patch_costs.get_or_init(|| costs);
     }
 
+    /// Dormant patches are not measured.
     pub(super) fn knows_costs(&self) -> bool {
-        self.context.registry.patch_costs.get().is_some()
+        self.context.registry.patch_costs.get().is_some() || self.context.dormant_lists.is_some()
     }
 
     /// The limit on depth, and the fewest stamps that a call must take.
     pub(super) fn limits(&self) -> (u64, u64) {
         (self.limits.depth.map_or(u64::MAX, u64::from), self.min_stamps)
     }
-}
-
-fn looping_remark(file: &NumberedFile, sites: &[usize]) -> Option<Remark> {
-    let names: Vec<_> = sites.iter().map(|&site| file.plan.sites[site].name().to_owned()).collect();
-    (!names.is_empty()).then_some(Remark::Looping(names))
 }

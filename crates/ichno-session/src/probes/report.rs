@@ -3,8 +3,9 @@
 use ichno_capture::{Role, Site};
 use ichno_symbols::code::Obstacle;
 
+use crate::catalog::NumberedFile;
 use crate::remark::by_obstacle;
-use crate::{FilePlan, FileReport};
+use crate::{FilePlan, FileReport, Remark};
 
 /// Sites by their index in a file, each with the reason that it is not probed.
 pub(super) type Skipped = [(usize, Obstacle)];
@@ -48,4 +49,10 @@ pub(super) fn of_file(
             names.chain(indirect.iter().map(|name| (&**name, Obstacle::Indirect))),
         ),
     }
+}
+
+/// `sites` are by their index in the file.
+pub(super) fn looping(file: &NumberedFile, sites: &[usize]) -> Option<Remark> {
+    let names: Vec<_> = sites.iter().map(|&site| file.plan.sites[site].name().to_owned()).collect();
+    (!names.is_empty()).then_some(Remark::Looping(names))
 }

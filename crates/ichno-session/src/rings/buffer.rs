@@ -7,12 +7,15 @@ use ichno_capture::patch::HIT_BYTES;
 use ichno_capture::{Role, TAIL_CALL, Thread};
 use ichno_ring::Control;
 use ichno_ring::class::Description;
-use ichno_ring::layout::{HIT, RECORD_HEADER, TOTALS};
+use ichno_ring::layout::{HIT, KEPT, MAPPINGS, RECORD_HEADER, TOTALS};
 
 use super::account::{Account, Totals};
+use super::greeting::{MappingsText, Retained};
 use super::memory::Memory;
 use super::payload::PayloadForm;
 use super::reader::SlotReader;
+use super::rules::Rules;
+use super::state_dump::{self, StateDump};
 use super::threads::Watch;
 use crate::clock::namespace_offset_ns;
 use crate::source::{Delivery, Round};
@@ -40,14 +43,24 @@ impl<'a> Record<'a> {
 /// What all buffers need for reading.
 pub(super) struct Shared {
     pub memory: Memory,
+    pub rules: Rules,
     pub round: Round,
+    retained: Retained,
+    state_dump: StateDump,
     /// By the ring's class: not looked at yet, or invalid, or known.
     forms: Vec<Option<Option<PayloadForm>>>,
 }
 
 impl Shared {
-    pub fn new(memory: Memory) -> Self {
-        Self { memory, round: Round { stamp: 0, time: 0 }, forms: Vec::new() }
+    pub fn new(memory: Memory, rules: Rules) -> Self {
+        Self {
+            memory,
+            rules,
+            retained: Retained::default(),
+            state_dump: StateDump::default(),
+            round: Round { stamp: 0, time: 0 },
+            forms: Vec::new(),
+        }
     }
 
     #[inline(always)]
@@ -93,6 +106,7 @@ pub(super) struct ThreadBuffer {
     /// Its id is 0 until the thread has had an event or a loss.
     track: Track,
     pub watch: Watch,
+    mappings: MappingsText,
     pub is_finished: bool,
 }
 
@@ -120,6 +134,7 @@ impl ThreadBuffer {
             shift,
             track: Track::default(),
             watch: Watch::new(name),
+            mappings: MappingsText::default(),
             is_finished: false,
         }
     }
@@ -199,8 +214,8 @@ impl ThreadBuffer {
         let mut next_news = self.next_news();
         while let Some(Record { class, cpu, stamp, payload }) = Record::first(rest) {
             let stamp = stamp.wrapping_sub(shift);
-            if class == TOTALS {
-                self.account.read_totals(payload, &mut delivery.lost);
+            if matches!(class, TOTALS | KEPT | MAPPINGS) {
+                self.take_other(&Record { class, cpu, stamp, payload }, shared, delivery);
                 next_news = self.next_news();
             } else if stamp > last_stamp {
                 if !delivery.clock.is_absurd(stamp) {
@@ -225,6 +240,7 @@ impl ThreadBuffer {
                 if class != HIT && shared.accepts(class, payload, &mut delivery.catalog) {
                     let event =
                         Event { time, cpu, content: Content::Tracepoint { class, payload } };
+                    delivery.class_counts[usize::from(class)] += 1;
                     delivery.sink.event(&delivery.catalog, &self.track, &event);
                 } else if class == HIT
                     && let Some(hit) = parse_hit(payload, &mut delivery.catalog)
@@ -238,6 +254,37 @@ impl ThreadBuffer {
             rest = &rest[RECORD_HEADER + payload.len()..];
         }
         None
+    }
+
+    /// For a record that is no event of this thread's.
+    #[cold]
+    #[inline(never)]
+    fn take_other<S: Sink>(
+        &mut self,
+        record: &Record<'_>,
+        shared: &mut Shared,
+        delivery: &mut Delivery<'_, S>,
+    ) {
+        if record.class == TOTALS {
+            self.account.read_totals(record.payload, &mut delivery.lost);
+        } else if record.class == KEPT {
+            if let Some((thread, event)) = shared.retained.take(record.payload)
+                && let Content::Tracepoint { class, payload } = event.content
+                && shared.accepts(class, payload, &mut delivery.catalog)
+            {
+                delivery.count_thread(thread.pid, thread.tid);
+                delivery.sink.retained(&delivery.catalog, thread, &event);
+            }
+        } else if let Some(text) = self.mappings.add(record.payload) {
+            let stamp = record.stamp.min(shared.round.stamp);
+            let time = delivery.clock.ns(stamp);
+            for event in shared.state_dump.events(&self.thread, &text) {
+                if shared.rules.selects(&event.description.name, state_dump::LEVEL) {
+                    self.catch_up(stamp, time, delivery);
+                    delivery.own_event(&self.track, time, record.cpu.into(), &event);
+                }
+            }
+        }
     }
 
     /// From this stamp on, the sink must hear of a new track, a loss or a rename before the next event.

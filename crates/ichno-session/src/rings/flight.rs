@@ -1,4 +1,4 @@
-//! The flight recorder's memory of threads that have ended, whose rings others now use.
+//! The flight recorder's memory of threads that have ended, whose rings others now use, and of crashes.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::Acquire;
@@ -19,8 +19,6 @@ pub(super) struct History {
     ended: VecDeque<ThreadBuffer>,
     bytes: usize,
     most_bytes: usize,
-    /// Processes that lost a thread, and when.
-    suspects: HashMap<u32, Instant>,
 }
 
 fn bytes(buffer: &ThreadBuffer) -> usize {
@@ -33,7 +31,6 @@ impl History {
     }
 
     pub fn keep(&mut self, buffer: ThreadBuffer) {
-        self.suspects.insert(buffer.thread.pid, Instant::now());
         self.bytes += bytes(&buffer);
         self.ended.push_back(buffer);
     }
@@ -53,6 +50,16 @@ impl History {
         self.bytes = 0;
         self.ended.drain(..)
     }
+}
+
+/// Processes that have lost a thread, and when.
+#[derive(Default)]
+pub(super) struct Suspects(HashMap<u32, Instant>);
+
+impl Suspects {
+    pub fn add(&mut self, pid: u32) {
+        self.0.insert(pid, Instant::now());
+    }
 
     /// Whether a process has ended without calling `exit`, be it the command or a descendant.
     pub fn saw_crash(&mut self, control: &Control) -> bool {
@@ -61,6 +68,6 @@ impl History {
             living_thread(*pid).is_none()
                 && exits[*pid as usize % exits.len()].load(Acquire) != *pid
         };
-        self.suspects.extract_if(|_, since| since.elapsed() > DYING).filter(has_crashed).count() > 0
+        self.0.extract_if(|_, since| since.elapsed() > DYING).filter(has_crashed).count() > 0
     }
 }

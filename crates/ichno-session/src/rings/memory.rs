@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ichno_ring::layout::*;
 use ichno_ring::{Control, Readable};
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::error::Shortage;
-use crate::target::Environment;
 use crate::{Error, Mode, Tracepoints};
 
 const SLOTS: u64 = 1 << 14;
@@ -34,6 +33,11 @@ pub(crate) struct RingSettings {
     pub default_buffer_bytes: Option<u64>,
     pub uses_tsc: bool,
     pub records_cpu: bool,
+    /// It is offered to programs that are running already.
+    pub is_offered: bool,
+    pub has_dormant_sites: bool,
+    /// A crash must be noticed. In `overwrite` mode it always is.
+    pub watches_crashes: bool,
 }
 
 pub(crate) struct Memory {
@@ -46,12 +50,8 @@ pub(crate) struct Memory {
 impl Memory {
     /// The calling thread holds the lifeline, and must live until the recording ends.
     pub fn new(wanted: &RingSettings) -> Result<Self, Error> {
-        let filter = filter(wanted.tracepoints.as_ref())?;
         let mut memory = Self::create(settings(wanted)?).map_err(too_little)?;
         memory.ring(0).map_err(too_little)?;
-        for (cell, byte) in memory.control.header.filter.iter().zip(filter) {
-            cell.store(byte, Relaxed);
-        }
         Ok(memory)
     }
 
@@ -72,7 +72,8 @@ impl Memory {
             control
         };
         let notice_bytes = u64::from(settings.notice_count) * size_of::<Notice>() as u64;
-        control.header.descriptions_used.store(notice_bytes, Relaxed);
+        let site_bytes = u64::from(settings.site_count) * size_of::<Site>() as u64;
+        control.header.descriptions_used.store(notice_bytes + site_bytes, Relaxed);
         Ok(Self { control, file, rings: Vec::new() })
     }
 
@@ -80,14 +81,19 @@ impl Memory {
         rustix::fs::fstat(&self.file).map_or(0, |status| status.st_ino)
     }
 
-    /// Tells a command where the memory is.
-    pub fn offer(&self, environment: &mut Environment) -> Result<(), Error> {
+    /// What tells a program where the memory is.
+    pub fn address(&self) -> Result<String, Error> {
         // This is not `getpid`, because /proc may belong to an outer pid namespace.
         let pid = std::fs::read_link("/proc/self").map_err(Error::NoProc)?;
-        let address =
-            format!("/proc/{}/fd/{}:{}", pid.display(), self.file.as_raw_fd(), self.inode());
-        environment.set(VARIABLE, address.into());
-        Ok(())
+        Ok(format!("/proc/{}/fd/{}:{}", pid.display(), self.file.as_raw_fd(), self.inode()))
+    }
+
+    /// Gives back the rings' pages, which a sleeping thread could keep mapped long after the session.
+    pub fn free_rings(&self) {
+        let settings = &self.control.settings;
+        let [start, end] = [0, settings.slot_count as usize].map(|slot| settings.ring_offset(slot));
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let _ = rustix::fs::fallocate(&self.file, flags, start, end - start);
     }
 
     fn ring(&mut self, slot: usize) -> io::Result<*const u8> {
@@ -139,17 +145,6 @@ fn too_little(error: io::Error) -> Error {
     Error::TooLittleMemory(Shortage::Refused(error))
 }
 
-fn filter(tracepoints: Option<&Tracepoints>) -> Result<Vec<u8>, Error> {
-    let Some(Tracepoints { include, exclude, .. }) = tracepoints else { return Ok(Vec::new()) };
-    let mut text = if include.is_empty() { "+*\0".to_owned() } else { String::new() };
-    text.extend(include.iter().map(|glob| format!("+{glob}\0")));
-    text.extend(exclude.iter().map(|glob| format!("-{glob}\0")));
-    if text.len() >= FILTER_BYTES {
-        return Err(Error::GlobsTooLong { limit: FILTER_BYTES });
-    }
-    Ok(text.into())
-}
-
 fn settings(wanted: &RingSettings) -> Result<Settings, Error> {
     // `ulimit -f` bounds a memfd too, though its pages are taken only when they are touched.
     let room = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
@@ -175,7 +170,7 @@ fn settings(wanted: &RingSettings) -> Result<Settings, Error> {
     let description_bytes = (room / 8).min(8 << 20) & !7;
     let mut settings = Settings {
         magic: MAGIC,
-        version: VERSION,
+        version: if wanted.is_offered { VERSION } else { FIRST_VERSION },
         mode: match wanted.mode {
             Mode::Discard => DISCARD,
             Mode::Block => BLOCK,
@@ -195,6 +190,16 @@ fn settings(wanted: &RingSettings) -> Result<Settings, Error> {
         chunk_bytes: chunk_bytes as u32,
         notice_count: NOTICES.min(description_bytes / 8 / size_of::<Notice>() as u64) as u32,
         real_time_chunk_count: real_time_chunk_count as u32,
+        site_count: if wanted.has_dormant_sites {
+            1 << (description_bytes / 2 / size_of::<Site>() as u64).max(1).ilog2()
+        } else {
+            0
+        },
+        wants_mappings: wanted
+            .tracepoints
+            .as_ref()
+            .is_some_and(|tracepoints| tracepoints.dumps_state)
+            .into(),
         ..Settings::default()
     };
     while settings.slot_count > 0 && settings.ring_offset(settings.slot_count as usize) > room {

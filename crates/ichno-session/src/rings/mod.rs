@@ -3,12 +3,16 @@
 mod account;
 mod buffer;
 mod flight;
+mod greeting;
 mod memory;
 mod notices;
 mod payload;
 mod reader;
+mod rules;
 mod source;
+mod state_dump;
 mod threads;
 
 pub(crate) use memory::{Memory, RingSettings};
+pub(crate) use rules::Rules;
 pub(crate) use source::Rings;

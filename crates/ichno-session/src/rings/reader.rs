@@ -32,9 +32,8 @@ impl SlotReader {
         self.slot.waiting.load(SeqCst) != 0
     }
 
-    /// The number of the chunk that is being read.
-    pub fn chunk(&self) -> u32 {
-        self.position.chunk
+    pub fn position(&self) -> Position {
+        self.position
     }
 
     /// Appends what is new in one chunk to `copy`. Returns whether anything was.

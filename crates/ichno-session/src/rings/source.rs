@@ -1,18 +1,20 @@
 //! Finds the threads that have a ring, and takes each through the session's rounds.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use ichno_ring::layout::{DISCARD, LIVE, RECORD_HEADER, TOTALS_BYTES};
+use ichno_ring::layout::{DISCARD, LIVE};
 use ichno_ring::notice::Message;
-use ichno_ring::sys;
+use ichno_ring::{Position, sys};
 use wildmatch::WildMatch;
 
 use super::buffer::{Shared, ThreadBuffer, description};
-use super::flight::History;
+use super::flight::{History, Suspects};
 use super::memory::{Memory, RingSettings};
 use super::notices::Notices;
 use super::reader::SlotReader;
+use super::rules::Rules;
 use super::threads::padded;
 use crate::remark::Absent;
 use crate::source::{Delivery, Pressure, Round, Source};
@@ -26,26 +28,35 @@ pub(crate) struct Rings {
     buffers: Vec<ThreadBuffer>,
     /// In `overwrite` mode.
     history: Option<History>,
+    /// For a flight recorder.
+    suspects: Option<Suspects>,
+    is_offered: bool,
+    /// It hears the pid of each new thread.
+    pub joiners: Option<Sender<u32>>,
     is_snapshot: bool,
     notices: Notices,
     /// The last round's. Their threads may have claimed a slot only after that round had looked.
     renames: Vec<Message>,
-    /// How many chunks had been read when this round began.
-    chunks_read: u32,
+    /// The sum of the readers' positions when this round began.
+    progress: Position,
     start: u64,
 }
 
 impl Rings {
-    pub fn new(memory: Memory, settings: RingSettings) -> Self {
+    pub fn new(memory: Memory, settings: RingSettings, rules: Rules) -> Self {
         Self {
-            shared: Shared::new(memory),
+            shared: Shared::new(memory, rules),
             tracepoints: settings.tracepoints,
             buffers: Vec::new(),
             history: (settings.mode == Mode::Overwrite).then(History::default),
+            suspects: (settings.watches_crashes || settings.mode == Mode::Overwrite)
+                .then(Suspects::default),
+            is_offered: settings.is_offered,
+            joiners: None,
             is_snapshot: false,
             notices: Notices::default(),
             renames: Vec::new(),
-            chunks_read: 0,
+            progress: Position::default(),
             start: sys::monotonic_ns(),
         }
     }
@@ -59,8 +70,11 @@ impl Rings {
         self.buffers.iter().filter_map(|buffer| buffer.reader.as_ref())
     }
 
-    fn chunks_read(&self) -> u32 {
-        self.readers().map(SlotReader::chunk).fold(0, u32::wrapping_add)
+    fn progress(&self) -> Position {
+        self.readers().map(SlotReader::position).fold(Position::default(), |sum, one| Position {
+            chunk: sum.chunk.wrapping_add(one.chunk),
+            offset: sum.offset.wrapping_add(one.offset),
+        })
     }
 
     fn find_new_threads(&mut self) {
@@ -74,6 +88,9 @@ impl Rings {
             if !is_known[index] && slot.state.load(Acquire) >= LIVE {
                 let mut buffer = ThreadBuffer::new(SlotReader::new(index, slot), &control);
                 apply_renames(&self.renames, &mut buffer);
+                if let Some(joiners) = &self.joiners {
+                    let _ = joiners.send(buffer.thread.pid);
+                }
                 self.buffers.push(buffer);
             }
         }
@@ -85,6 +102,7 @@ impl Rings {
         let Some(Tracepoints { include, exclude, .. }) = &self.tracepoints else { return };
         let globs = include
             .iter()
+            .flatten()
             .map(|glob| ("the event", glob))
             .chain(exclude.iter().map(|glob| ("--exclude", glob)));
         for (option, glob) in globs {
@@ -125,6 +143,8 @@ impl<S: Sink> Source<S> for Rings {
             reader.has_ended |= reader.is_dead();
             if !reader.has_ended {
                 buffer.watch.look(&buffer.thread, reader, memory, now);
+            } else if let Some(suspects) = &mut self.suspects {
+                suspects.add(buffer.thread.pid);
             }
         }
         if let Some(history) = &mut self.history {
@@ -155,7 +175,7 @@ impl<S: Sink> Source<S> for Rings {
             apply_renames(&self.renames, buffer);
             buffer.watch.accept_seen_name(previous.stamp);
         }
-        self.chunks_read = self.chunks_read();
+        self.progress = self.progress();
         let Some(history) = self.history.as_mut().filter(|_| !self.is_snapshot) else {
             return self.buffers.len();
         };
@@ -179,20 +199,28 @@ impl<S: Sink> Source<S> for Rings {
 
     fn end(&mut self, _: &mut Delivery<'_, S>) -> Pressure {
         // In `block` mode, a thread wakes the session for each chunk.
+        let progress = self.progress();
         let is_filling = self.shared.memory.control.settings.mode == DISCARD
-            && self.chunks_read() != self.chunks_read;
+            && progress.chunk != self.progress.chunk;
         self.buffers.retain(|buffer| !buffer.is_finished);
         if self.readers().any(|reader| !reader.has_ended && reader.is_waiting()) {
             Pressure::Blocked
         } else if is_filling {
             Pressure::Rising
-        } else {
+        } else if progress != self.progress || !self.is_offered {
             Pressure::None
+        } else if self.readers().any(|reader| reader.slot.is_resident.load(Relaxed) != 0) {
+            // A real-time thread makes no system call to wake the session.
+            Pressure::Quiet
+        } else {
+            Pressure::Asleep
         }
     }
 
     fn saw_crash(&mut self) -> bool {
-        self.history.as_mut().is_some_and(|history| history.saw_crash(&self.shared.memory.control))
+        self.suspects
+            .as_mut()
+            .is_some_and(|suspects| suspects.saw_crash(&self.shared.memory.control))
     }
 
     fn finish(&mut self, delivery: &mut Delivery<'_, S>, summary: &mut Summary) {
@@ -206,6 +234,12 @@ impl<S: Sink> Source<S> for Rings {
         let end = delivery.clock.ns(now);
         delivery.lose_unattributed(without_slot, self.start, end);
         self.notices.finish(&control, delivery);
+        if let missing @ 1.. = control.header.not_kept.load(Relaxed) {
+            delivery.remarks.add(Remark::NotKept(missing));
+        }
+        if self.is_offered {
+            self.shared.memory.free_rings();
+        }
 
         let mut names = Vec::new();
         for class in 0..control.settings.bucket_count as u16 {
@@ -215,13 +249,11 @@ impl<S: Sink> Source<S> for Rings {
             }
             names.push(description.name);
         }
+        let own = delivery.catalog.tracepoints.values().map(|description| description.name.clone());
+        names.extend(own);
         self.report_unmatched_globs(&names, delivery);
         summary.disabled.sort();
         summary.disabled.dedup();
-        summary.attached = control.header.attached.load(Relaxed);
-        summary.buffer_bytes =
-            u64::from(control.settings.chunk_bytes) * u64::from(control.settings.chunk_count);
-        summary.largest_event =
-            u64::from(control.settings.chunk_bytes) - (TOTALS_BYTES + RECORD_HEADER) as u64;
+        summary.note_memory(&control);
     }
 }

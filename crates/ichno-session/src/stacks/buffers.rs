@@ -4,14 +4,15 @@ use ichno_bpf::Error;
 use ichno_bpf::events::Events;
 use ichno_bpf::perf::{Buffer, Kind, Opening, online_cpus};
 
+use crate::target::Aim;
+
 /// Of all CPUs' buffers for the stacks of events, which come in bursts.
 const ALL_OUTPUT_BYTES: usize = 256 << 20;
 /// The buffers are halved at most this often, which leaves what any user may lock.
 const HALVINGS: u32 = 4;
 
 pub(crate) struct Wanted<'a> {
-    /// `None` for the whole machine.
-    pub pid: Option<u32>,
+    pub aim: &'a Aim,
     pub sample_hz: Option<u32>,
     /// Its programs ask for stacks.
     pub events: Option<&'a Events>,
@@ -41,20 +42,30 @@ fn attempt(
 ) -> Result<Vec<Buffer>, Error> {
     let cpus = online_cpus();
     let output_bytes = (ALL_OUTPUT_BYTES / cpus.len().next_power_of_two()).clamp(1 << 20, 32 << 20);
+    let (pid, is_running) = match wanted.aim {
+        Aim::Held(pid) => (Some(*pid), false),
+        // The buffers must outlast any one of the threads that they follow.
+        Aim::Running(_) => (Some(std::process::id()), true),
+        Aim::Machine => (None, false),
+    };
     let mut buffers = Vec::new();
     for cpu in cpus {
-        let open = |kind, pid, bytes: usize| {
-            Buffer::open(Opening { kind, pid, cpu, bytes: bytes >> halvings, includes_kernel })
+        let open = |kind, pid: Option<u32>, bytes: usize| {
+            let is_idle = is_running && pid.is_some();
+            Buffer::open(Opening {
+                kind,
+                pid,
+                is_idle,
+                cpu,
+                bytes: bytes >> halvings,
+                includes_kernel,
+            })
         };
-        buffers.push(open(
-            Kind::Threads { has_switches: wanted.has_switches },
-            wanted.pid,
-            1 << 20,
-        )?);
+        buffers.push(open(Kind::Threads { has_switches: wanted.has_switches }, pid, 1 << 20)?);
         if let Some(hz) = wanted.sample_hz {
             buffers.push(open(
                 Kind::Samples { period_ns: 1_000_000_000 / u64::from(hz) },
-                wanted.pid,
+                pid,
                 4 << 20,
             )?);
         }

@@ -14,6 +14,7 @@ use ichno_bpf::perf::{Buffer, Content, Kind, Opening, Record, Sample};
 use ichno_ring::sys::monotonic_ns;
 
 use super::files::Files;
+use super::following::Following;
 use super::space::Space;
 use super::unwinder::{Frame, Unwinder};
 use crate::clock::namespace_offset_ns;
@@ -21,6 +22,7 @@ use crate::context::Context;
 use crate::images::Images;
 use crate::remark::Remarks;
 use crate::target::maps::Mapping;
+use crate::target::{Roster, processes};
 use crate::{Origin, Remark, StackReason};
 
 const NAP: Duration = Duration::from_millis(2);
@@ -35,6 +37,8 @@ pub(super) enum Collected {
 
 pub(super) struct Collector {
     buffers: Vec<Buffer>,
+    /// For a target that was running already.
+    following: Option<Following>,
     names: Option<Arc<EventNames>>,
     threads: Option<Sender<Record>>,
     images: Images,
@@ -57,6 +61,7 @@ impl Collector {
     ) -> Self {
         Self {
             buffers,
+            following: None,
             names,
             threads,
             images: context.images.clone().unwrap_or_default(),
@@ -69,9 +74,49 @@ impl Collector {
         }
     }
 
+    pub fn follow(&mut self, roster: &Roster) -> Result<(), ichno_bpf::Error> {
+        self.following = Some(Following::new(roster));
+        while let Some(pid) = self.next_newcomer() {
+            self.follow_process(pid)?;
+        }
+        Ok(())
+    }
+
+    fn next_newcomer(&self) -> Option<u32> {
+        self.following.as_ref()?.newcomers.try_recv().ok()
+    }
+
+    /// A thread that is not yet followed can start another unseen.
+    fn follow_process(&mut self, pid: u32) -> Result<(), ichno_bpf::Error> {
+        loop {
+            let tids = processes::threads(pid);
+            self.drain(None);
+            let time = monotonic_ns();
+            let Some(following) = &mut self.following else { return Ok(()) };
+            let new = following.follow(pid, tids, &self.pending, &mut self.buffers)?;
+            if new.is_empty() {
+                return Ok(());
+            }
+            let kind = Kind::Threads { has_switches: false };
+            self.pending.extend(new.into_iter().map(|tid| Record {
+                time,
+                cpu: 0,
+                pid,
+                tid,
+                kind,
+                content: Content::Followed,
+            }));
+        }
+    }
+
     /// While `out` is full, the buffers fill, and the kernel counts what they cannot hold.
     pub fn run(mut self, must_stop: &AtomicBool, out: &SyncSender<Vec<Collected>>) {
         loop {
+            while let Some(pid) = self.next_newcomer() {
+                if let Err(error) = self.follow_process(pid) {
+                    self.remarks.add(Remark::ProcessUnprobed { pid, reason: error.to_string() });
+                }
+            }
             let is_last = must_stop.load(Acquire);
             let now = monotonic_ns();
             let is_busy = self.drain(is_last.then_some(now));
@@ -132,6 +177,9 @@ impl Collector {
 
     fn take(&mut self, record: Record) -> Option<Collected> {
         let Record { time, cpu, pid, tid, kind, .. } = record;
+        if let Some(following) = &mut self.following {
+            following.note(&record);
+        }
         match &record.content {
             Content::Sample(sample) => {
                 return self.unwind(Origin { time, cpu, tid, pid }, kind, sample);
@@ -205,8 +253,15 @@ impl Collector {
         } else {
             Self::space(&mut self.spaces, pid)
         };
-        let frames = Unwinder { space, files: &mut self.files, images: &self.images, pid, tid }
-            .unwind(sample);
+        let frames = Unwinder {
+            space,
+            files: &mut self.files,
+            images: &self.images,
+            pid,
+            tid,
+            map_bytes: None,
+        }
+        .unwind(sample);
         Some(Collected::Stack { origin, reason, frames })
     }
 }

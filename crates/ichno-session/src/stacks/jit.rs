@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 
-use rustix::fs::{Mode, OFlags, openat};
+use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
 
 use crate::target::maps;
 use crate::target::processes::living_process;
@@ -27,6 +27,15 @@ impl JitProcess {
         Self { folder, name: format!("perf-{}.map", own_pid.unwrap_or(pid as i32)) }
     }
 
+    /// How long its map is now.
+    pub fn map_bytes(&self) -> u64 {
+        let status = self
+            .folder
+            .as_ref()
+            .and_then(|folder| statat(folder, &self.name, AtFlags::empty()).ok());
+        status.map_or(0, |status| status.st_size as u64)
+    }
+
     /// Anyone can put a link or a pipe in `/tmp`.
     fn open(&self) -> Option<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -39,6 +48,7 @@ impl JitProcess {
 #[derive(Default)]
 pub(super) struct JitMap {
     file: Option<File>,
+    bytes_read: u64,
     /// The start of a line that is still being written.
     partial: Vec<u8>,
     /// By start: the end, and the name.
@@ -46,12 +56,16 @@ pub(super) struct JitMap {
 }
 
 impl JitMap {
-    /// Reads what has been added to the file.
-    pub fn update(&mut self, process: &JitProcess) {
+    /// Reads on to this length of the file. Later lines may be of code that has taken other code's place.
+    pub fn update(&mut self, process: &JitProcess, bytes: u64) {
+        if bytes <= self.bytes_read {
+            return;
+        }
         self.file = self.file.take().or_else(|| process.open());
         let mut text = std::mem::take(&mut self.partial);
-        if let Some(file) = &mut self.file {
-            let _ = file.read_to_end(&mut text);
+        if let Some(file) = &self.file {
+            self.bytes_read +=
+                file.take(bytes - self.bytes_read).read_to_end(&mut text).unwrap_or(0) as u64;
         }
         self.partial = text.split_off(memchr::memrchr(b'\n', &text).map_or(0, |last| last + 1));
         for line in String::from_utf8_lossy(&text).lines() {

@@ -9,6 +9,7 @@
 mod buffers;
 mod collector;
 mod files;
+mod following;
 mod jit;
 mod kernel_symbols;
 mod namer;
@@ -24,6 +25,7 @@ use ichno_bpf::perf::Record;
 use source::StackSource;
 
 use crate::context::Context;
+use crate::target::Aim;
 use crate::{Error, Remark};
 
 /// Also returns the records of threads, if those are wanted.
@@ -37,12 +39,15 @@ pub(crate) fn start(
         context.remarks.add(Remark::NoKernelSamples);
     }
     let (thread_sender, threads) = channel();
-    let collector = Collector::new(
+    let mut collector = Collector::new(
         buffers,
         wanted.events.map(|events| events.reader.names.clone()),
         wanted.tells_of_threads.then_some(thread_sender),
         context,
     );
+    if let Aim::Running(roster) = wanted.aim {
+        collector.follow(roster)?;
+    }
     let samples = wanted.sample_hz.map(|hz| (hz, includes_kernel));
     Ok((StackSource::start(collector, samples)?, threads))
 }

@@ -90,7 +90,6 @@ pub(super) struct Namer {
 impl Namer {
     pub fn run(mut self, collected: Receiver<Vec<Collected>>, out: &Sender<Vec<Named>>) {
         for batch in collected {
-            self.update_maps();
             for item in batch {
                 let named = match item {
                     Collected::Loss { cpu, count, time } => Named::Loss { cpu, count, time },
@@ -105,8 +104,8 @@ impl Namer {
             }
             let _ = out.send(std::mem::take(&mut self.labels.out));
         }
-        self.update_maps();
-        for (_, Generated { map, unnamed }) in self.generated.values() {
+        for (process, Generated { map, unnamed }) in self.generated.values_mut() {
+            map.update(process, u64::MAX);
             let named =
                 unnamed.iter().filter_map(|(&address, &number)| Some((number, map.name(address)?)));
             self.labels.out.extend(
@@ -117,12 +116,6 @@ impl Namer {
             );
         }
         let _ = out.send(self.labels.out);
-    }
-
-    fn update_maps(&mut self) {
-        for (process, generated) in self.generated.values_mut() {
-            generated.map.update(process);
-        }
     }
 
     fn name(&mut self, frames: &[Frame], is_of_event: bool) -> Vec<u32> {
@@ -148,8 +141,8 @@ impl Namer {
                         functions.push(self.labels.number(OWN, ""));
                     }
                 }
-                Frame::Generated(process, address) => {
-                    functions.push(self.generated_function(process, *address))
+                Frame::Generated(process, address, map_bytes) => {
+                    functions.push(self.generated_function(process, *address, *map_bytes))
                 }
                 // ichno patches on a stack of its own, which begins there.
                 Frame::CutShort if was_in_own => {}
@@ -200,13 +193,16 @@ impl Namer {
         })
     }
 
-    fn generated_function(&mut self, process: &Arc<JitProcess>, address: u64) -> u32 {
+    fn generated_function(
+        &mut self,
+        process: &Arc<JitProcess>,
+        address: u64,
+        map_bytes: u64,
+    ) -> u32 {
+        let known = self.generated.entry(Arc::as_ptr(process) as usize);
         let (_, Generated { map, unnamed }) =
-            self.generated.entry(Arc::as_ptr(process) as usize).or_insert_with(|| {
-                let mut generated = Generated::default();
-                generated.map.update(process);
-                (process.clone(), generated)
-            });
+            known.or_insert_with(|| (process.clone(), Generated::default()));
+        map.update(process, map_bytes);
         match map.name(address) {
             Some(name) => self.labels.number(name, GENERATED),
             None if self.labels.is_full() => self.labels.number(UNKNOWN, GENERATED),

@@ -17,7 +17,8 @@ pub(super) enum Frame {
     Kernel(u64),
     /// The address is as the file counts them.
     File(Arc<CodeFile>, u64),
-    Generated(Arc<JitProcess>, u64),
+    /// With the length that the process's map had just after the stack was taken.
+    Generated(Arc<JitProcess>, u64, u64),
     /// The rest is not known.
     CutShort,
 }
@@ -28,6 +29,8 @@ pub(super) struct Unwinder<'a> {
     pub images: &'a Images,
     pub pid: u32,
     pub tid: u32,
+    /// `None` until the stack has had generated code.
+    pub map_bytes: Option<u64>,
 }
 
 impl Unwinder<'_> {
@@ -108,7 +111,8 @@ impl Unwinder<'_> {
         let region = self.space.region(address)?;
         if region.is_generated() {
             let process = self.space.jit.get_or_insert_with(|| JitProcess::new(self.pid).into());
-            return Some((Frame::Generated(process.clone(), address), None));
+            let map_bytes = *self.map_bytes.get_or_insert_with(|| process.map_bytes());
+            return Some((Frame::Generated(process.clone(), address, map_bytes), None));
         }
         region.mapping.tid = self.tid;
         let number = *region.file.get_or_insert_with(|| self.files.find(&region.mapping));

@@ -6,19 +6,28 @@ use std::time::Duration;
 
 use rustix::process::WaitOptions;
 
-use super::processes::{self, KnownProcesses};
+use super::processes::KnownProcesses;
 use super::signals::{self, Signals};
-use super::{Launched, reach};
+use super::{Launched, Roster, reach};
 use crate::remark::Remarks;
 use crate::{Error, Summary};
 
+pub(crate) enum Subject {
+    Command(Launched),
+    /// With their descendants, as far as the kernel's events have told of those.
+    Running {
+        first: u32,
+        roster: Roster,
+        known: KnownProcesses,
+    },
+    /// Only the user or the time ends the session. It has the first process, or 0.
+    Endless(u32),
+}
+
 pub(crate) struct Followed {
-    launched: Option<Launched>,
-    /// `None` for every process.
-    pid: Option<u32>,
-    /// The descendants of a process that ichno did not start.
-    known: KnownProcesses,
+    subject: Subject,
     forwards_signals: bool,
+    is_flight_recorder: bool,
     status: Option<ExitStatus>,
 }
 
@@ -30,17 +39,16 @@ pub(crate) struct News {
 }
 
 impl Followed {
-    pub fn new(
-        launched: Option<Launched>,
-        pid: Option<u32>,
-        known: KnownProcesses,
-        forwards_signals: bool,
-    ) -> Self {
-        Self { launched, pid, known, forwards_signals, status: None }
+    pub fn new(subject: Subject, forwards_signals: bool, is_flight_recorder: bool) -> Self {
+        Self { subject, forwards_signals, is_flight_recorder, status: None }
     }
 
+    /// 0 for every process.
     pub fn pid(&self) -> u32 {
-        self.pid.unwrap_or(0)
+        match &self.subject {
+            Subject::Command(launched) => launched.pid,
+            Subject::Running { first, .. } | Subject::Endless(first) => *first,
+        }
     }
 
     /// The command's, once it has ended.
@@ -49,7 +57,7 @@ impl Followed {
     }
 
     pub fn release(&mut self) -> Result<(), Error> {
-        self.launched.as_mut().map_or(Ok(()), Launched::release)
+        if let Subject::Command(launched) = &mut self.subject { launched.release() } else { Ok(()) }
     }
 
     pub fn poll(&mut self) -> News {
@@ -63,14 +71,15 @@ impl Followed {
             news.is_over = received.has(libc::SIGXCPU) && !sent.has(libc::SIGXCPU);
         } else {
             // These two are often meant for a server, and sent to its whole process group.
-            let is_user_signal = received.has(libc::SIGUSR1) || received.has(libc::SIGUSR2);
-            news.is_over =
-                received.ending().next().is_some() || (is_user_signal && self.launched.is_none());
+            let is_user_signal = (received.has(libc::SIGUSR1) && !self.is_flight_recorder)
+                || received.has(libc::SIGUSR2);
+            let is_command = matches!(self.subject, Subject::Command(_));
+            news.is_over = received.ending().next().is_some() || (is_user_signal && !is_command);
         }
-        news.is_over |= match self.pid {
-            Some(_) if self.launched.is_some() => !self.reap(),
-            Some(pid) => self.known.is_empty() && processes::living_thread(pid).is_none(),
-            None => false,
+        news.is_over |= match &self.subject {
+            Subject::Command(_) => !self.reap(),
+            Subject::Running { roster, known, .. } => known.is_empty() && !roster.has_living(),
+            Subject::Endless(_) => false,
         };
         news
     }
@@ -79,7 +88,7 @@ impl Followed {
     fn reap(&mut self) -> bool {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if Some(pid.as_raw_pid() as u32) == self.pid => {
+                Ok(Some((pid, status))) if pid.as_raw_pid() as u32 == self.pid() => {
                     self.status = Some(ExitStatus::from_raw(status.as_raw()));
                 }
                 Ok(Some(_)) => {}
@@ -89,7 +98,7 @@ impl Followed {
         }
     }
 
-    /// Waits for the command, after the session has failed.
+    /// Waits for the command, after the session has ended without it.
     pub fn wait(&mut self) {
         while self.status.is_none() && !self.poll().is_over {
             std::thread::sleep(Duration::from_millis(4));
@@ -98,8 +107,9 @@ impl Followed {
 
     /// Says why a command has given no event, if its file tells.
     pub fn explain(&self, summary: &Summary, remarks: &Remarks) {
-        if let Some(launched) =
-            self.launched.as_ref().filter(|_| summary.threads == 0 && summary.disabled.is_empty())
+        if let Subject::Command(launched) = &self.subject
+            && summary.threads == 0
+            && summary.disabled.is_empty()
             && let Some(remark) =
                 reach::why_silent(&launched.program, self.status.and_then(|status| status.code()))
         {

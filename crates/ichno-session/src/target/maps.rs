@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use procfs::process::{MMapPath, Process};
+use procfs::process::{MMPermissions, MMapPath, MemoryMaps, Process};
 
 use super::processes::{living_process, living_thread};
 
@@ -30,6 +31,8 @@ pub struct Mapping {
     pub path: PathBuf,
     /// The path no longer leads to this file.
     pub is_deleted: bool,
+    pub(crate) is_code: bool,
+    pub(crate) is_writable: bool,
 }
 
 /// Empty once the process has ended, and for one that ichno may not look at.
@@ -38,22 +41,34 @@ pub fn of_process(pid: u32) -> Vec<Mapping> {
 }
 
 fn read(process: &Process) -> procfs::ProcResult<Vec<Mapping>> {
-    let files = process.maps()?.into_iter().filter_map(|map| {
+    Ok(files(process.pid as u32, process.maps()?))
+}
+
+/// Those of a thread's mappings that hold a file.
+pub(crate) fn files(tid: u32, maps: MemoryMaps) -> Vec<Mapping> {
+    let files = maps.into_iter().filter_map(|map| {
         let MMapPath::Path(path) = map.pathname else { return None };
-        Some(Mapping::new(
-            process.pid as u32,
-            map.address.0..map.address.1,
-            map.offset,
-            map.inode,
-            path,
-        ))
+        let mapping = Mapping::new(tid, map.address.0..map.address.1, map.offset, map.inode, path);
+        let [is_code, is_writable] =
+            [MMPermissions::EXECUTE, MMPermissions::WRITE].map(|right| map.perms.contains(right));
+        Some(Mapping { is_code, is_writable, ..mapping })
     });
-    Ok(files.collect())
+    files.collect()
+}
+
+/// The first mapping of each file that has code.
+pub(crate) fn loaded_files(mappings: &[Mapping]) -> impl Iterator<Item = &Mapping> {
+    let runs = mappings.chunk_by(|one, next| one.inode == next.inode);
+    runs.filter(|run| run.iter().any(|mapping| mapping.is_code)).map(|run| &run[0])
 }
 
 /// The path by which the process has started its program, which may no longer lead there.
 pub fn program(pid: u32) -> Option<PathBuf> {
-    let path = living_process(pid)?.exe().ok()?;
+    program_of(&living_process(pid)?)
+}
+
+pub(crate) fn program_of(process: &Process) -> Option<PathBuf> {
+    let path = process.exe().ok()?;
     Some(without_deletion_mark(&path).unwrap_or(path))
 }
 
@@ -64,6 +79,11 @@ fn without_deletion_mark(path: &Path) -> Option<PathBuf> {
 /// Where the process's own root folder is.
 pub fn root(pid: u32) -> PathBuf {
     format!("/proc/{}/root", living_thread(pid).unwrap_or(pid)).into()
+}
+
+/// The way to a file that ichno has open.
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// The way to a path as the process would follow it.
@@ -92,6 +112,8 @@ impl Mapping {
             inode,
             is_deleted: living_path.is_some(),
             path: living_path.unwrap_or(path),
+            is_code: true,
+            is_writable: false,
         }
     }
 

@@ -27,8 +27,13 @@ fn is_alive(stat: &Stat) -> bool {
     !"ZX".contains(stat.state) && stat.flags & StatFlags::PF_EXITING.bits() == 0 && !is_doomed
 }
 
+pub(crate) fn is_running(pid: u32, tid: u32) -> bool {
+    let thread = Process::new(pid as i32).and_then(|process| process.task_from_tid(tid as i32));
+    thread.and_then(|thread| thread.stat()).is_ok_and(|stat| is_alive(&stat))
+}
+
 /// The process that has this id, or a thread with it.
-pub fn process_of(id: u32) -> Option<u32> {
+pub(crate) fn process_of(id: u32) -> Option<u32> {
     Some(Process::new(id as i32).ok()?.status().ok()?.tgid as u32)
 }
 
@@ -72,7 +77,7 @@ pub(crate) fn note_helper(pid: u32) {
     HELPER.store(pid, Relaxed);
 }
 
-fn is_ichno(pid: u32) -> bool {
+pub(crate) fn is_ichno(pid: u32) -> bool {
     pid == std::process::id() || pid == HELPER.load(Relaxed)
 }
 
@@ -87,6 +92,16 @@ pub(crate) fn descendants(pid: u32, is_known: impl Fn(u32) -> bool) -> Vec<u32> 
         done += 1;
     }
     found.split_off(1)
+}
+
+pub(crate) fn all() -> Vec<u32> {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    processes.map(|process| process.pid as u32).collect()
+}
+
+pub(crate) fn threads(pid: u32) -> Vec<u32> {
+    let threads = Process::new(pid as i32).and_then(|process| process.tasks());
+    threads.into_iter().flatten().flatten().map(|thread| thread.tid as u32).collect()
 }
 
 /// Whether a debugger, which sets breakpoints, controls the process. A tracer of system calls is none.

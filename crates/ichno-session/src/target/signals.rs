@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use ichno_ring::sys;
 
@@ -30,6 +30,7 @@ const OTHERS: [c_int; 4] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGCHLD, libc::S
 static RECEIVED: AtomicU64 = AtomicU64::new(0);
 static SENT: AtomicU64 = AtomicU64::new(0);
 static IGNORED: AtomicU64 = AtomicU64::new(0);
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 /// For a session without shared memory.
 pub(crate) static DOORBELL: AtomicU32 = AtomicU32::new(0);
 static RUNG: AtomicPtr<AtomicU32> = AtomicPtr::new(null_mut());
@@ -68,6 +69,17 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
         SENT.fetch_or(bit(signal), SeqCst);
     }
     RECEIVED.fetch_or(bit(signal), SeqCst);
+    IS_INTERRUPTED.fetch_or(!OTHERS.contains(&signal), SeqCst);
+    wake_session();
+}
+
+/// Whether a signal has asked this process to end, since it began to [`catch`] them.
+pub fn is_interrupted() -> bool {
+    IS_INTERRUPTED.load(SeqCst)
+}
+
+/// Ends the session's sleep, from any thread or signal handler.
+pub fn wake_session() {
     // SAFETY: it is null, or lasts for ever.
     if let Some(doorbell) = unsafe { RUNG.load(SeqCst).as_ref() } {
         doorbell.store(1, SeqCst);
@@ -96,7 +108,8 @@ pub extern "C" fn remember_sigpipe() {
     }
 }
 
-pub(crate) fn catch() {
+/// From now on, no signal that can be caught ends this process.
+pub fn catch() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         for signal in ending().chain(OTHERS) {

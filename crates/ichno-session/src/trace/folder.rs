@@ -36,6 +36,11 @@ impl Folder {
         Ok(Self { path: path.to_owned(), is_new })
     }
 
+    /// For a trace that is never written there.
+    pub fn unused(path: &Path) -> Self {
+        Self { path: path.to_owned(), is_new: false }
+    }
+
     /// For a folder that holds only the folders of its traces.
     pub fn drop_index(&self) {
         let _ = fs::remove_dir(self.path.join("index"));

@@ -1,11 +1,13 @@
 //! Writes the kernel's trace, with a stream of events and one of stacks for each CPU.
 
 use ichno_bpf::events::Description;
+use ichno_capture::Thread;
 use ichno_ctf::model::EnvironmentValue;
 use ichno_ring::sys::monotonic_ns;
 
 use super::kernel_schema::{self, EVENTS, FUNCTION, SAMPLE, STACK_OF_EVENT, STACKS};
 use super::output::Output;
+use super::select::{Candidate, Filter};
 use super::stream::Stream;
 use crate::{Channel, Error, KernelItem, Loss, Origin, StackReason};
 
@@ -21,7 +23,14 @@ pub(super) struct KernelWriter {
     streams: Vec<Stream>,
     /// By the sources' classes.
     ids: Vec<Option<u16>>,
-    next_id: u16,
+    /// By id.
+    descriptions: Vec<Description>,
+    /// What earlier sources have taken of the labels' numbers.
+    first_label: u32,
+    filter: Option<Box<dyn Filter>>,
+    /// The ids below this are known to the filter.
+    filtered_classes: usize,
+    pub left_out: u64,
     /// By number.
     labels: Vec<String>,
     has_new_labels: bool,
@@ -40,7 +49,11 @@ impl KernelWriter {
             start,
             streams: vec![misses],
             ids: Vec::new(),
-            next_id: 0,
+            descriptions: Vec::new(),
+            first_label: 0,
+            filter: None,
+            filtered_classes: 0,
+            left_out: 0,
             labels: Vec::new(),
             has_new_labels: false,
             bytes: Vec::new(),
@@ -62,13 +75,26 @@ impl KernelWriter {
         if let Some(&Some(id)) = self.ids.get(class) {
             return id;
         }
-        let id = self.next_id;
-        self.next_id += 1;
+        self.learn(class, description)
+    }
+
+    #[cold]
+    fn learn(&mut self, class: usize, description: &Description) -> u16 {
+        let id =
+            self.descriptions.iter().position(|known| known == description).unwrap_or_else(|| {
+                let id = self.descriptions.len();
+                self.output.trace.events.push(kernel_schema::event_class(
+                    id as u16,
+                    EVENTS,
+                    description,
+                ));
+                self.output.is_metadata_stale = true;
+                self.descriptions.push(description.clone());
+                id
+            });
         self.ids.resize(self.ids.len().max(class + 1), None);
-        self.ids[class] = Some(id);
-        self.output.trace.events.push(kernel_schema::event_class(id, EVENTS, description));
-        self.output.is_metadata_stale = true;
-        id
+        self.ids[class] = Some(id as u16);
+        id as u16
     }
 
     #[inline]
@@ -84,9 +110,16 @@ impl KernelWriter {
             KernelItem::Class { class, description } => _ = self.id(class, description),
             KernelItem::Event { origin, class, description, fields } => {
                 let id = self.id(class, description);
-                self.push(EVENTS, id, origin, fields);
+                if self.filter.is_none() || self.is_wanted(id, origin, fields) {
+                    self.push(EVENTS, id, origin, fields);
+                }
+            }
+            KernelItem::NewSources => {
+                self.ids.clear();
+                self.first_label = self.labels.len() as u32;
             }
             KernelItem::Function { number, label } => {
+                let number = self.first_label + number;
                 self.labels.resize(self.labels.len().max(number as usize + 1), String::new());
                 self.labels[number as usize] = label.to_owned();
                 self.has_new_labels = true;
@@ -110,13 +143,47 @@ impl KernelWriter {
         }
     }
 
+    pub fn set_filter(&mut self, filter: Option<Box<dyn Filter>>) {
+        self.filter = filter;
+        self.filtered_classes = 0;
+    }
+
+    fn is_wanted(
+        &mut self,
+        id: u16,
+        Origin { time, cpu, tid, pid }: Origin,
+        fields: &[u8],
+    ) -> bool {
+        let Some(filter) = &mut self.filter else { return true };
+        for (number, Description { name, context, payload }) in
+            self.descriptions.iter().enumerate().skip(self.filtered_classes)
+        {
+            let joined = Description {
+                name: name.clone(),
+                context: Vec::new(),
+                payload: [&context[..], payload].concat(),
+            };
+            filter.add_class(number, &kernel_schema::event_class(number as u16, EVENTS, &joined));
+        }
+        self.filtered_classes = self.descriptions.len();
+        let time_ns = (self.output.trace.clocks[0].offset_ns() + i128::from(time)) as i64;
+        let thread = &Thread { pid, tid, ..Thread::default() };
+        let is_wanted = filter
+            .test(id.into(), &Candidate { payload: fields, time_ns, thread, cpu })
+            == Some(true);
+        self.left_out += u64::from(!is_wanted);
+        is_wanted
+    }
+
     fn stack(&mut self, origin: Origin, reason: &StackReason, functions: &[u32]) {
         self.has_new_labels |= self.labels.is_empty();
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.clear();
         bytes.extend((functions.len() as u16).to_le_bytes());
         for function in &functions[..usize::from(functions.len() as u16)] {
-            bytes.extend_from_slice(&function.to_le_bytes()[..FUNCTION.bytes.into()]);
+            bytes.extend_from_slice(
+                &(self.first_label + function).to_le_bytes()[..FUNCTION.bytes.into()],
+            );
         }
         let id = match reason {
             StackReason::Sample { period_ns } => {
@@ -137,7 +204,7 @@ impl KernelWriter {
         let number = self.number(class, cpu);
         let stream = &mut self.streams[number];
         stream.push(id, time, cpu, [tid, pid].map(u32::to_le_bytes).as_flattened());
-        stream.events.extend_from_slice(fields);
+        stream.batch.events.extend_from_slice(fields);
         if stream.pending() >= self.output.packet_bytes {
             self.flush_stream(number);
         }

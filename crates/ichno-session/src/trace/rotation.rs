@@ -35,7 +35,10 @@ impl Contents {
     pub fn count(&mut self, packet: &Packet) {
         let Packet { owner, begin, end, events, loss, .. } = *packet;
         let packets = loss.chunks.saturating_add(1);
-        self.add(owner, Share { begin, end, events: events.saturating_add(loss.events), packets });
+        self.add(
+            owner.without_cpu(),
+            Share { begin, end, events: events.saturating_add(loss.events), packets },
+        );
         self.kept += events;
         self.end = end;
     }
@@ -54,10 +57,19 @@ impl Contents {
 pub(super) struct Deleted {
     contents: Contents,
     numbers: BTreeMap<Owner, u64>,
+    /// The streams that earlier chunks of the trace have used.
+    streams_before: u64,
 }
 
 impl Deleted {
     pub const MOST_BYTES: u64 = (NAMED_THREADS as u64 + 1) * 2 * HEAD_BYTES as u64;
+
+    pub fn begin_chunk(&mut self) {
+        *self = Self {
+            streams_before: self.streams_before + self.numbers.len() as u64,
+            ..Self::default()
+        };
+    }
 
     pub fn add(&mut self, contents: &Contents, folder: &Path, template: Head) -> Result<(), Error> {
         let mut changed = BTreeMap::new();
@@ -65,8 +77,8 @@ impl Deleted {
             let count = self.numbers.len();
             let owner = match *owner {
                 _ if count < NAMED_THREADS || self.numbers.contains_key(owner) => *owner,
-                Owner::Thread(_) => Owner::default(),
                 Owner::Cpu { .. } => Owner::Cpu { cpu: 0, class: 0 },
+                _ => owner.anonymous(),
             };
             changed.insert(owner, *self.numbers.entry(owner).or_insert(count as u64));
             self.contents.add(owner, *share);
@@ -75,7 +87,7 @@ impl Deleted {
             let Share { begin, end, events, packets } = self.contents.shares[&owner];
             let bytes = owner.head_bytes() as u64;
             let head = Head {
-                stream: FIRST_STREAM + number,
+                stream: FIRST_STREAM + self.streams_before + number,
                 content_bytes: bytes,
                 bytes,
                 owner,

@@ -11,7 +11,7 @@ use crate::clock::epoch_offset_ns;
 /// Raised whenever a reader would need to know; it is in the trace's environment.
 const FORMAT_VERSION: i128 = 2;
 /// The most that a packet's header and context take.
-pub(super) const HEAD_BYTES: usize = 104;
+pub(super) const HEAD_BYTES: usize = 108;
 /// Values of an event header's first byte that are no id: a 16-bit id follows, then a 32-bit or a
 /// 64-bit timestamp.
 const WIDE_ID: u8 = 254;
@@ -21,7 +21,7 @@ pub(super) const NATIVE: ByteOrder =
     if cfg!(target_endian = "big") { ByteOrder::Big } else { ByteOrder::Little };
 
 /// What can be added to every event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Context {
     Vpid,
     Vtid,
@@ -29,11 +29,33 @@ pub enum Context {
     CpuId,
 }
 
+/// What the packets and events of programs carry, besides the events' fields.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// Of each event.
+    pub contexts: Vec<Context>,
+    pub has_cpu_in_packets: bool,
+}
+
+impl Layout {
+    /// Adds what the tools for LTTng's traces look for, where they look for it.
+    pub fn like_lttng(mut self) -> Self {
+        for context in [Context::Vpid, Context::Vtid, Context::Procname] {
+            if !self.contexts.contains(&context) {
+                self.contexts.push(context);
+            }
+        }
+        Self { has_cpu_in_packets: true, ..self }
+    }
+}
+
 /// Whose events a packet holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     /// All zeros stands for threads that are not told apart.
     Thread(Thread),
+    /// In LTTng's layout, where a packet is also of one CPU.
+    ThreadOnCpu(Thread, u32),
     /// In the kernel's trace, with the id of the stream's class.
     Cpu { cpu: u32, class: u32 },
 }
@@ -46,7 +68,25 @@ impl Default for Owner {
 
 impl Owner {
     pub fn head_bytes(self) -> usize {
-        if let Self::Cpu { .. } = self { 84 } else { HEAD_BYTES }
+        match self {
+            Self::Thread(_) => 104,
+            Self::ThreadOnCpu(..) => HEAD_BYTES,
+            Self::Cpu { .. } => 84,
+        }
+    }
+
+    /// The one of its kind that stands for all who are not told apart.
+    pub fn anonymous(self) -> Self {
+        match self {
+            Self::Thread(_) => Self::default(),
+            Self::ThreadOnCpu(..) => Self::ThreadOnCpu(Thread::default(), 0),
+            Self::Cpu { class, .. } => Self::Cpu { cpu: 0, class },
+        }
+    }
+
+    /// The same on any CPU.
+    pub fn without_cpu(self) -> Self {
+        if let Self::ThreadOnCpu(thread, _) = self { Self::ThreadOnCpu(thread, 0) } else { self }
     }
 
     pub fn stream_class(self) -> u32 {
@@ -80,11 +120,15 @@ impl Head {
         head[20..24].copy_from_slice(&owner.stream_class().to_ne_bytes());
         head[24..80].copy_from_slice(words.as_flattened());
         match owner {
-            Owner::Thread(Thread { pid, tid, name }) => {
+            Owner::Thread(Thread { pid, tid, name })
+            | Owner::ThreadOnCpu(Thread { pid, tid, name }, _) => {
                 head[80..88].copy_from_slice([pid, tid].map(u32::to_ne_bytes).as_flattened());
-                head[88..].copy_from_slice(&name);
+                head[88..104].copy_from_slice(&name);
             }
             Owner::Cpu { cpu, .. } => head[80..84].copy_from_slice(&cpu.to_ne_bytes()),
+        }
+        if let Owner::ThreadOnCpu(_, cpu) = owner {
+            head[104..].copy_from_slice(&cpu.to_ne_bytes());
         }
         SmallVec::from_buf_and_len(head, owner.head_bytes())
     }
@@ -179,7 +223,7 @@ pub(super) fn new_identity(trace: &mut TraceClass) {
 }
 
 /// A new trace, with no event classes yet.
-pub(super) fn trace_class(version: Version, contexts: &[Context]) -> TraceClass {
+pub(super) fn trace_class(version: Version, layout: &Layout) -> TraceClass {
     let header = |name, bits| role(Scope::PacketHeader, name, bits);
     let uuid_field =
         Member::new("uuid", FieldClass::Blob { length: Length::Static(16), is_uuid: true });
@@ -199,7 +243,8 @@ pub(super) fn trace_class(version: Version, contexts: &[Context]) -> TraceClass 
     ];
     let mut packet_context = Vec::from(roles.map(|name| role(Scope::PacketContext, name, 64)));
     packet_context.extend([Context::Vpid, Context::Vtid, Context::Procname].map(context));
-    let common_context: Vec<_> = contexts.iter().copied().map(context).collect();
+    packet_context.extend(layout.has_cpu_in_packets.then(|| context(Context::CpuId)));
+    let common_context: Vec<_> = layout.contexts.iter().copied().map(context).collect();
 
     // As in LTTng, the clock is named after the boot, so that its kernel traces are known to share it.
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();

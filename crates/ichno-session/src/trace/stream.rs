@@ -2,7 +2,7 @@
 
 use ichno_capture::Thread;
 
-use super::schema::{self, Context, HEAD_BYTES, Owner};
+use super::schema::{self, HEAD_BYTES, Head, Layout, Owner};
 use crate::Loss;
 use crate::summary::add;
 
@@ -12,18 +12,78 @@ pub(super) struct Packet {
     pub owner: Owner,
     pub begin: u64,
     pub end: u64,
-    /// Where its events end in [`Stream::events`].
+    /// Where its events end in [`Batch::events`].
     pub events_end: usize,
     pub events: u64,
     /// What went missing just before it. Chunks that were overwritten show as missing packets.
     pub loss: Loss,
 }
 
+impl Packet {
+    /// Its header, if `next` is that of a packet which follows the one before it without loss.
+    pub fn head(&self, next: Head, event_bytes: usize) -> Head {
+        let content_bytes = (self.owner.head_bytes() + event_bytes) as u64;
+        Head {
+            begin: self.begin,
+            end: self.end,
+            content_bytes,
+            bytes: content_bytes,
+            // Whatever a program claims, the numbers keep rising.
+            sequence: next.sequence + self.loss.chunks.min(u32::MAX.into()),
+            discarded: next.discarded.saturating_add(self.loss.events),
+            owner: self.owner,
+            ..next
+        }
+    }
+}
+
+/// Some consecutive packets of one stream.
+#[derive(Clone, Default)]
+pub(super) struct Batch {
+    pub packets: Vec<Packet>,
+    pub events: Vec<u8>,
+}
+
+impl Batch {
+    /// Appends the packets to `bytes`, each with the size that `padded` gives it at its place there.
+    /// Returns their headers, and moves `next` past them.
+    pub fn encode(
+        &self,
+        next: &mut Head,
+        bytes: &mut Vec<u8>,
+        padded: impl Fn(u64, u64) -> u64,
+    ) -> Vec<Head> {
+        let mut heads = Vec::new();
+        let mut start = 0;
+        for packet in &self.packets {
+            let events =
+                &self.events[std::mem::replace(&mut start, packet.events_end)..packet.events_end];
+            let offset = bytes.len();
+            let mut head = packet.head(*next, events.len());
+            head.bytes = padded(offset as u64, head.content_bytes);
+            bytes.extend(head.to_bytes());
+            bytes.extend(events);
+            bytes.resize(offset + head.bytes as usize, 0);
+            heads.push(head);
+            *next = Head { sequence: head.sequence + 1, ..head };
+        }
+        heads
+    }
+
+    pub fn event_count(&self) -> u64 {
+        self.packets.iter().map(|packet| packet.events).sum()
+    }
+
+    pub fn clear(&mut self) {
+        self.packets.clear();
+        self.events.clear();
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Stream {
-    pub packets: Vec<Packet>,
-    /// The events of `packets`, then those of the open packet.
-    pub events: Vec<u8>,
+    /// The open packet's events follow those of its packets.
+    pub batch: Batch,
     /// It holds no events, but the windows in which processes had no probes, or programs did not run.
     pub is_for_windows: bool,
     /// The open packet's first time, and its count of events.
@@ -44,35 +104,45 @@ impl Stream {
     }
 
     /// The next events are this thread's, under this name.
-    pub fn set_owner(&mut self, owner: Thread, contexts: &[Context]) {
+    pub fn set_owner(&mut self, owner: Thread, layout: &Layout) {
         self.close_packet();
-        self.owner = Owner::Thread(owner);
-        (self.context, self.cpu_at) = schema::context_bytes(contexts, &owner);
+        self.owner = if layout.has_cpu_in_packets {
+            Owner::ThreadOnCpu(owner, 0)
+        } else {
+            Owner::Thread(owner)
+        };
+        (self.context, self.cpu_at) = schema::context_bytes(&layout.contexts, &owner);
     }
 
     /// Bytes that wait to be written.
     #[inline(always)]
     pub fn pending(&self) -> usize {
-        self.events.len() + HEAD_BYTES * self.packets.len()
+        self.batch.events.len() + HEAD_BYTES * self.batch.packets.len()
     }
 
     #[inline(always)]
     pub fn push(&mut self, id: u16, time: u64, cpu: u32, payload: &[u8]) {
         // The TSCs of two cores may differ by a few cycles.
         let time = time.max(self.time);
+        if let Owner::ThreadOnCpu(thread, last) = self.owner
+            && last != cpu
+        {
+            self.close_packet();
+            self.owner = Owner::ThreadOnCpu(thread, cpu);
+        }
         if self.count == 0 {
             self.place_loss(time);
             self.begin = time;
             self.time = time;
         }
-        schema::event_header(&mut self.events, id, time, self.time);
+        schema::event_header(&mut self.batch.events, id, time, self.time);
         if !self.context.is_empty() {
             if let Some(at) = self.cpu_at {
                 self.context[at..at + 4].copy_from_slice(&cpu.to_ne_bytes());
             }
-            self.events.extend_from_slice(&self.context);
+            self.batch.events.extend_from_slice(&self.context);
         }
-        append(&mut self.events, payload);
+        append(&mut self.batch.events, payload);
         self.time = time;
         self.count += 1;
     }
@@ -115,8 +185,7 @@ impl Stream {
     /// Forgets what can no longer be written.
     pub fn discard(&mut self) {
         self.close_packet();
-        self.packets.clear();
-        self.events.clear();
+        self.batch.clear();
     }
 
     pub fn close_packet(&mut self) {
@@ -127,11 +196,11 @@ impl Stream {
 
     fn add_packet(&mut self, begin: u64, loss: Loss) {
         let events = std::mem::take(&mut self.count);
-        self.packets.push(Packet {
+        self.batch.packets.push(Packet {
             owner: self.owner,
             begin,
             end: self.time,
-            events_end: self.events.len(),
+            events_end: self.batch.events.len(),
             events,
             loss,
         });
@@ -181,7 +250,7 @@ mod tests {
 
     #[test]
     fn pauses_around_every_wrap_decode_exactly() {
-        let mut class = schema::trace_class(Version::Ctf1, &[]);
+        let mut class = schema::trace_class(Version::Ctf1, &Layout::default());
         class.events.extend((0..300).map(|id| EventRecordClass { id, ..Default::default() }));
         let text = ichno_ctf::write::to_tsdl(&class).unwrap();
         let plan = Plan::new(ichno_ctf::read::parse(text.as_bytes()).unwrap().class);
@@ -202,8 +271,8 @@ mod tests {
         }
         stream.close_packet();
 
-        let head = Head { begin: stream.packets[0].begin, ..Head::default() };
-        let bytes = [&head.to_bytes()[..], &stream.events].concat();
+        let head = Head { begin: stream.batch.packets[0].begin, ..Head::default() };
+        let bytes = [&head.to_bytes()[..], &stream.batch.events].concat();
         let window = Window::new(&bytes, 0, u64::MAX);
         let mut decoder = Decoder::default();
         let head = plan.packet_head(&mut decoder, &window).unwrap();

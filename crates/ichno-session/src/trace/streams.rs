@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use ichno_capture::Thread;
 
 use super::output::Output;
-use super::schema::Context;
+use super::schema::Layout;
 use super::stream::Stream;
 use crate::{Error, Loss, Track};
 
@@ -23,7 +23,7 @@ pub(super) struct Streams {
     /// After this, nothing more is written.
     pub failure: Option<Error>,
     pub has_failed: bool,
-    contexts: Vec<Context>,
+    pub layout: Layout,
     all: Vec<Stream>,
     idle: Vec<usize>,
     by_track: HashMap<u64, usize>,
@@ -32,12 +32,12 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub fn new(output: Output, contexts: Vec<Context>) -> Self {
+    pub fn new(output: Output, layout: Layout) -> Self {
         Self {
             output,
             failure: None,
             has_failed: false,
-            contexts,
+            layout,
             all: Vec::new(),
             idle: Vec::new(),
             by_track: HashMap::default(),
@@ -57,7 +57,7 @@ impl Streams {
             }
         };
         let stream = &mut self.all[number];
-        stream.set_owner(owner, &self.contexts);
+        stream.set_owner(owner, &self.layout);
         stream.time = start;
         stream.is_for_windows = is_for_windows;
         number
@@ -108,7 +108,7 @@ impl Streams {
     /// A track that has no stream yet gets one under the name that it then has.
     pub fn rename(&mut self, track: &Track) {
         if let Some(&number) = self.by_track.get(&track.id) {
-            self.all[number].set_owner(track.thread, &self.contexts);
+            self.all[number].set_owner(track.thread, &self.layout);
         }
     }
 
@@ -153,6 +153,10 @@ impl Streams {
     pub fn flush_all(&mut self) {
         for number in 0..self.all.len() {
             self.flush(number);
+        }
+        if !self.has_failed {
+            self.failure = self.output.flush_retained(&self.layout).err();
+            self.has_failed = self.failure.is_some();
         }
     }
 

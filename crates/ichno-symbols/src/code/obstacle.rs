@@ -43,4 +43,6 @@ pub enum Obstacle {
     Unmovable,
     #[error("the kernel refuses to probe the instruction there")]
     RefusedByKernel,
+    #[error("the process has a patch there, which a probe of the kernel would break")]
+    Patched,
 }

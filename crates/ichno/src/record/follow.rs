@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ichno_export::text;
 use ichno_session::trace::OnPackets;
-use ichno_stream::{Follow, Item, LossKind};
+use ichno_stream::{Item, LossKind, Rounds};
 use jiff::tz::TimeZone;
 
 use crate::report::{self, Failure, say};
@@ -15,7 +15,7 @@ use crate::style::StyleArguments;
 pub fn printer() -> Result<OnPackets, Failure> {
     let mut out = report::stdout()?;
     let style = StyleArguments::default().style(TimeZone::system(), out.is_terminal());
-    let mut traces = HashMap::<PathBuf, Follow>::new();
+    let mut traces = HashMap::<PathBuf, Rounds>::new();
     let mut has_reader = true;
     Ok(Box::new(move |packets| {
         let note = &mut |item| {
@@ -27,10 +27,10 @@ pub fn printer() -> Result<OnPackets, Failure> {
                 say(warning);
             }
         };
-        let follow = traces.entry(packets.folder.clone()).or_default();
+        let rounds = traces.entry(packets.folder.clone()).or_default();
         has_reader = has_reader
-            && follow
-                .next(&packets.metadata, &packets.files)
+            && rounds
+                .take(&packets.folder, &packets.metadata, &packets.files)
                 .is_ok_and(|reader| text::write(&reader, &style, &mut out, note).is_ok());
     }))
 }

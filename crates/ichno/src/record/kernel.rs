@@ -36,17 +36,22 @@ pub struct KernelArguments {
 }
 
 impl KernelArguments {
-    pub fn sources(&self) -> KernelSources {
-        let mut sources = KernelSources {
+    /// Just what the options name.
+    pub fn named(&self) -> KernelSources {
+        KernelSources {
             sched: self.sched,
             syscalls: self.syscalls.clone(),
             events: self.kernel.clone(),
             stacks: self.stacks.clone(),
             sample_hz: self.sample,
-            is_machine_wide: false,
-        };
-        sources.sched |= self.all && sources.is_empty();
-        sources.is_machine_wide = self.all;
+            is_machine_wide: self.all,
+        }
+    }
+
+    pub fn sources(&self) -> KernelSources {
+        let mut sources = self.named();
+        sources.sched |=
+            sources == KernelSources { is_machine_wide: true, ..KernelSources::default() };
         sources
     }
 }

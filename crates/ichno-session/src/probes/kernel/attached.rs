@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use ichno_bpf::{Attachment, Kernel, Scope, Uprobes};
 use ichno_ring::sys::monotonic_ns;
+use ichno_symbols::code::Obstacle;
 
 use super::keeper::Watch;
+use super::patched::PatchedCode;
 use super::{SharedNews, lease};
 use crate::Remark;
 use crate::catalog::NumberedFile;
@@ -102,6 +104,12 @@ impl Attached {
     }
 
     fn attach(&mut self, pid: u32) -> Result<(), ichno_bpf::Error> {
+        let patched = PatchedCode::new(&self.plan.plan.binary, self.status.inode.1, [pid]);
+        if self.uprobes.offsets().any(|offset| patched.covers(offset)) {
+            self.remarks
+                .add(Remark::ProcessUnprobed { pid, reason: Obstacle::Patched.to_string() });
+            return Ok(());
+        }
         while let Some(tid) = processes::living_thread(pid) {
             match self.attach_watched(Scope::Process { pid, tid }) {
                 Ok(attachment) => self.attachments.insert(pid, attachment),
@@ -112,6 +120,22 @@ impl Attached {
             break;
         }
         Ok(())
+    }
+
+    /// Takes off the probes of these marks and calls. The file's others are off for a moment too.
+    pub fn switch_off(&mut self, sites: &[u32], members: &BTreeSet<u32>, news: &SharedNews) {
+        for &site in sites {
+            self.uprobes.remove(site);
+        }
+        let since = monotonic_ns();
+        let was_attached = !self.attachments.is_empty();
+        self.attachments.clear();
+        if was_attached && self.uprobes.offsets().next().is_some() {
+            if let Err(error) = self.attach_all(members) {
+                self.remarks.add(Remark::ProcessUnprobed { pid: 0, reason: error.to_string() });
+            }
+            news.add_window(0, since);
+        }
     }
 
     /// Whether processes must be attached to one by one.
@@ -177,6 +201,7 @@ impl Attached {
                 } else if let Err(error) = self.attach_all(members) {
                     self.remarks.add(Remark::ProcessUnprobed { pid: 0, reason: error.to_string() });
                 }
+                self.remarks.add(Remark::FileYielded(self.plan.plan.binary.path.clone()));
                 news.add_window(0, since);
             }
             State::Unguarded if Status::of(&self.file).ok() != Some(self.status) => {

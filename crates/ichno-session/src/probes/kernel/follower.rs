@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,22 +14,12 @@ use super::attached::Attached;
 use super::keeper::Keeper;
 use crate::Mappings;
 use crate::clock::namespace_offset_ns;
-use crate::target::maps;
 use crate::target::processes::{self, KnownProcesses};
+use crate::target::{Aim, maps};
 
 /// The longest wait for the end of a thread, or for a writer of a probed file.
 const NAP: Duration = Duration::from_millis(10);
 const SHORT_NAP: Duration = Duration::from_millis(1);
-
-/// Which processes are the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::probes) enum Members {
-    All,
-    /// Ichno's own descendants.
-    Children,
-    /// This process and its descendants.
-    Tree(u32),
-}
 
 /// Gives a process that has started a program the probes for it. Returns whether it had none before.
 pub(super) type OnExec = Arc<dyn Fn(u32) -> bool + Send + Sync>;
@@ -48,7 +39,11 @@ impl Files {
 }
 
 pub(super) struct Follower {
-    pub members: Members,
+    pub aim: Aim,
+    /// The processes that join a running target.
+    pub newcomers: Option<Receiver<u32>>,
+    /// The sites that the budget has switched off.
+    pub switched_off: Arc<Mutex<Vec<u32>>>,
     /// `None` where the target is every process.
     pub tasks: Option<TaskEvents>,
     pub known: KnownProcesses,
@@ -72,13 +67,16 @@ pub(super) struct Follower {
 impl Follower {
     /// Makes every process that is in the target now known to the kernel's programs.
     pub fn take_stock(&self) {
-        let (Some(tasks), Some(root)) = (&self.tasks, self.root()) else { return };
+        let Some(tasks) = &self.tasks else { return };
         let mut known = self.known.lock();
         // A process that is not yet added can start another unseen.
         loop {
-            let own = Some(root).filter(|_| self.members != Members::Children);
-            let mut new: Vec<_> =
-                own.into_iter().chain(processes::descendants(root, |_| false)).collect();
+            let mut new = if let Aim::Running(roster) = &self.aim {
+                roster.add_descendants();
+                roster.pids()
+            } else {
+                processes::descendants(std::process::id(), |_| false)
+            };
             new.retain(|&pid| processes::living_thread(pid).is_some() && known.insert(pid));
             if new.is_empty() {
                 return;
@@ -90,11 +88,30 @@ impl Follower {
         }
     }
 
-    fn root(&self) -> Option<u32> {
-        match self.members {
-            Members::All => None,
-            Members::Children => Some(std::process::id()),
-            Members::Tree(pid) => Some(pid),
+    /// For processes that have joined the target without being started by it.
+    fn add_newcomers(&self, files: &mut [Attached]) {
+        for pid in self.newcomers.iter().flat_map(Receiver::try_iter) {
+            let Some(tasks) = &self.tasks else { return };
+            if processes::living_thread(pid).is_some() && self.known.lock().insert(pid) {
+                tasks.add_process(pid);
+                self.note_mappings(pid);
+                for file in files.iter_mut().filter(|file| file.follows_processes()) {
+                    file.add_process(pid);
+                }
+            }
+        }
+    }
+
+    fn switch_off(&self, files: &mut [Attached]) {
+        let sites =
+            std::mem::take(&mut *self.switched_off.lock().unwrap_or_else(PoisonError::into_inner));
+        for file in files {
+            let own: Vec<_> =
+                sites.iter().copied().filter(|&site| file.plan.has_site(site)).collect();
+            if !own.is_empty() {
+                let members = self.known.lock().clone();
+                file.switch_off(&own, &members, &self.news);
+            }
         }
     }
 
@@ -143,7 +160,9 @@ impl Follower {
                 }
             }
             self.handle_forks(&forks, files);
+            self.add_newcomers(files);
             self.handle_exits(&exits, files);
+            self.switch_off(files);
             for &(time, pid) in &execs {
                 self.handle_exec(time, pid, files);
             }
@@ -168,7 +187,7 @@ impl Follower {
         let mut new = Vec::new();
         // The orphans of a command become ichno's own children.
         for &parent in
-            parents.iter().chain(&self.root().filter(|_| self.members == Members::Children))
+            parents.iter().chain(&matches!(self.aim, Aim::Held(_)).then(std::process::id))
         {
             let found = processes::descendants(parent, |pid| known.contains(&pid));
             new.extend(

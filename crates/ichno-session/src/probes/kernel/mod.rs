@@ -10,12 +10,12 @@ mod follower;
 mod keeper;
 mod lease;
 mod limits;
+mod patched;
 mod probes;
 mod source;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(super) use follower::Members;
 use ichno_bpf::Hits;
 pub(super) use probes::KernelProbes;
 pub(crate) use source::KernelSource;

@@ -12,11 +12,13 @@ use ichno_capture::Role;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::attached::Attached;
-use super::follower::{Files, Follower, Members, OnExec};
+use super::follower::{Files, Follower, OnExec};
+use super::patched::PatchedCode;
 use super::{KernelSource, SharedNews};
 use crate::catalog::NumberedFile;
 use crate::context::Context;
-use crate::target::processes::KnownProcesses;
+use crate::target::Aim;
+use crate::target::processes::{self, KnownProcesses};
 use crate::versions::Status;
 use crate::{CallLimits, Mappings, Remark};
 
@@ -42,7 +44,8 @@ impl Background {
 pub(in crate::probes) struct KernelProbes {
     settings: Settings,
     context: Context,
-    members: OnceLock<Members>,
+    aim: OnceLock<Aim>,
+    switched_off: Arc<Mutex<Vec<u32>>>,
     /// It is only set by the holder of `files`.
     kernel: OnceLock<Arc<Kernel>>,
     files: Files,
@@ -60,7 +63,8 @@ impl KernelProbes {
         Self {
             settings,
             context,
-            members: OnceLock::new(),
+            aim: OnceLock::new(),
+            switched_off: Arc::default(),
             kernel: OnceLock::new(),
             files: Files::new(),
             known: KnownProcesses::default(),
@@ -74,8 +78,8 @@ impl KernelProbes {
     }
 
     /// A command must have been forked, so that it keeps its own limit on descriptors.
-    pub fn aim(&self, members: Members) {
-        self.members.get_or_init(|| members);
+    pub fn aim(&self, aim: &Aim) {
+        self.aim.get_or_init(|| aim.clone());
         // A perf event takes a descriptor for each probe, and a patched program one for each request.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -87,6 +91,11 @@ impl KernelProbes {
 
     pub fn source(&self, limits: CallLimits) -> KernelSource {
         KernelSource::new(self.news.clone(), limits, self.settings.has_target)
+    }
+
+    /// It returns at once, though the kernel takes tens of milliseconds.
+    pub fn switch_off(&self, site: u32) {
+        self.switched_off.lock().unwrap_or_else(PoisonError::into_inner).push(site);
     }
 
     pub fn file_count(&self) -> usize {
@@ -117,14 +126,19 @@ impl KernelProbes {
             }
         };
         let sites = &plan.plan.sites;
+        let members = self.settings.has_target.then(|| self.known.lock().clone());
+        let pids = members
+            .as_ref()
+            .map_or_else(processes::all, |members| members.iter().copied().collect());
+        let patched = PatchedCode::new(&plan.plan.binary, status.inode.1, pids);
         let (uprobes, caveats) = kernel.load(
             file.try_clone().map_err(unreadable)?,
             &plan.plan.binary,
             sites,
             plan.first_site,
+            &|offset| patched.covers(offset),
         )?;
         let is_new = plan.traps.set(caveats.traps.clone()).is_ok();
-        let members = self.settings.has_target.then(|| self.known.lock().clone());
         let remarks = self.context.remarks.clone();
         files.push(Attached::new(
             plan.clone(),
@@ -146,8 +160,15 @@ impl KernelProbes {
     fn start(&self) -> Result<Arc<Kernel>, Error> {
         let (kernel, hits, tasks) = Kernel::new(self.settings)?;
         self.news.lock().hits = Some(hits);
+        let aim = self.aim.get().cloned().unwrap_or(Aim::Held(0));
         let follower = Follower {
-            members: self.members.get().copied().unwrap_or(Members::Children),
+            newcomers: if let Aim::Running(roster) = &aim {
+                Some(roster.subscribe())
+            } else {
+                None
+            },
+            aim,
+            switched_off: self.switched_off.clone(),
             tasks,
             known: self.known.clone(),
             files: self.files.clone(),

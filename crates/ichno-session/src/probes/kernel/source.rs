@@ -162,7 +162,11 @@ impl<S: Sink> Source<S> for KernelSource {
                 hits.payload(&hit, &site.capture, &mut values);
             }
             match &mut self.filter {
-                Some(filter) => filter.push(hit, site.role, values.clone()),
+                Some(filter) => {
+                    // What is left out has cost the program just as much.
+                    delivery.hit_counts[(hit.site & !TAIL_CALL) as usize] += 1;
+                    filter.push(hit, site.role, values.clone());
+                }
                 None => self.emit(&hit, &values, delivery),
             }
         };
@@ -190,7 +194,12 @@ impl<S: Sink> Source<S> for KernelSource {
         for open in ended {
             delivery.sink.close(&open.track, open.time);
         }
-        if self.round_hits > BUSY_HITS { Pressure::Rising } else { Pressure::None }
+        match self.round_hits {
+            0 if self.hits.is_none() => Pressure::Asleep,
+            0 => Pressure::Quiet,
+            1..=BUSY_HITS => Pressure::None,
+            _ => Pressure::Rising,
+        }
     }
 
     fn finish(&mut self, delivery: &mut Delivery<'_, S>, _: &mut Summary) {

@@ -1,0 +1,197 @@
+//! Finds the occurrences that a flight recorder takes snapshots of, in the packets that it makes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ichno_ctf::model::Scope;
+use ichno_model::{Continuation, Facts, Frame, Observer, Options, Pairing, Seen, Slice, SliceKind};
+use ichno_script::filter::Live;
+use ichno_session::trace::{Packets, Triggers};
+use ichno_stream::{Item, Reader, Rounds};
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use crate::Error;
+
+type Times = RangeInclusive<i64>;
+type TriggerInTrace = (Kind, PathBuf);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Occasions {
+    /// An expression, as for `--where`.
+    pub when: Option<String>,
+    pub slow: Vec<Slow>,
+    /// The events between which the time is taken, in place of spans and calls.
+    pub pair: Option<(String, String)>,
+    pub matching: Vec<String>,
+    pub across_threads: bool,
+    pub before: Duration,
+    pub after: Duration,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Slow {
+    /// Of the names of spans, functions and system calls. Without it, system calls do not count.
+    pub glob: Option<String>,
+    pub longest: Duration,
+}
+
+/// For each of a recording's traces, and each kind of trigger: why it could not fire there, if so.
+#[derive(Clone, Default)]
+pub struct Complaints(Rc<RefCell<BTreeMap<TriggerInTrace, Option<String>>>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    When,
+    Slow,
+}
+
+impl Complaints {
+    /// Of the triggers that could fire in none of the traces.
+    pub fn all(&self) -> Vec<String> {
+        let known = self.0.borrow();
+        let of_kind = |wanted| {
+            let of_traces = known.iter().filter(|((kind, _), _)| *kind == wanted);
+            of_traces.map(|(_, complaint)| complaint.clone()).collect::<Option<Vec<_>>>()?.pop()
+        };
+        [Kind::When, Kind::Slow].into_iter().filter_map(of_kind).collect()
+    }
+}
+
+#[derive(Default)]
+struct Watched {
+    rounds: Rounds,
+    continuation: Continuation<()>,
+}
+
+impl Occasions {
+    pub(crate) fn triggers(&self, complaints: &Complaints) -> Result<Triggers, Error> {
+        self.when.as_deref().map(Live::new).transpose()?;
+        let (occasions, complaints) = (self.clone(), complaints.clone());
+        let mut traces = HashMap::<PathBuf, Watched>::new();
+        let watcher = move |packets: &Packets| {
+            let Watched { rounds, continuation } =
+                traces.entry(packets.folder.clone()).or_default();
+            let round = rounds
+                .take(&packets.folder, &packets.metadata, &packets.files)
+                .map_err(|error| error.to_string());
+            let mut found = Vec::new();
+            let note = |kind, outcome: Result<(), String>| {
+                complaints.0.borrow_mut().insert((kind, packets.folder.clone()), outcome.err());
+            };
+            if let Some(text) = &occasions.when {
+                note(
+                    Kind::When,
+                    round.clone().and_then(|round| find_events(round, text, &mut found)),
+                );
+            }
+            if !occasions.slow.is_empty() {
+                note(
+                    Kind::Slow,
+                    round.and_then(|round| occasions.find_slow(&round, continuation, &mut found)),
+                );
+            }
+            found
+        };
+        Ok(Triggers {
+            watcher: Box::new(watcher),
+            before: self.before,
+            after: self.after,
+            limit: self.limit,
+        })
+    }
+
+    fn find_slow(
+        &self,
+        round: &Reader,
+        continuation: &mut Continuation<()>,
+        found: &mut Vec<Times>,
+    ) -> Result<(), String> {
+        let mut survey = continuation.survey(round).map_err(|error| error.to_string())?;
+        if let Some((from, to)) = self.pair.clone() {
+            let pairing = Pairing {
+                from,
+                to,
+                matching: self.matching.clone(),
+                across_threads: self.across_threads,
+            };
+            survey.pair(&pairing).map_err(|error| error.to_string())?;
+        }
+        let has_globs = self.slow.iter().any(|slow| slow.glob.is_some());
+        let is_wanted = |class: usize| {
+            let meaning = &survey.meanings[class];
+            if self.pair.is_some() {
+                meaning.is_pair_end()
+            } else {
+                meaning.call_kind().is_some_and(|kind| has_globs || kind != SliceKind::Syscall)
+            }
+        };
+        if !(0..survey.meanings.len()).any(is_wanted) {
+            return Err("no span, call or pair was recorded, so none could be slow".into());
+        }
+        let limits =
+            self.slow.iter().map(|slow| (slow.glob.as_deref().map(WildMatch::new), slow.longest));
+        let mut observer = SlowSlices { limits: limits.collect(), found };
+        let options = Options { keeps_threads: false, pairs_calls: self.pair.is_none() };
+        let _ = continuation.run(
+            &survey,
+            options,
+            is_wanted,
+            |_| Scope::PacketContext,
+            |_, _| (),
+            &mut observer,
+            &mut drop,
+        );
+        Ok(())
+    }
+}
+
+fn find_events(round: Reader, text: &str, found: &mut Vec<Times>) -> Result<(), String> {
+    let mut outcome = Ok(());
+    for item in ichno_script::select(round, text).map_err(|error| error.to_string())?.items() {
+        match item {
+            Item::Event(event) => found.extend(event.time_ns().map(|time| time..=time)),
+            Item::Warning(warning) => outcome = Err(warning.to_string()),
+            _ => {}
+        }
+    }
+    outcome
+}
+
+struct SlowSlices<'a> {
+    limits: Vec<(Option<WildMatch>, Duration)>,
+    found: &'a mut Vec<Times>,
+}
+
+impl Observer for SlowSlices<'_> {
+    type Taken = ();
+    type Open = ();
+
+    fn end(
+        &mut self,
+        slice: Slice<'_, ()>,
+        _: &mut [Frame<()>],
+        _: Option<&Seen<'_, ()>>,
+        facts: &Facts,
+    ) {
+        let &Frame { kind, label, begin, .. } = slice.open;
+        let length = Duration::from_nanos(slice.end.saturating_sub(begin).max(0) as u64);
+        let is_meant = |glob: &Option<WildMatch>| match glob {
+            Some(glob) if kind != SliceKind::Pair => {
+                glob.matches(&facts.entities.labels[label as usize])
+            }
+            _ => kind != SliceKind::Syscall,
+        };
+        // Lost events can join the beginning of one call to the end of another.
+        if self.limits.iter().any(|(glob, longest)| length > *longest && is_meant(glob))
+            && slice.is_timed()
+        {
+            self.found.push(begin..=slice.end);
+        }
+    }
+}

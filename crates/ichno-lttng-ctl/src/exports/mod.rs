@@ -1,0 +1,9 @@
+//! The library's functions.
+
+mod channels;
+mod command;
+mod events;
+mod refused;
+mod sessions;
+mod snapshots;
+mod types;
