@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 from probing import UNPRIVILEGED, ichno, needs_root
-from running import Server, each_tracer, finish, values, wait_until
-from traces import answer, printed
+from running import Server, each_tracer, finish, session, values, wait_until
+from traces import COMMAND, answer, printed
 from watching import mentions, recorded_returns
 
 
@@ -64,6 +64,18 @@ def test_a_target_is_a_name_or_a_program(world, servers, tmp_path):
     run = ichno("record", "-x", f"{name}-absent", "-o", "none", status=1)
     assert f"no process called `{name}-absent`" in run.stderr
     assert not (tmp_path / "none").exists()
+
+
+def test_the_children_of_a_shell_under_env_are_taken_in(world, servers, tmp_path):
+    orders = "; ".join(f"echo tick 2 | {program} >/dev/null" for program in servers.values())
+    script = f'eval "$({COMMAND} env)"; exec sh -c "echo; read line; {orders}"'
+    shell = world.start(*UNPRIVILEGED, "sh", "-c", script)
+    shell.stdout.readline()
+    session("create", "s", "-o", "s", "-x", shell.pid)
+    session("start")
+    shell.communicate("\n")
+    assert "not recorded" not in session("destroy").stderr
+    assert values(tmp_path / "s") == [0, 1, 0, 1]
 
 
 def test_the_recording_ends_with_its_time_or_its_target(world, tmp_path):

@@ -71,3 +71,12 @@ def test_packets_that_a_killed_recorder_had_not_published_are_no_damage(tmp_path
         tail[:48] + struct.pack("<QQ", 8 * 104, 8 * len(tail)) + tail[64:]
     )
     assert answer("check", trace)["findings"] == []
+
+
+def test_a_sessions_chunks_of_version_2_keep_their_meaning():
+    folder = FIXTURES / "2/session"
+    for trace in [folder, folder / "ust", folder / "archives"]:
+        [init] = printed(trace, "-e", "app:init")
+        assert (init["fields"], init["context"]["cpu_id"]) == ({"handle": 77}, 0)
+    [group] = answer("latency", "--calls", folder)["groups"]
+    assert (group["key"], group["count"]) == ({"function": "app:request"}, 2)

@@ -5,7 +5,8 @@ import signal
 import stat
 from pathlib import Path
 
-from probing import ichno, needs_root
+import pytest
+from probing import UNPRIVILEGED, ichno, needs_root
 from running import each_tracer, is_alive, session, values, wait_until
 from traces import answer, printed
 
@@ -71,6 +72,23 @@ def test_two_sessions_record_one_program(world, tracer):
     assert (values("a"), values("b")) == (list(range(6)), list(range(3, 9)))
 
 
+@pytest.mark.parametrize("way", ["dormant", pytest.param("kernel", marks=needs_root)])
+def test_a_stop_takes_the_probes_off(world, way):
+    server = world.serve("own", *(["-f", "work"] if way == "dormant" else []))
+
+    def control(*words):
+        ichno("session", *words, before=UNPRIVILEGED if way == "dormant" else [])
+
+    control("create", "s", "-o", "s", "-x", server.pid)
+    control("enable", "-f", "work")
+    for action, count in [("start", 3), ("stop", 100), ("start", 4)]:
+        control(action)
+        server.order("tick", count)
+    control("destroy")
+    assert len(printed("s")) == 14
+    assert [finding["kind"] for finding in answer("check", "s")["findings"]] == ["unprobed"]
+
+
 def test_each_chunk_is_a_whole_trace_with_the_start_up_events(world):
     started("--keep", "app:init")
     server = world.serve()
@@ -116,6 +134,14 @@ def test_a_killed_session_loses_nothing_written_and_is_in_nobodys_way(world):
     session("destroy")
     [archive] = Path("s/archives").iterdir()
     assert (values(archive), values("s/ust")) == (list(range(100)), [1_000_100, 1_000_101])
+
+
+def test_a_folder_of_other_files_is_not_taken_for_an_earlier_trace(world):
+    Path("s/kernel").mkdir(parents=True)
+    Path("s/kernel/main.c").write_text("int main;")
+    session("create", "s", "-o", "s")
+    assert "holds other files" in session("start", status=1).stderr
+    assert [str(path) for path in Path("s").rglob("*")] == ["s/kernel", "s/kernel/main.c"]
 
 
 def test_a_signal_ends_a_session_cleanly(world):

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ichno_ctf::model::Scope;
 use ichno_model::{Continuation, Facts, Frame, Observer, Options, Pairing, Seen, Slice, SliceKind};
@@ -16,6 +16,10 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::Error;
+
+const MOST_THREADS: usize = 1024;
+const LONGEST_LIFE: Duration = Duration::from_secs(3600);
+const OVERLAP: Duration = Duration::from_secs(60);
 
 type Times = RangeInclusive<i64>;
 type TriggerInTrace = (Kind, PathBuf);
@@ -66,7 +70,34 @@ impl Complaints {
 #[derive(Default)]
 struct Watched {
     rounds: Rounds,
+    /// A model remembers every thread and loss, so a new one takes over now and then. The last one stays
+    /// for a while, to see the ends of the calls that it has seen begin.
+    newest: Model,
+    last: Option<Model>,
+}
+
+struct Model {
     continuation: Continuation<()>,
+    start: Instant,
+    threads: usize,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self { continuation: Continuation::default(), start: Instant::now(), threads: 0 }
+    }
+}
+
+impl Watched {
+    /// `longest` is the greatest of the limits.
+    fn models(&mut self, longest: Duration) -> impl Iterator<Item = &mut Model> {
+        let age = self.newest.start.elapsed();
+        self.last.take_if(|_| age > OVERLAP.saturating_add(longest));
+        if self.last.is_none() && (self.newest.threads > MOST_THREADS || age > LONGEST_LIFE) {
+            self.last = Some(std::mem::take(&mut self.newest));
+        }
+        self.last.iter_mut().chain([&mut self.newest])
+    }
 }
 
 impl Occasions {
@@ -75,9 +106,9 @@ impl Occasions {
         let (occasions, complaints) = (self.clone(), complaints.clone());
         let mut traces = HashMap::<PathBuf, Watched>::new();
         let watcher = move |packets: &Packets| {
-            let Watched { rounds, continuation } =
-                traces.entry(packets.folder.clone()).or_default();
-            let round = rounds
+            let watched = traces.entry(packets.folder.clone()).or_default();
+            let round = watched
+                .rounds
                 .take(&packets.folder, &packets.metadata, &packets.files)
                 .map_err(|error| error.to_string());
             let mut found = Vec::new();
@@ -93,7 +124,7 @@ impl Occasions {
             if !occasions.slow.is_empty() {
                 note(
                     Kind::Slow,
-                    round.and_then(|round| occasions.find_slow(&round, continuation, &mut found)),
+                    round.and_then(|round| occasions.find_slow(&round, watched, &mut found)),
                 );
             }
             found
@@ -109,10 +140,29 @@ impl Occasions {
     fn find_slow(
         &self,
         round: &Reader,
-        continuation: &mut Continuation<()>,
+        watched: &mut Watched,
+        found: &mut Vec<Times>,
+    ) -> Result<(), String> {
+        let longest = self.slow.iter().map(|slow| slow.longest).max().unwrap_or_default();
+        let mut slow = Vec::new();
+        for model in watched.models(longest) {
+            let mut own = Vec::new();
+            self.run_model(round, model, &mut own)?;
+            // The older model has found all that the newer one can.
+            slow = std::cmp::max_by_key(slow, own, Vec::len);
+        }
+        found.append(&mut slow);
+        Ok(())
+    }
+
+    fn run_model(
+        &self,
+        round: &Reader,
+        Model { continuation, threads, .. }: &mut Model,
         found: &mut Vec<Times>,
     ) -> Result<(), String> {
         let mut survey = continuation.survey(round).map_err(|error| error.to_string())?;
+        *threads = survey.entities.threads.len();
         if let Some((from, to)) = self.pair.clone() {
             let pairing = Pairing {
                 from,

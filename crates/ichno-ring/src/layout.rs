@@ -318,3 +318,5 @@ pub struct Ring {
 
 #[cfg(not(test))]
 const _: () = assert!(size_of::<Header>() == 32 << 10 && size_of::<Slot>() == 512);
+const _: () = assert!(size_of::<Kept>() == 40 && size_of::<Site>() == 16);
+const _: () = assert!(std::mem::offset_of!(Header, filter) == 8 << 10);

@@ -114,11 +114,16 @@ pub enum Remark {
         "the target has more than {0} processes, and the tracepoints of the rest may not be recorded"
     )]
     TooManyMembers(usize),
+    #[error(
+        "to switch one of the kernel's probes off, its file's others were attached anew; \
+         `ichno check` lists the moments in which their hits are missing"
+    )]
+    Reattached,
     #[error("the time is up; the trace is finished, and the command runs on")]
     TimeIsUp,
     #[error(
-        "`{}` was switched off after {after:.1?}: its {hits} hits cost the target about {cost:.0?} within a second, \
-         and --budget allows {allowed:.0?}",
+        "`{}` was switched off after {after:.1?}: the probes had cost more than the {allowed:.0?} a second that \
+         --budget allows, and its {hits} hits cost the most, about {cost:.0?}",
         name.escape_debug()
     )]
     SwitchedOff { name: String, after: Duration, hits: u64, cost: Duration, allowed: Duration },

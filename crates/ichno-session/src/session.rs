@@ -57,7 +57,7 @@ pub fn run_controlled<S: Sink>(
     let is_running = matches!(parts.aim, Aim::Running(_));
     let watchdog = budget.filter(|_| is_running).map(|budget| Watchdog::new(budget, last.time));
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
-    let mut session = Session { parts, delivery, last, watchdog, deadline };
+    let mut session = Session { parts, delivery, last, watchdog, deadline, paused_since: None };
     let is_wanted = !session.delivery.sink.is_done();
     if is_wanted {
         session.release(&mut target, has_rules).inspect_err(|_| session.delivery.sink.abandon())?;
@@ -97,6 +97,8 @@ pub struct Session<'a, S> {
     last: Round,
     watchdog: Option<Watchdog>,
     deadline: Option<Instant>,
+    /// While a controller keeps the probes off.
+    pub(crate) paused_since: Option<u64>,
 }
 
 impl<S: Sink> Session<'_, S> {

@@ -1,5 +1,7 @@
 //! What a [`Controller`](crate::Controller) can do with a session that runs.
 
+use ichno_ring::sys::monotonic_ns;
+
 use crate::kernel::Kernel;
 use crate::session::{SETTLING, Session};
 use crate::{Error, KernelItem, KernelSources, Rule, Sink, Summary};
@@ -17,6 +19,7 @@ impl<S: Sink> Session<'_, S> {
 
     /// From now on, programs record what these rules select, or nothing while they are paused.
     pub fn set_rules(&mut self, rules: &[Rule], is_paused: bool) -> Result<(), Error> {
+        self.pause_probes(is_paused);
         if let Some(((_, own), invitation)) =
             self.parts.memory.as_ref().zip(self.parts.invitation.as_ref())
         {
@@ -24,6 +27,18 @@ impl<S: Sink> Session<'_, S> {
             invitation.renew()?;
         }
         Ok(())
+    }
+
+    fn pause_probes(&mut self, is_paused: bool) {
+        if !self.parts.probes.follows_files() || is_paused == self.paused_since.is_some() {
+            return;
+        }
+        let now = monotonic_ns();
+        self.parts.probes.pause(is_paused);
+        // Without this window, a call from before the pause would be paired with a return after it.
+        if let Some(since) = std::mem::replace(&mut self.paused_since, is_paused.then_some(now)) {
+            self.delivery.sink.unprobed(0, since, monotonic_ns());
+        }
     }
 
     /// Ends the kernel's sources, and starts these in their place.

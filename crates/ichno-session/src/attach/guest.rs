@@ -91,6 +91,15 @@ impl Guest {
         namespace(&self.pid, "mnt") == namespace(&"self", "mnt")
     }
 
+    fn lttng_tracepoints(&self) -> BTreeSet<String> {
+        let files =
+            maps::loaded_files(&self.mappings).filter(|mapping| !libraries::is_own(&mapping.path));
+        files
+            .filter_map(|mapping| mapping.open().ok())
+            .flat_map(|file| ichno_symbols::lttng::tracepoints(&file))
+            .collect()
+    }
+
     /// Why its tracepoints are out of reach, if it shows that it has some.
     pub fn obstacle(&self) -> Option<Detached> {
         let has = |start: &str| {
@@ -111,8 +120,10 @@ impl Guest {
         } else if has("liblttng-ust.so") && !has_stand_in {
             Some(Detached::RealLttng)
         } else {
-            (self.board().is_none() && (has_stand_in || has("libichno.so")))
-                .then_some(Detached::NoRendezvous)
+            // Under `ichno env`, the stand-in is also in programs that have no tracepoint.
+            let has_any =
+                || has("libichno.so") || (has_stand_in && !self.lttng_tracepoints().is_empty());
+            (self.board().is_none() && has_any()).then_some(Detached::NoRendezvous)
         }
     }
 }
@@ -129,10 +140,10 @@ pub struct Program {
 pub fn programs() -> Result<Vec<Program>, Error> {
     let board = Board::own()?;
     let guests = processes::all().into_iter().map(Guest::new).filter(|guest| guest.reads(&board));
-    let programs = guests.map(|guest| {
-        let files = maps::loaded_files(&guest.mappings).filter_map(|mapping| mapping.open().ok());
-        let tracepoints = files.flat_map(|file| ichno_symbols::lttng::tracepoints(&file)).collect();
-        Program { pid: guest.pid, name: guest.name(), tracepoints }
+    let programs = guests.map(|guest| Program {
+        pid: guest.pid,
+        name: guest.name(),
+        tracepoints: guest.lttng_tracepoints(),
     });
     Ok(programs.filter(|program| !program.tracepoints.is_empty()).collect())
 }

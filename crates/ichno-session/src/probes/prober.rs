@@ -178,6 +178,14 @@ impl Prober {
         }
     }
 
+    /// Takes the probes of running programs off, or puts them back.
+    pub fn pause(&self, is_paused: bool) {
+        if let Some(mut running) = self.running() {
+            running.pause(is_paused);
+            self.kernel.pause(is_paused);
+        }
+    }
+
     /// `site` is a mark, or a call's entry.
     pub fn switch_off(&self, site: u32) {
         if !self.running().is_some_and(|mut running| running.switch_off(site)) {

@@ -40,8 +40,9 @@ pub(super) struct RunningFiles {
     /// By pid and inode.
     seen: HashSet<(u32, u64)>,
     files: HashMap<Status, Option<Known>>,
-    /// By the number of a call's entry: the keys of its dormant patches.
-    keys: HashMap<u32, Vec<u64>>,
+    /// By the number of a call's entry: the keys of its dormant patches, each with its site.
+    keys: HashMap<u32, Vec<(u64, u32)>>,
+    is_paused: bool,
     is_late: bool,
     pub reports: Vec<FileReport>,
 }
@@ -56,6 +57,7 @@ impl RunningFiles {
             seen: HashSet::new(),
             files: HashMap::new(),
             keys: HashMap::new(),
+            is_paused: false,
             is_late: false,
             reports: Vec::new(),
         }
@@ -155,10 +157,11 @@ impl RunningFiles {
         for (index, site) in file.plan.sites.iter().enumerate().rev() {
             let entry = if let Role::Return(entry) = site.role { entry } else { index };
             let Some(key) = keys.of(site) else { continue };
-            if !control.set_site(key, Some(file.first_site + index as u32)) {
+            let number = file.first_site + index as u32;
+            if !control.set_site(key, (!self.is_paused).then_some(number)) {
                 self.context.remarks.add(Remark::TooManyDormant(control.settings.site_count / 2));
             }
-            self.keys.entry(file.first_site + entry as u32).or_default().push(key);
+            self.keys.entry(file.first_site + entry as u32).or_default().push((key, number));
         }
     }
 
@@ -206,12 +209,20 @@ impl RunningFiles {
         }
     }
 
+    pub fn pause(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        let Some(control) = self.control else { return };
+        for &(key, number) in self.keys.values().flatten() {
+            control.set_site(key, (!is_paused).then_some(number));
+        }
+    }
+
     /// Returns whether the call had dormant patches.
     pub fn switch_off(&mut self, entry: u32) -> bool {
         let Some((keys, control)) = self.keys.remove(&entry).zip(self.control) else {
             return false;
         };
-        for key in keys.into_iter().rev() {
+        for (key, _) in keys.into_iter().rev() {
             control.set_site(key, None);
         }
         true

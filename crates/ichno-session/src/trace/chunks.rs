@@ -8,6 +8,8 @@ use crate::Error;
 pub(super) const PROGRAMS: &str = "ust";
 pub(super) const KERNEL: &str = "kernel";
 const ARCHIVES: &str = "archives";
+/// The levels below `ust` in `ust/uid/UID/64-bit`, and one for an index.
+const DEEPEST: usize = 4;
 
 /// Moves the current traces, if there are any, to a new folder among the archives. Returns that.
 pub(super) fn archive(folder: &Path, since: jiff::Timestamp) -> Result<Option<PathBuf>, Error> {
@@ -26,10 +28,24 @@ pub(super) fn archive(folder: &Path, since: jiff::Timestamp) -> Result<Option<Pa
 
 /// Sets aside what an earlier session has left, whether it ended or was killed.
 pub(super) fn archive_earlier(folder: &Path) -> Result<(), Error> {
+    let paths = [PROGRAMS, KERNEL].map(|name| folder.join(name));
+    if let Some(folder) =
+        paths.into_iter().find(|path| path.exists() && !has_only_traces(path, DEEPEST))
+    {
+        return Err(Error::HoldsOtherFiles { folder });
+    }
     let made = [PROGRAMS, KERNEL]
         .into_iter()
         .find_map(|name| folder.join(name).metadata().ok()?.modified().ok());
     archive(folder, made.and_then(|time| time.try_into().ok()).unwrap_or_default()).map(drop)
+}
+
+fn has_only_traces(folder: &Path, depth: usize) -> bool {
+    let is_sound = |entry: std::io::Result<fs::DirEntry>| {
+        entry.is_ok_and(|entry| depth > 0 && has_only_traces(&entry.path(), depth - 1))
+    };
+    folder.join("metadata").is_file()
+        || fs::read_dir(folder).is_ok_and(|mut entries| entries.all(is_sound))
 }
 
 pub(super) fn new_snapshot(folder: &Path, name: &str) -> Result<PathBuf, Error> {

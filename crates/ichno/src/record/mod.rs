@@ -74,7 +74,7 @@ pub struct Arguments {
     #[arg(long, value_name = "USER", conflicts_with = "targets")]
     user: Option<String>,
     /// The program to record, and its arguments
-    #[arg(required_unless_present_any = ["all", "targets"], conflicts_with = "targets", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["all", "targets"], conflicts_with_all = ["targets", "budget"], trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 

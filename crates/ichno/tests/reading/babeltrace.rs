@@ -113,7 +113,7 @@ fn the_stand_in_writes_files_and_names_what_it_lacks() {
         (&["--debug-info"][..], "`--debug-info` is not supported"),
         (&["-c", "sink.text.details"], "`-c` is not supported"),
         (&["query"], "`query` is not supported"),
-        (&["-i", "lttng-live"], "lttng-live"),
+        (&["-i", "dmesg"], "dmesg"),
         (&["-o", "ctf"], "'ctf'"),
     ] {
         Run::of(&mut trace.command(&stand_in, flags)).assert_says(2, name);

@@ -51,6 +51,7 @@ pub(super) struct Attached {
     pub status: Status,
     state: State,
     is_per_process: bool,
+    is_paused: bool,
     /// It was not, if it had been replaced before the session, or lies in a container.
     was_at_path: bool,
     /// By pid, or under 0 for the whole file.
@@ -66,6 +67,7 @@ impl Attached {
         uprobes: Uprobes,
         (file, status): (Arc<File>, Status),
         members: Option<&BTreeSet<u32>>,
+        is_paused: bool,
         remarks: Remarks,
     ) -> Result<Self, ichno_bpf::Error> {
         let is_per_process = members
@@ -80,6 +82,7 @@ impl Attached {
             status,
             state,
             is_per_process,
+            is_paused,
             was_at_path: false,
             attachments,
             remarks,
@@ -90,7 +93,9 @@ impl Attached {
     }
 
     fn attach_all(&mut self, members: &BTreeSet<u32>) -> Result<(), ichno_bpf::Error> {
-        if !self.is_per_process {
+        if self.is_paused {
+            return Ok(());
+        } else if !self.is_per_process {
             self.attachments.insert(0, self.attach_watched(Scope::File)?);
             return Ok(());
         }
@@ -122,6 +127,17 @@ impl Attached {
         Ok(())
     }
 
+    pub fn pause(&mut self, is_paused: bool, members: &BTreeSet<u32>) {
+        self.is_paused = is_paused;
+        self.attachments.clear();
+        if self.may_have_probes()
+            && self.uprobes.offsets().next().is_some()
+            && let Err(error) = self.attach_all(members)
+        {
+            self.remarks.add(Remark::ProcessUnprobed { pid: 0, reason: error.to_string() });
+        }
+    }
+
     /// Takes off the probes of these marks and calls. The file's others are off for a moment too.
     pub fn switch_off(&mut self, sites: &[u32], members: &BTreeSet<u32>, news: &SharedNews) {
         for &site in sites {
@@ -134,13 +150,17 @@ impl Attached {
             if let Err(error) = self.attach_all(members) {
                 self.remarks.add(Remark::ProcessUnprobed { pid: 0, reason: error.to_string() });
             }
-            news.add_window(0, since);
+            news.lock().reattached.push(super::Window::since(0, since));
         }
     }
 
     /// Whether processes must be attached to one by one.
     pub fn follows_processes(&self) -> bool {
-        self.is_per_process && matches!(self.state, State::Leased(_) | State::Unguarded)
+        self.is_per_process && !self.is_paused && self.may_have_probes()
+    }
+
+    fn may_have_probes(&self) -> bool {
+        matches!(self.state, State::Leased(_) | State::Unguarded)
     }
 
     /// Whether hits stop as soon as some thread ends.

@@ -28,11 +28,19 @@ struct Window {
     end: u64,
 }
 
+impl Window {
+    fn since(pid: u32, begin: u64) -> Self {
+        Self { pid, begin, end: ichno_ring::sys::monotonic_ns().max(begin) }
+    }
+}
+
 /// What other threads leave for the source.
 #[derive(Default)]
 struct News {
     hits: Option<Hits>,
     unprobed: Vec<Window>,
+    /// The times at which a file's probes were attached anew, without some of them.
+    reattached: Vec<Window>,
     /// The time, the pid and the tid of each thread that has ended.
     exits: Vec<(u64, u32, u32)>,
 }
@@ -47,10 +55,6 @@ impl SharedNews {
 
     /// The window ends now.
     fn add_window(&self, pid: u32, begin: u64) {
-        self.lock().unprobed.push(Window {
-            pid,
-            begin,
-            end: ichno_ring::sys::monotonic_ns().max(begin),
-        });
+        self.lock().unprobed.push(Window::since(pid, begin));
     }
 }

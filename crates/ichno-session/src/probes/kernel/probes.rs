@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
@@ -54,6 +54,8 @@ pub(in crate::probes) struct KernelProbes {
     mappings: Mappings,
     on_exec: OnExec,
     is_stopping: Arc<AtomicBool>,
+    /// It is only used by the holder of `files`.
+    is_paused: AtomicBool,
     follower: Background,
     measurement: Background,
 }
@@ -72,6 +74,7 @@ impl KernelProbes {
             mappings,
             on_exec,
             is_stopping: Arc::default(),
+            is_paused: false.into(),
             follower: Background::default(),
             measurement: Background::default(),
         }
@@ -96,6 +99,15 @@ impl KernelProbes {
     /// It returns at once, though the kernel takes tens of milliseconds.
     pub fn switch_off(&self, site: u32) {
         self.switched_off.lock().unwrap_or_else(PoisonError::into_inner).push(site);
+    }
+
+    pub fn pause(&self, is_paused: bool) {
+        let mut files = self.files.lock();
+        self.is_paused.store(is_paused, Relaxed);
+        let members = self.known.lock().clone();
+        for file in files.iter_mut().flatten() {
+            file.pause(is_paused, &members);
+        }
     }
 
     pub fn file_count(&self) -> usize {
@@ -146,6 +158,7 @@ impl KernelProbes {
             uprobes,
             (file.clone(), status),
             members.as_ref(),
+            self.is_paused.load(Relaxed),
             remarks,
         )?);
         if sites

@@ -67,7 +67,12 @@ impl KernelSource {
         self.hits = self.hits.take().or(news.hits.take());
         self.exits.append(&mut news.exits);
         let windows = std::mem::take(&mut news.unprobed);
+        let reattached = std::mem::take(&mut news.reattached);
         drop(news);
+        for Window { pid, begin, end } in reattached {
+            delivery.remarks.add(Remark::Reattached);
+            delivery.sink.unprobed(pid, begin, end);
+        }
         for Window { pid, begin, end } in windows {
             self.unprobed = (self.unprobed.0 + 1, self.unprobed.1.max(end - begin));
             delivery.sink.unprobed(pid, begin, end);
