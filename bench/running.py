@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -110,24 +111,25 @@ def idling(report: Report, trace: Path, own: Path) -> None:
     report.at_most("an idle session", 100 * share, 0.1, "%", "of one core")
 
 
-def resident_megabytes(pid: int) -> float:
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+def anonymous_megabytes(pid: int) -> float:
+    """Without the programs' rings, whose size is fixed."""
+    [kib] = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kib) * 1024 / 1e6
 
 
-def flying(report: Report, trace: Path, own: Path) -> None:
-    """Programs come and go, and give more events than a robot does in an hour."""
+def flying(report: Report, trace: Path, own: Path, option: str) -> None:
+    """Thousands of programs come and go, with hundreds of millions of events."""
     sizes = []
-    with session(trace, "--snapshot-slower-than=10s") as pid:
+    with session(trace, option) as pid:
         for _ in range(2):
             end = time.monotonic() + FLIGHT_SECONDS
             while time.monotonic() < end:
                 orders = b"request 1 0\ntick 200000\nrequest 2 20000\n"
                 subprocess.run([own], input=orders, stdout=subprocess.DEVNULL, check=True)
             time.sleep(1)
-            sizes.append(resident_megabytes(pid))
+            sizes.append(anonymous_megabytes(pid))
     detail = f"{sizes[0]:.1f} MB, and {sizes[1]:.1f} MB after twice as long"
-    report.at_most("a flight recorder's growth", sizes[1] - sizes[0], 1, " MB", detail)
+    report.at_most(f"growth, {option}", sizes[1] - sizes[0], 1, " MB", detail)
 
 
 def in_turns(commands: list[Command]) -> list[float]:
@@ -172,6 +174,7 @@ def run(folder: Path, report: Report) -> None:
     attaching(report, folder, own, lttng)
     following(report, folder / "followed", own)
     idling(report, folder / "idle", own)
-    flying(report, folder / "flight", own)
+    for option in ["--mode=overwrite", "--snapshot-slower-than=10s"]:
+        flying(report, folder / "flight", own, option)
     environment(report, folder, native)
     del os.environ["ICHNO_HOME"]

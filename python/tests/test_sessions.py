@@ -116,6 +116,8 @@ def test_a_snapshot_has_the_newest_events_and_the_start_up_events(world):
         assert numbers == list(range(total - len(numbers), total))
         assert 10_000 < len(numbers) < 300_000
         assert values(snapshot, "app:init", "handle") == [77]
+    kept = sum(len(printed(path)) for path in Path("s").iterdir())
+    assert (status()["kept"], status()["lost"]) == (kept, 0)
     assert "no trace to rotate" in session("rotate", status=1).stderr
 
 

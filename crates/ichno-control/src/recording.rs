@@ -215,7 +215,7 @@ impl Recording<'_> {
         let usual = [Output { name: "snapshot".into(), folder: plan.folder.clone() }];
         let outputs = if plan.outputs.is_empty() { &usual[..] } else { &plan.outputs };
         let take = |Output { name, folder }: &Output| {
-            Ok(writer.snapshot(Some(folder), name).ok_or(Error::NoSnapshots)??.0)
+            Ok(writer.snapshot(Some(folder), name).ok_or(Error::NoSnapshots)??)
         };
         output.map_or(outputs, std::slice::from_ref).iter().map(take).collect()
     }

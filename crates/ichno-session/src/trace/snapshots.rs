@@ -13,6 +13,7 @@ pub(super) struct Snapshots {
     has_own_folders: bool,
     /// The times of the snapshots that get a folder as soon as they have passed.
     pending: Vec<RangeInclusive<u64>>,
+    copied_events: u64,
 }
 
 impl Snapshots {
@@ -20,11 +21,16 @@ impl Snapshots {
         let triggers = triggers.map(|Triggers { watcher, before, after, limit }| {
             (watcher, Windows::new(before, after, limit))
         });
-        Self { triggers, has_own_folders, pending: Vec::new() }
+        Self { triggers, has_own_folders, pending: Vec::new(), copied_events: 0 }
     }
 
     pub fn tally(&self) -> Option<Tally> {
         self.triggers.as_ref().map(|(_, windows)| windows.tally)
+    }
+
+    /// The events in all the folders so far, if each snapshot has its own.
+    pub fn copied_events(&self) -> Option<u64> {
+        self.has_own_folders.then_some(self.copied_events)
     }
 
     /// Looks for occurrences in the new packets.
@@ -102,19 +108,18 @@ impl Snapshots {
 
     /// The outputs lie in `folder`, and their copies have the same paths in a new one.
     pub fn copy(
-        &self,
+        &mut self,
         folder: &Path,
         parent: Option<&Path>,
         name: &str,
         begin: u64,
         outputs: &[&mut Output],
-    ) -> Result<(PathBuf, u64), Error> {
+    ) -> Result<PathBuf, Error> {
         let snapshot = chunks::new_snapshot(parent.unwrap_or(folder), name)?;
-        let mut events = 0;
         for output in outputs {
             let path = output.folder.path.strip_prefix(folder).unwrap_or(Path::new(""));
-            events += output.copy(&snapshot.join(path), begin)?;
+            self.copied_events += output.copy(&snapshot.join(path), begin)?;
         }
-        Ok((snapshot, events))
+        Ok(snapshot)
     }
 }

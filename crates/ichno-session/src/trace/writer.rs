@@ -198,12 +198,12 @@ impl Writer {
     }
 
     /// Writes what a named flight recorder holds into a new folder in `parent`, or else in its own. Returns
-    /// that, and the number of events. Everything must have been flushed.
+    /// that. Everything must have been flushed.
     pub fn snapshot(
         &mut self,
         parent: Option<&Path>,
         name: &str,
-    ) -> Option<Result<(PathBuf, u64), Error>> {
+    ) -> Option<Result<PathBuf, Error>> {
         self.with_snapshots(|snapshots, folder, outputs| {
             snapshots.copy(folder, parent, name, 0, outputs)
         })
@@ -234,10 +234,15 @@ impl Writer {
     }
 
     pub fn written(&self) -> Written {
+        // Each such snapshot is a trace by itself, and what lies before it is missing from none.
+        let copied = self.snapshots.as_ref().and_then(Snapshots::copied_events);
+        let outputs = || self.outputs().filter(|_| copied.is_none());
         Written {
-            kept: self.outputs().map(|output| output.kept + output.retained.count).sum(),
+            kept: copied.unwrap_or_else(|| {
+                outputs().map(|output| output.kept + output.retained.count).sum()
+            }),
             rotated: self.outputs().map(|output| output.rotated).sum(),
-            overwritten: self.outputs().map(|output| output.overwritten).sum(),
+            overwritten: outputs().map(|output| output.overwritten).sum(),
             without_class: self.without_class,
             left_out: self.selector.as_ref().map_or(0, |selector| selector.left_out)
                 + self.kernel.as_ref().map_or(0, |kernel| kernel.left_out),

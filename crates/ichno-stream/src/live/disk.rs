@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::feed::{Feed, Progress};
 use super::presence::Recorder;
 use super::rounds::Rounds;
-use super::tail::Tail;
+use super::tail::{Tail, is_archived};
 use crate::discover::{may_be_stream, read_metadata};
 use crate::error::Error;
 use crate::item::Item;
@@ -24,8 +24,6 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_secs(1);
 /// Links may form a loop.
 const DEEPEST: usize = 16;
-/// LTTng and ichno move only finished chunks there.
-const ARCHIVES: &str = "archives";
 
 /// A folder that has metadata.
 struct Chunk {
@@ -287,8 +285,4 @@ impl Feed for Disk {
         }
         Ok(progress)
     }
-}
-
-pub(super) fn is_archived(folder: &Path) -> bool {
-    folder.iter().any(|part| part == ARCHIVES)
 }

@@ -1,13 +1,12 @@
 //! Takes the whole packets that have been added to one file.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ichno_ctf::decode::{Decoder, Fault, Window};
 
-use super::disk::is_archived;
 use super::rounds::Rounds;
 use crate::chunks::class_count;
 use crate::error::Error;
@@ -19,6 +18,8 @@ use crate::walk::{NoPacket, Walker};
 
 /// A header that is still no header after this long is damage, and not a write that is under way.
 const SETTLING: Duration = Duration::from_secs(1);
+/// LTTng and ichno move only finished chunks there.
+const ARCHIVES: &str = "archives";
 
 pub(super) struct Tail {
     file: Arc<File>,
@@ -178,4 +179,8 @@ impl Tail {
             .and_then(|time| time.elapsed().ok())
             .unwrap_or_default()
     }
+}
+
+pub(super) fn is_archived(path: &Path) -> bool {
+    path.iter().any(|part| part == ARCHIVES)
 }
