@@ -24,6 +24,10 @@ MODULES = [
     "virtio_pci",
     "virtio_console",
 ]
+# Tests load these themselves, from /spare.
+SPARE_MODULES = ["loop", "dummy"]
+MEMBERS = ["*/vmlinuz-*", "*/config-*", "*/virtio*.ko*"]
+MEMBERS += [f"*/{name}.ko*" for name in SPARE_MODULES]
 INIT = Path(__file__).with_name("programs") / "guest-init.sh"
 
 
@@ -31,7 +35,7 @@ def make_image(name, folder):
     """Returns the paths of the kernel and of the initramfs."""
     if not EXECUTABLE.exists():
         lack("programs", f"a guest needs {EXECUTABLE}, which `cargo build` makes")
-    package = unpacked(PACKAGES[name], "*/vmlinuz-*", "*/virtio*.ko*")
+    package = unpacked(PACKAGES[name], *MEMBERS)
     root = folder / "root"
     install(root, INIT, "/init").chmod(0o755)
     install(root, need_program("busybox"), "/bin/busybox")
@@ -41,6 +45,8 @@ def make_image(name, folder):
         install(root, need_program(tool), f"/usr/bin/{tool}")
     subprocess.run(["strip", install(root, EXECUTABLE, COMMAND)], check=True)
     install_modules(root, package)
+    for config in package.glob("boot/config-*"):
+        copy(root, config, f"/boot/{config.name}")
 
     initramfs = folder / "initramfs"
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
@@ -64,10 +70,12 @@ def copy(root, source, destination):
 
 
 def install_modules(root, package):
-    (root / "modules").mkdir()
-    for number, name in enumerate(MODULES):
+    places = {name: f"modules/{number}-{name}.ko" for number, name in enumerate(MODULES)}
+    places |= {name: f"spare/{name}.ko" for name in SPARE_MODULES}
+    for name, place in places.items():
+        (root / place).parent.mkdir(exist_ok=True)
         for path in package.rglob(f"{name}.ko*"):
             content = path.read_bytes()
             if path.suffix == ".xz":
                 content = lzma.decompress(content)
-            (root / f"modules/{number}-{name}.ko").write_bytes(content)
+            (root / place).write_bytes(content)

@@ -4,7 +4,9 @@ import io
 import shlex
 import socket
 import subprocess
+import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from guest_image import PACKAGES, make_image
 from needs import need_program
 
 BOOT_SECONDS = 180
+USUAL_MEMORY = "2G"
 QUICK_KERNEL = "6.1-cloud"
 SLOW = [pytest.mark.guest, pytest.mark.slow]
 GUESTS = [
@@ -28,6 +31,7 @@ class Guest:
     def __init__(self, name, folder):
         self.kernel, self.initramfs = make_image(name, folder)
         self.console = folder / "console"
+        self.memory = USUAL_MEMORY
         self.qemu = None
         self.folder = None
         self.shared = []
@@ -64,7 +68,7 @@ class Guest:
         self.known = set()
         words = [need_program("qemu-system-x86_64"), "-nodefaults", "-no-reboot"]
         # On several threads, QEMU can run stale code after the kernel has changed an instruction.
-        words += ["-accel", "tcg,thread=single", "-smp", "2", "-m", "2G"]
+        words += ["-accel", "tcg,thread=single", "-smp", "2", "-m", self.memory]
         words += ["-display", "none", "-nic", "none", "-serial", f"file:{self.console}"]
         words += ["-chardev", f"socket,id=channel,fd={theirs.fileno()}"]
         words += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=channel"]
@@ -82,8 +86,9 @@ class Guest:
         if greeting != b"ready\n":
             self.give_up("the guest did not boot")
 
-    def stop(self):
-        """The next command, if there is one, boots the guest anew."""
+    def stop(self, memory=USUAL_MEMORY):
+        """The next command, if there is one, boots the guest anew with that much memory."""
+        self.memory = memory
         if self.qemu:
             self.qemu.kill()
             self.qemu.wait()
@@ -138,3 +143,19 @@ class Guest:
                 else:
                     job[path.name] = content.decode(errors="replace")
         return job
+
+
+def main(folder, script, *paths):
+    """For the benchmarks: runs a shell script in `folder` on the quick kernel, which sees `paths`."""
+    with tempfile.TemporaryDirectory() as own:
+        guest = Guest(QUICK_KERNEL, Path(own))
+        guest.enter(Path(folder))
+        guest.share(*map(Path, paths))
+        run = guest.run(["sh", "-c", script], timeout=900)
+        guest.stop()
+    print(run.stdout)
+    sys.exit(run.stderr if run.returncode else 0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

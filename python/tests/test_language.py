@@ -67,7 +67,7 @@ def test_histograms_look_as_in_systemtap():
         ('probe begin { printf("%d") }', "takes 1 values"),
         ("probe begin { prinft(1) }", "`printf`"),
         ("probe begin { %{ evil(); %} }", "embedded C"),
-        ('probe kernel.function("vfs_read") { }', "does not probe the kernel"),
+        ('probe kernel.mark("absent") { }', "no probe point"),
         ("probe begin { print($1) }", "needs argument 1"),
         ("probe begin { while (1) ; }", "limit of 10000000"),
         ("probe begin { try { while (1) ; } catch { } }", "limit of 10000000"),

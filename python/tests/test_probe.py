@@ -79,7 +79,6 @@ def test_shared_start_times_draw_warnings(subject):
         ('probe process.statement("steps@subject.c:1") { }', ["it has code in", "at lines"]),
         ('probe process.function("visit") { print($nod) }', ["no such variable", "`node`"]),
         ('probe process.function("visit") { print($node->nam) }', ["struct node has no member"]),
-        ('probe process.function("visit") { for (p = $node; p; p = p->next) ; }', ["in a loop"]),
         ('global p probe process.function("fill") { p = $buffer; log(user_string(p)) }', ["global `p`", "@entry"]),
         ('probe process.function("visit") { $step = 1 }', ["cannot change"]),
     ],

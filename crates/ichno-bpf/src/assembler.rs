@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 pub use aya_obj::generated::bpf_func_id::*;
 use aya_obj::generated::*;
 use ichno_capture::Arithmetic;
+use ichno_capture::routine::Comparison;
 
 pub type Register = u8;
 /// The frame pointer.
@@ -87,6 +88,16 @@ impl Assembler {
         self.emit(Self::operation(operator) | BPF_K, to, 0, 0, number);
     }
 
+    /// Without a sign. The result is 0 where the divisor is.
+    pub fn divide(&mut self, to: Register, by: Register) {
+        self.emit(BPF_ALU64 | BPF_DIV | BPF_X, to, by, 0, 0);
+    }
+
+    /// Adds `from` to a word, whatever other CPUs do with it, and leaves the word's old value in `from`.
+    pub fn fetch_and_add(&mut self, to: Register, offset: i16, from: Register) {
+        self.emit(BPF_STX | BPF_ATOMIC | BPF_DW, to, from, offset, (BPF_ADD | BPF_FETCH) as i32);
+    }
+
     pub fn load(&mut self, to: Register, from: Register, offset: i16) {
         self.emit(BPF_LDX | BPF_MEM | BPF_DW, to, from, offset, 0);
     }
@@ -151,6 +162,33 @@ impl Assembler {
     pub fn jump_if_below(&mut self, register: Register, number: i32) -> Jump {
         self.emit(BPF_JMP | BPF_JLT | BPF_K, register, 0, 0, number);
         Jump(self.0.len() - 1)
+    }
+
+    pub fn jump_where(&mut self, comparison: Comparison, left: Register, right: Register) -> Jump {
+        let test = match comparison {
+            Comparison::Equal => BPF_JEQ,
+            Comparison::Less => BPF_JSLT,
+            Comparison::Below => BPF_JLT,
+        };
+        self.emit(BPF_JMP | test | BPF_X, left, right, 0, 0);
+        Jump(self.0.len() - 1)
+    }
+
+    pub fn jump_if_negative(&mut self, register: Register) -> Jump {
+        self.emit(BPF_JMP | BPF_JSLT | BPF_K, register, 0, 0, 0);
+        Jump(self.0.len() - 1)
+    }
+
+    /// Compares without a sign.
+    pub fn jump_if_above(&mut self, register: Register, number: i32) -> Jump {
+        self.emit(BPF_JMP | BPF_JGT | BPF_K, register, 0, 0, number);
+        Jump(self.0.len() - 1)
+    }
+
+    pub fn land_all(&mut self, jumps: impl IntoIterator<Item = Jump>) {
+        for jump in jumps {
+            self.land(jump);
+        }
     }
 
     pub fn jump(&mut self) -> Jump {

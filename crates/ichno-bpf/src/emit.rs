@@ -10,6 +10,7 @@ use std::mem::offset_of;
 
 use aya_obj::generated::{BPF_ANY, BPF_NOEXIST, BPF_RB_NO_WAKEUP, bpf_insn};
 use ichno_capture::Arithmetic::*;
+use ichno_capture::routine::{self, Frame, Phase, Routine, SAVED_WORDS, Step, StepId};
 use ichno_capture::{Kind, LocationExpression, SAVES, TAIL_CALL, TEXT_ROOM, VALUES, machine};
 use zerocopy::FromBytes;
 
@@ -17,6 +18,7 @@ use crate::assembler::Operand::{Address, FirstValue, Map, Number, Value};
 use crate::assembler::*;
 use crate::maps::{Counters, Drops, Maps};
 use crate::shape::{FLAGS, Moment, SITE_BITS, Shape, TableUse};
+use crate::steps::{self, CONTEXT, Leaves, Steps};
 
 pub const SMALL_CELL: usize = 64;
 /// Where `pt_regs` has the flags.
@@ -42,8 +44,7 @@ pub struct Details {
     pub name: [u8; 16],
 }
 
-const CONTEXT: Register = 6;
-const RECORD: Register = 7;
+const RECORD: Register = steps::MEMORY;
 const FAULTS: Register = 8;
 /// All ones if the entry's saves were not found.
 const UNSAVED: Register = 9;
@@ -113,6 +114,9 @@ impl Emitter<'_> {
         if shape.table_use != TableUse::None {
             self.use_table();
         }
+        if let Some(routine) = &shape.capture.routine {
+            return self.routine(routine);
+        }
         if !shape.is_reported {
             return self.code.exit();
         }
@@ -130,6 +134,64 @@ impl Emitter<'_> {
         if shape.capture.texts() > 0 {
             self.record(TEXT_ROOM);
         }
+    }
+
+    /// The record is the routine's memory, so it is reserved first, and given back if it is not wanted.
+    fn routine(&mut self, routine: &(Routine, Frame)) {
+        let Context { maps, has_details, .. } = self.context;
+        let calls = [
+            Map(&maps.routine_calls),
+            Address(STACK, KEY),
+            Address(STACK, OUTPUTS),
+            Number(BPF_ANY.into()),
+        ];
+        let saved = routine.0.saved();
+        self.evaluate_into(GOROUTINE, self.shape.goroutine.as_ref());
+        self.look_up_drops();
+        if !saved.is_empty() {
+            self.code.call(BPF_FUNC_map_lookup_elem, &calls[..2]);
+            self.code.exit_if_zero(0);
+            for offset in (0..saved.len() as i16).map(|index| 8 * index) {
+                self.code.load(1, 0, offset);
+                self.code.store(STACK, OUTPUTS + offset, 1);
+            }
+            self.code.call(BPF_FUNC_map_delete_elem, &calls[..2]);
+        }
+        let start = size_of::<Head>() + if has_details { size_of::<Details>() } else { 0 };
+        self.reserve(start + steps::private_bytes(&routine.1) + steps::delivered_bytes(&routine.1));
+        let mut leaves = Trap { shape: self.shape, saved };
+        let mut steps = Steps::new(self.code, routine, start, 0);
+        steps.emit(Phase::Tests, &mut leaves);
+        steps.emit(Phase::Keeping, &mut leaves);
+        if !routine.0.saves.is_empty() {
+            for index in 0..SAVED_WORDS {
+                steps.fetch(0, routine.0.saves.get(index).copied().unwrap_or(StepId::FALSE));
+                steps.code.store(STACK, OUTPUTS + 8 * index as i16, 0);
+            }
+            steps.code.call(BPF_FUNC_map_update_elem, &calls);
+        }
+        let record = [Value(RECORD), Number(BPF_RB_NO_WAKEUP as i64)];
+        steps.fetch(0, routine.0.guard);
+        let is_wanted = steps.code.jump_unless(0, 0);
+        steps.code.call(BPF_FUNC_ringbuf_discard, &record);
+        steps.code.exit();
+        steps.code.land(is_wanted);
+        steps.emit(Phase::Outputs, &mut leaves);
+        self.write_head();
+        self.code.call(BPF_FUNC_ringbuf_submit, &record);
+        self.code.exit();
+    }
+
+    /// Ends the program if the ring is full.
+    fn reserve(&mut self, bytes: usize) {
+        self.code.call(
+            BPF_FUNC_ringbuf_reserve,
+            &[Map(&self.context.maps.hits), Number(bytes as i64), Number(0)],
+        );
+        let has_room = self.code.jump_unless(0, 0);
+        self.drop_hit();
+        self.code.land(has_room);
+        self.code.set(RECORD, Value(0));
     }
 
     fn stamp(&mut self) {
@@ -259,7 +321,9 @@ impl Emitter<'_> {
                 self.note_fault(output);
                 self.code.load(0, STACK, SAVED + 8 * i16::from(*index));
             }
-            LocationExpression::AtEntry(_) => unreachable!("a capture plan holds it as a save"),
+            LocationExpression::AtEntry(_) | LocationExpression::Step(_) => {
+                unreachable!("no capture plan holds it")
+            }
         }
     }
 
@@ -317,15 +381,7 @@ impl Emitter<'_> {
             as i16;
         let mut number_at = faults_at + 8 * i16::from(capture.can_fault);
         let mut cell_at = faults_at + capture.fixed_bytes() as i16;
-        let bytes = i64::from(cell_at) + (cell * capture.texts()) as i64;
-        self.code.call(
-            BPF_FUNC_ringbuf_reserve,
-            &[Map(&self.context.maps.hits), Number(bytes), Number(0)],
-        );
-        let has_room = self.code.jump_unless(0, 0);
-        self.drop_hit();
-        self.code.land(has_room);
-        self.code.set(RECORD, Value(0));
+        self.reserve(cell_at as usize + cell * capture.texts());
         let mut too_long = Vec::new();
         for (output, index) in capture.outputs.iter().zip(0..) {
             self.code.load(0, STACK, OUTPUTS + 8 * index as i16);
@@ -389,6 +445,44 @@ impl Emitter<'_> {
         for (slot, offset) in copies {
             self.code.load(0, STACK, slot);
             self.code.store(RECORD, offset as i16, 0);
+        }
+    }
+}
+
+/// What a routine reads of a thread that has hit a uprobe.
+struct Trap<'a> {
+    shape: &'a Shape,
+    saved: Vec<StepId>,
+}
+
+impl Leaves for Trap<'_> {
+    fn emit(&mut self, code: &mut Assembler, step: Step, cell: i16) {
+        let register = |code: &mut Assembler, number| {
+            code.load(0, CONTEXT, 8 * machine::kernel_index(number) as i16)
+        };
+        match step {
+            Step::Register(machine::STACK) if self.shape.is_before_return => {
+                register(code, machine::STACK);
+                code.with(Add, 0, 8);
+            }
+            Step::Register(machine::COUNTER) if self.shape.is_before_return => {
+                register(code, machine::STACK);
+                code.call(BPF_FUNC_probe_read_user, &[Address(RECORD, cell), Number(8), Value(0)]);
+                code.load(0, RECORD, cell);
+            }
+            Step::Register(number) => register(code, number),
+            Step::Address(address) => {
+                register(code, machine::COUNTER);
+                code.set(1, Number(address.wrapping_sub(self.shape.address) as i64));
+                code.combine(Add, 0, 1);
+            }
+            Step::Saved(of_entry) => {
+                let index =
+                    self.saved.iter().position(|&known| known == of_entry).expect("it is listed");
+                code.load(0, STACK, OUTPUTS + 8 * index as i16);
+            }
+            Step::Context(routine::Context::Ids) => code.load(0, STACK, IDS),
+            other => unreachable!("only the kernel's own probe points have {other:?}"),
         }
     }
 }

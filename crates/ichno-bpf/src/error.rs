@@ -17,6 +17,10 @@ pub enum Error {
     Unattached { name: String, source: io::Error },
     #[error("the kernel's verifier refused a program: {reason}")]
     Verifier { reason: String },
+    #[error("cannot probe {what}: {source}")]
+    Unhooked { what: String, source: io::Error },
+    #[error("this kernel has no kprobes (CONFIG_KPROBES), which {what} needs")]
+    NoKprobes { what: String },
     #[error("this kernel has no uprobes")]
     NoUprobes,
     #[error("the kernel's events and samples are recorded only on x86-64")]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ichno_capture::routine::CELL_BYTES;
 use ichno_capture::{CapturePlan, Thread};
 use zerocopy::FromBytes;
 
@@ -10,6 +11,7 @@ use crate::emit::{Details, Head};
 use crate::maps::{Counters, Drops, Maps};
 use crate::place::ODD;
 use crate::ring::Ring;
+use crate::steps::private_bytes;
 
 const BATCH: usize = 1 << 14;
 
@@ -77,6 +79,16 @@ impl Hits {
     /// Appends the values of a hit of this batch, in the form that `capture` reads.
     pub fn payload(&self, hit: &Hit, capture: &CapturePlan, payload: &mut Vec<u8>) {
         let values = &self.bytes[hit.values.clone()];
+        if let Some((_, frame)) = capture.routine.as_deref() {
+            // The first word tells how much of the tail is in use.
+            let used = values
+                .first_chunk()
+                .map_or(0, |word| u64::from_ne_bytes(*word) as usize)
+                .min(frame.tail_bytes);
+            let delivered = values.get(private_bytes(frame)..).unwrap_or_default();
+            return payload
+                .extend(delivered.iter().take(CELL_BYTES * frame.delivered_cells + used));
+        }
         let (fixed, cells) = values.split_at(capture.fixed_bytes().min(values.len()));
         payload.extend(fixed);
         for cell in cells.chunks(cells.len().checked_div(capture.texts()).unwrap_or(0).max(1)) {

@@ -18,6 +18,7 @@ pub struct Settings {
     pub has_target: bool,
     /// Some return may need to know of its entry.
     pub tracks_calls: bool,
+    pub has_routines: bool,
     /// Many uprobes may share one link, where the kernel can do that.
     pub allows_multi: bool,
 }
@@ -38,8 +39,12 @@ impl Kernel {
             return Err(missing);
         }
         let ring_bytes = settings.buffer_bytes.clamp(64 << 10, 1 << 30).next_power_of_two();
-        let maps =
-            Arc::new(Maps::new(ring_bytes as u32, settings.has_target, settings.tracks_calls)?);
+        let maps = Arc::new(Maps::new(
+            ring_bytes as u32,
+            settings.has_target,
+            settings.tracks_calls,
+            settings.has_routines,
+        )?);
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let mut kernel = Self {
             maps: maps.clone(),

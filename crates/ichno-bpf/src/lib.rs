@@ -1,4 +1,4 @@
-//! What the kernel can tell: uprobes and [`events`], with eBPF programs that are emitted here, and
+//! What the kernel can tell: uprobes, [`events`] and scripts' [`hooks`], with eBPF programs that are emitted here, and
 //! [`perf`] events.
 //!
 //! **The caller** makes a [`Kernel`], has it load each file's probe sites, and attaches those to one
@@ -11,12 +11,13 @@
 //! This crate is internal to ichno and has no stable API.
 
 mod assembler;
-mod btf;
+pub mod btf;
 mod costs;
 mod emit;
 mod error;
 pub mod events;
 mod hits;
+pub mod hooks;
 mod jumps;
 mod kernel;
 mod maps;
@@ -25,6 +26,8 @@ mod place;
 mod ring;
 mod shape;
 mod shared;
+mod steps;
+mod symbols;
 mod sys;
 mod tasks;
 mod uprobes;
@@ -35,5 +38,6 @@ pub use hits::{Hit, Hits};
 pub use kernel::{Kernel, Settings};
 pub use maps::Drops;
 pub use place::{Caveats, Trap};
+pub use symbols::{KernelSymbol, KernelSymbols};
 pub use tasks::{TaskEvent, TaskEvents};
 pub use uprobes::{Attachment, Scope, Uprobes};

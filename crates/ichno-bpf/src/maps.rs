@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use ichno_capture::routine::SAVED_WORDS;
 use ichno_capture::{Arithmetic, SAVES};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -55,6 +56,8 @@ pub struct Maps {
     pub drops: Map<u64, Drops>,
     /// What entries have saved, by frame, entry site and process.
     pub calls: Map<[u64; 2], [u64; SAVES]>,
+    /// The same, for routines.
+    pub routine_calls: Map<[u64; 2], [u64; SAVED_WORDS]>,
     /// `None` where the target is every process.
     pub members: Option<Members>,
     /// As [`own_namespace`] gives it.
@@ -68,7 +71,12 @@ pub fn own_namespace() -> Option<(u64, u64)> {
 }
 
 impl Maps {
-    pub fn new(ring_bytes: u32, has_target: bool, tracks_calls: bool) -> Result<Self, Error> {
+    pub fn new(
+        ring_bytes: u32,
+        has_target: bool,
+        tracks_calls: bool,
+        has_routines: bool,
+    ) -> Result<Self, Error> {
         let members = || {
             Ok(Members {
                 processes: Map::new(MapKind::Hash, FIRST_PROCESSES)?,
@@ -81,6 +89,10 @@ impl Maps {
             counters: Map::new(MapKind::Array, 1)?,
             drops: Map::new(MapKind::Hash, THREADS / 4)?,
             calls: Map::new(MapKind::ForgetfulHash, if tracks_calls { OPEN_CALLS } else { 1 })?,
+            routine_calls: Map::new(
+                MapKind::ForgetfulHash,
+                if tracks_calls && has_routines { OPEN_CALLS } else { 1 },
+            )?,
             members: has_target.then(members).transpose()?,
             namespace: own_namespace(),
         })

@@ -249,7 +249,7 @@ impl<'a> Placer<'a> {
         let ends = exit.map(|_| self.ends(site.address, address)).transpose()?.unwrap_or_default();
         let is_chained =
             ends.iter().any(|end| matches!(end, End::Return(_, 1..) | End::TailCall(_, 1.., _)));
-        let uses_table = is_chained || !site.capture.saves.is_empty();
+        let uses_table = is_chained || site.capture.keeps_values();
         // After an exception has left the call in the table, another call may have its frame.
         let salt = |return_address: LocationExpression| {
             is_chained.then(|| return_address.with(Multiply, ODD))
@@ -274,7 +274,8 @@ impl<'a> Placer<'a> {
                     (exit, address, 0, Shape { moment: Moment::Return, ..shape })
                 }
                 End::Return(address, depth) => {
-                    let shape = self.at_call_boundary(before_return(capture));
+                    let mut shape = self.at_call_boundary(before_return(capture));
+                    shape.is_before_return = true;
                     (
                         exit,
                         address,
@@ -319,6 +320,13 @@ impl<'a> Placer<'a> {
             } else {
                 Err(Obstacle::NotCode)
             };
+        } else if let Some(slot) = self.binary.linked_slot(function) {
+            // An entry of the linkage table only jumps on, so its call ends where the import's does.
+            if self.can_use_return_probe(&Callee::Import(slot)) {
+                return Ok(vec![End::ReturnProbe(entry)]);
+            }
+            let sites = self.survey().return_sites(function).ok_or(Obstacle::SharedCode)?;
+            return Ok(sites.into_iter().map(End::ReturnSite).collect());
         } else if !code::is_called(self.binary, function) {
             return Err(Obstacle::NotCalled);
         } else if self.can_use_return_probe(&Callee::Code(function)) {

@@ -22,6 +22,8 @@ pub struct Shape {
     pub table_use: TableUse,
     pub moment: Moment,
     pub is_reported: bool,
+    /// It stands for a return, and the `ret` has not run yet.
+    pub is_before_return: bool,
 }
 
 /// Of the table of open calls.
@@ -55,6 +57,7 @@ impl Shape {
             table_use: TableUse::None,
             moment: Moment::Other,
             is_reported: true,
+            is_before_return: false,
         }
     }
 

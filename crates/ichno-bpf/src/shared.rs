@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
@@ -28,6 +28,14 @@ impl Shared {
             std::slice::from_raw_parts(start.cast(), bytes / size_of::<u32>())
         };
         Ok(Self { descriptor, words })
+    }
+}
+
+impl Shared {
+    /// The same memory. No word may be used in both sizes.
+    pub fn long_words(&self) -> &'static [AtomicU64] {
+        // SAFETY: the mapping begins at a page, and any bits are a valid atomic.
+        unsafe { std::slice::from_raw_parts(self.words.as_ptr().cast(), self.words.len() / 2) }
     }
 }
 

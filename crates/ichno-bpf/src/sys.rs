@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::generated::{
-    BPF_F_MMAPABLE, BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd,
-    bpf_insn, bpf_map_type, bpf_prog_info, bpf_prog_type,
+    BPF_F_MMAPABLE, BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr,
+    bpf_btf_info, bpf_cmd, bpf_insn, bpf_map_type, bpf_prog_info, bpf_prog_type,
 };
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -162,7 +162,7 @@ impl<Key: FromBytes + IntoBytes + Immutable, Value: FromBytes + IntoBytes + Immu
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ProgramKind {
-    /// For one uprobe, as a perf event.
+    /// For one uprobe or kprobe, as a perf event.
     Uprobe {
         is_sleepable: bool,
     },
@@ -173,12 +173,80 @@ pub enum ProgramKind {
     RawTracepoint,
     /// For the tracepoint with this type in the kernel's BTF. It can follow its arguments' pointers itself.
     TypedTracepoint(u32),
+    /// For the entry or the return of the function with this type, in the BTF of the kernel or of a module.
+    Function {
+        id: u32,
+        module: Option<u32>,
+        is_return: bool,
+    },
+    PerfEvent,
 }
 
 /// A program that the verifier has accepted.
-pub struct Program(OwnedFd);
+pub struct Program(pub OwnedFd);
+
+/// The kernel's own copy of a module's BTF.
+pub fn open_module_btf(module: &str) -> Option<OwnedFd> {
+    let mut id = 0;
+    // SAFETY: all zeros are valid for both structures, and each pointer has the size that is given.
+    unsafe {
+        loop {
+            let mut attributes: bpf_attr = std::mem::zeroed();
+            attributes.__bindgen_anon_6.__bindgen_anon_1.start_id = id;
+            let command = bpf_cmd::BPF_BTF_GET_NEXT_ID as u32;
+            checked(libc::syscall(
+                libc::SYS_bpf,
+                command,
+                &raw mut attributes,
+                size_of::<bpf_attr>(),
+            ))
+            .ok()?;
+            id = attributes.__bindgen_anon_6.next_id;
+            let fill = |attributes: &mut bpf_attr| {
+                attributes.__bindgen_anon_6.__bindgen_anon_1.btf_id = id
+            };
+            let Ok(btf) = open(bpf_cmd::BPF_BTF_GET_FD_BY_ID, fill) else { continue };
+            let mut name = [0_u8; 64];
+            let mut info: bpf_btf_info = std::mem::zeroed();
+            info.name = name.as_mut_ptr() as u64;
+            info.name_len = name.len() as u32;
+            let _ = bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attributes| {
+                attributes.info.bpf_fd = number(&btf);
+                attributes.info.info = &raw mut info as u64;
+                attributes.info.info_len = size_of::<bpf_btf_info>() as u32;
+            });
+            if CStr::from_bytes_until_nul(&name)
+                .is_ok_and(|name| name.to_bytes() == module.as_bytes())
+            {
+                return Some(btf);
+            }
+        }
+    }
+}
 
 impl Program {
+    /// Runs it at a perf event of one CPU.
+    pub fn attach_to_perf_event(&self, event: PerfEvent, cpu: u32) -> io::Result<OwnedFd> {
+        let mut attributes = perf_event_attr {
+            type_: event.kind,
+            size: size_of::<perf_event_attr>() as u32,
+            config: event.config,
+            bp_type: event.accesses,
+            ..perf_event_attr::default()
+        };
+        attributes.__bindgen_anon_1.sample_period = event.period;
+        attributes.set_freq(event.is_frequency.into());
+        attributes.__bindgen_anon_4.config2 = event.length;
+        // A kprobe takes a name in place of a breakpoint's address, and has none here.
+        attributes.__bindgen_anon_3.bp_addr = if event.accesses == 0 { 0 } else { event.address };
+        // SAFETY: the attributes have the size that they give, and no pointer.
+        unsafe {
+            let event = open_perf_event(attributes, -1, cpu as i32)?;
+            checked(perf_event_open_sys::ioctls::SET_BPF(event.as_raw_fd(), number(&self.0)).into())
+                .map(|_| event)
+        }
+    }
+
     pub fn load(code: &[bpf_insn], kind: ProgramKind) -> Result<Self, Error> {
         let source = match Self::load_with_log(code, kind, &mut []) {
             Ok(program) => return Ok(program),
@@ -202,7 +270,8 @@ impl Program {
                 let program = &mut attributes.__bindgen_anon_3;
                 program.prog_type = match kind {
                     RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
-                    TypedTracepoint(_) => bpf_prog_type::BPF_PROG_TYPE_TRACING,
+                    TypedTracepoint(_) | Function { .. } => bpf_prog_type::BPF_PROG_TYPE_TRACING,
+                    PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
                     _ => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
                 } as u32;
                 program.insn_cnt = code.len() as u32;
@@ -220,6 +289,16 @@ impl Program {
                 if let TypedTracepoint(id) = kind {
                     program.expected_attach_type = bpf_attach_type::BPF_TRACE_RAW_TP as u32;
                     program.attach_btf_id = id;
+                }
+                if let Function { id, module, is_return } = kind {
+                    let end = if is_return {
+                        bpf_attach_type::BPF_TRACE_FEXIT
+                    } else {
+                        bpf_attach_type::BPF_TRACE_FENTRY
+                    };
+                    program.expected_attach_type = end as u32;
+                    program.attach_btf_id = id;
+                    program.__bindgen_anon_1.attach_btf_obj_fd = module.unwrap_or(0);
                 }
                 if let MultiUprobe { .. } = kind {
                     program.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
@@ -239,7 +318,7 @@ impl Program {
         }
     }
 
-    /// It was loaded for its tracepoint.
+    /// It was loaded for its tracepoint or its function.
     pub fn attach_to_own_tracepoint(&self) -> io::Result<OwnedFd> {
         // SAFETY: the attributes have no pointer.
         unsafe {
@@ -348,6 +427,69 @@ pub unsafe fn open_perf_event(
     unsafe {
         let opened = perf_event_open_sys::perf_event_open(&raw mut attributes, pid, cpu, -1, flags);
         checked(opened.into()).map(|descriptor| OwnedFd::from_raw_fd(descriptor))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PerfEvent {
+    pub kind: u32,
+    pub config: u64,
+    /// The events from one sample to the next, or else the samples in a second.
+    pub period: u64,
+    pub is_frequency: bool,
+    /// For a breakpoint: 2 for writes, and 3 for reads too.
+    pub accesses: u32,
+    pub address: u64,
+    /// Of a breakpoint. A kprobe has its address here.
+    pub length: u64,
+}
+
+/// A hash table whose keys and values are so many words.
+pub struct Table {
+    descriptor: OwnedFd,
+    words: (usize, usize),
+}
+
+impl AsFd for Table {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
+
+impl Table {
+    pub fn new(kind: MapKind, words: (usize, usize), entries: u32) -> Result<Self, Error> {
+        Ok(Self { descriptor: create_map(kind, (8 * words.0, 8 * words.1), entries)?, words })
+    }
+
+    /// `command` writes so many `words` beside the key.
+    fn element(&self, command: bpf_cmd, key: Option<&[u64]>, words: usize) -> Option<Vec<u64>> {
+        assert!(key.is_none_or(|key| key.len() == self.words.0));
+        let mut other = vec![0; words];
+        // SAFETY: the key has the table's size, and each caller gives the size of the other.
+        let result = unsafe {
+            bpf(command, |attributes| {
+                let element = &mut attributes.__bindgen_anon_2;
+                element.map_fd = number(self);
+                element.key = key.map_or(0, |key| key.as_ptr() as u64);
+                element.__bindgen_anon_1.value =
+                    if words == 0 { 0 } else { other.as_mut_ptr() as u64 };
+            })
+        };
+        result.ok().map(|_| other)
+    }
+
+    pub fn keys(&self) -> Vec<Vec<u64>> {
+        let next =
+            |key: Option<&[u64]>| self.element(bpf_cmd::BPF_MAP_GET_NEXT_KEY, key, self.words.0);
+        std::iter::successors(next(None), |key| next(Some(key))).collect()
+    }
+
+    pub fn get(&self, key: &[u64]) -> Option<Vec<u64>> {
+        self.element(bpf_cmd::BPF_MAP_LOOKUP_ELEM, Some(key), self.words.1)
+    }
+
+    pub fn remove(&self, key: &[u64]) {
+        self.element(bpf_cmd::BPF_MAP_DELETE_ELEM, Some(key), 0);
     }
 }
 

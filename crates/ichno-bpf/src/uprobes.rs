@@ -50,7 +50,7 @@ impl Uprobes {
 /// Probes stay attached while this lives.
 #[derive(Default)]
 pub struct Attachment {
-    descriptors: Vec<OwnedFd>,
+    pub(crate) descriptors: Vec<OwnedFd>,
     /// It stops working when this thread ends.
     pub anchor: Option<u32>,
 }

@@ -59,6 +59,8 @@ pub enum LocationExpression {
     AtEntry(Box<LocationExpression>),
     /// Index into the [`saves`](crate::CapturePlan::saves) of the call's entry.
     Saved(u8),
+    /// The value of a step of the [routine](crate::routine) that the expression becomes part of.
+    Step(crate::routine::StepId),
 }
 
 impl LocationExpression {

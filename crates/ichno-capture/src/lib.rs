@@ -9,11 +9,14 @@
 mod expression;
 mod identity;
 pub mod machine;
+mod outline;
 pub mod patch;
 mod plan;
+pub mod routine;
 mod site;
 
 pub use expression::{Arithmetic, LocationExpression};
 pub use identity::{ProbeIdentity, ProbeKind, SourceLine, Variables};
+pub use outline::Outline;
 pub use plan::{CapturePlan, Captured, Kind, Output, SAVES, TEXT_BYTES, TEXT_ROOM, VALUES};
 pub use site::{FieldFormat, Role, SavedField, Site, TAIL_CALL, Thread};

@@ -6,7 +6,10 @@
 //!
 //! Bit *n* of the faults says that output *n* met memory that could not be read.
 
+use std::sync::Arc;
+
 use crate::LocationExpression;
+use crate::routine::{Frame, Routine};
 
 pub const VALUES: usize = 32;
 pub const SAVES: usize = 4;
@@ -38,6 +41,8 @@ pub struct CapturePlan {
     /// What an entry keeps, in the program, for the reads that its return makes.
     pub saves: Vec<LocationExpression>,
     pub can_fault: bool,
+    /// It takes the place of all the above, and only the kernel's probes can run it.
+    pub routine: Option<Arc<(Routine, Frame)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +78,12 @@ impl CapturePlan {
         Ok(self.outputs.len() - 1)
     }
 
+    /// Whether an entry keeps anything for its return.
+    pub fn keeps_values(&self) -> bool {
+        !self.saves.is_empty()
+            || self.routine.as_ref().is_some_and(|routine| !routine.0.saves.is_empty())
+    }
+
     pub fn texts(&self) -> usize {
         self.outputs.iter().filter(|output| output.kind == Kind::Text).count()
     }
@@ -84,7 +95,9 @@ impl CapturePlan {
 
     pub fn uses(&self, test: impl Fn(&LocationExpression) -> bool) -> bool {
         let expressions = self.outputs.iter().map(|output| &output.expression);
-        expressions.chain(&self.saves).any(|expression| expression.any(&test))
+        // A routine may read any register, and the address of the probe itself.
+        self.routine.is_some()
+            || expressions.chain(&self.saves).any(|expression| expression.any(&test))
     }
 
     /// One value for each output. What a short payload lacks is a fault.

@@ -183,6 +183,11 @@ impl Entities {
         }
     }
 
+    /// The process of the latest thread that has had this id.
+    pub fn pid_of(&self, run: u32, tid: u32) -> Option<u32> {
+        self.thread(*self.latest.get(&Identity::Tid { run, tid })?).pid
+    }
+
     pub fn run(&self, run: u32) -> &Run {
         &self.runs[run as usize]
     }

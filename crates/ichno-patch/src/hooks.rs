@@ -71,7 +71,9 @@ fn push_postfix(expression: &LocationExpression, steps: &mut Vec<Step>) {
         LocationExpression::Load(_, bytes) => (step::LOAD, (*bytes).into()),
         LocationExpression::Binary(operator, _) => (step::BINARY, *operator as i64),
         LocationExpression::Saved(index) => (step::SAVED, (*index).into()),
-        LocationExpression::AtEntry(_) => unreachable!("a capture plan holds it as a save"),
+        LocationExpression::AtEntry(_) | LocationExpression::Step(_) => {
+            unreachable!("no capture plan holds it")
+        }
     };
     steps.push(Step { code, operand });
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use ichno_script::Literal;
 use ichno_session::maps::{self, Mapping};
-use ichno_symbols::{Binary, Pattern, search};
+use ichno_symbols::{Binary, Pattern, alternatives, search};
 
 use crate::point::Code;
 
@@ -145,19 +145,58 @@ impl Files {
         path.is_file() || self.mapping(path).is_some()
     }
 
+    /// What a path with a glob or braces stands for. Any other gives nothing.
+    fn expand(&self, path: &str) -> Vec<PathBuf> {
+        if !path.contains(['*', '?', '[', '{']) || self.exists(path.as_ref()) {
+            return Vec::new();
+        }
+        let found = |pattern: String| match search::program(pattern.as_ref()) {
+            Some(program) => vec![program],
+            None => glob::glob(&pattern)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(|path| path.is_file())
+                .collect(),
+        };
+        alternatives(path).into_iter().flat_map(found).collect()
+    }
+
     pub(crate) fn find(&mut self, code: &Code) -> Result<Vec<Named>, String> {
-        let path = self.program_path(code.process.as_ref())?;
-        let index = self.open(&path)?;
+        let paths = match &code.process {
+            Some(Literal::Text(path)) => self.expand(&String::from_utf8_lossy(path)),
+            _ => Vec::new(),
+        };
+        if paths.is_empty() {
+            return self.find_in(&self.program_path(code.process.as_ref())?, code);
+        }
+        // A glob also matches scripts, and files that lack the library.
+        let outcomes: Vec<_> = paths.iter().map(|path| self.find_in(path, code)).collect();
+        if let Some(Err(reason)) = outcomes.first().filter(|_| outcomes.iter().all(Result::is_err))
+        {
+            return Err(reason.clone());
+        }
+        let mut found: Vec<_> = outcomes.into_iter().flatten().flatten().collect();
+        found.sort_by_key(|named| named.index);
+        found.dedup_by_key(|named| named.index);
+        Ok(found)
+    }
+
+    fn find_in(&mut self, path: &Path, code: &Code) -> Result<Vec<Named>, String> {
+        let index = self.open(path)?;
         let program = self.name(index);
         let Some(library) = &code.library else {
             return Ok(vec![Named { index, program, library: None }]);
         };
         let mut paths = vec![PathBuf::from(library)];
         if !library.contains('/') || !self.exists(&paths[0]) {
-            let pattern =
-                Pattern::new([library, &format!("{library}.so*"), &format!("{library}.*")]);
+            let endings = |name: String| ["", ".so*", ".*"].map(|ending| format!("{name}{ending}"));
+            let pattern = Pattern::new(alternatives(library).into_iter().flat_map(endings));
             paths = self.libraries(index).to_vec();
             paths.retain(|path| pattern.matches_path(&path.to_string_lossy()));
+            if paths.is_empty() && library.contains('/') {
+                paths = self.expand(library);
+            }
         }
         let mut found = paths.iter().map(|path| self.open(path)).collect::<Result<Vec<_>, _>>()?;
         found.sort_unstable();

@@ -3,18 +3,21 @@
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 
+use ichno_capture::Arithmetic::{And, Or, ShiftRightUnsigned, Subtract};
 use ichno_capture::{
-    FieldFormat, Kind, LocationExpression, Output, Role, SavedField, Site, Variables, machine,
+    FieldFormat, Kind, LocationExpression, Outline, Output, Role, SavedField, Site, Variables,
+    machine,
 };
-use ichno_script::{Group, Slot, Target, Term, Type};
+use ichno_script::{CALLED_FROM, Group, Slot, Target, Term, Type};
 use ichno_stream::nearest;
 use ichno_symbols::dwarf::{Object, Scope};
 use ichno_symbols::{Binary, MissingDebugInfo, Pattern, ValueError};
 
 use crate::point;
-use crate::sites::ProbeSite;
+use crate::sites::{ProbeSite, find_sites};
 
-const ONLY_AT_RETURN: &str = "only a `.return` probe has it";
+pub const ONLY_IN_KERNEL: &str = "only the kernel's probes can capture it, and -o cannot save it";
+pub const ONLY_AT_RETURN: &str = "only a `.return` probe has it";
 
 /// A place in a program's own code, as opposed to a tracepoint.
 pub struct Native<'a> {
@@ -129,6 +132,9 @@ impl<'a> Native<'a> {
                 let entry = self.entry();
                 entry.scope()?.at_entry(entry.object(inner)?).map_err(explain)
             }
+            Term::Step(step, Some(typed)) => {
+                Ok(self.scope()?.with_value(self.object(typed)?, LocationExpression::Step(*step)))
+            }
             _ => Err("its type is not known\n @cast gives an address a type".into()),
         }
     }
@@ -166,7 +172,16 @@ impl<'a> Native<'a> {
                 self.binary.integer_result(self.site.address).map_err(explain)?
             }
             Term::Result => return Err(ONLY_AT_RETURN.into()),
-            Term::Register(name) => {
+            Term::Step(step, _) => LocationExpression::Step(*step),
+            Term::IsUser => LocationExpression::Constant(1),
+            Term::Instruction => LocationExpression::Register(machine::COUNTER),
+            Term::Global(name, None) if let Some(caller) = name.strip_prefix(CALLED_FROM) => {
+                self.is_called_from(caller)?
+            }
+            Term::Kernel(_) | Term::Context(_) | Term::Bytes(..) => {
+                return Err(ONLY_IN_KERNEL.into());
+            }
+            Term::Register(name) | Term::UserRegister(name) => {
                 machine::register(name).ok_or("no probe can read this register")?
             }
             Term::Load { address, bytes, is_signed } => {
@@ -188,6 +203,38 @@ impl<'a> Native<'a> {
             _ => return self.scope()?.value(&self.object(term)?).map_err(explain),
         };
         Ok(Output { expression, kind: Kind::Integer })
+    }
+
+    /// It is 1 where the call's return address lies in one of the functions that match.
+    fn is_called_from(&self, caller: &str) -> Result<LocationExpression, String> {
+        let counter = LocationExpression::Register(machine::COUNTER);
+        let returns_to = if self.is_return {
+            counter
+        } else {
+            LocationExpression::Register(machine::STACK).load(8)
+        };
+        let mut any = LocationExpression::Constant(0);
+        for site in find_sites(
+            self.binary,
+            &point::Code::function(caller.into(), point::Kind::Call),
+            false,
+            &mut Vec::new(),
+        )? {
+            let Some(extent) = self.binary.extent(site.address) else { continue };
+            let after_start =
+                LocationExpression::Address(extent.start).binary(Subtract, returns_to.clone());
+            let before_end =
+                returns_to.clone().binary(Subtract, LocationExpression::Address(extent.end + 1));
+            any = any.binary(Or, after_start.binary(And, before_end).with(ShiftRightUnsigned, 63));
+        }
+        Ok(any)
+    }
+
+    pub fn outline(&self, term: &Term) -> Option<Outline> {
+        match term {
+            Term::Entry(inner) => self.entry().outline(inner),
+            _ => Some(self.scope().ok()?.outline(&self.object(term).ok()?)),
+        }
     }
 
     /// The name and the type of each variable in `group`.
@@ -275,6 +322,10 @@ impl Target for Capturing<'_> {
             locals: names(Group::Locals),
         });
         names(group)
+    }
+
+    fn outline(&mut self, term: &Term) -> Option<Outline> {
+        self.native.outline(term)
     }
 
     fn is_of_entry(&self, name: &str) -> bool {

@@ -1,13 +1,16 @@
 //! What a probe point asks for.
 
 use ichno_script::{Component, Literal, Miss, Point};
-use ichno_symbols::Pattern;
 use ichno_symbols::dwarf::Line;
+use ichno_symbols::{Pattern, alternatives, are_same_parameters, signature, split_parameters};
+
+use crate::kernel::KernelPoint;
 
 pub enum Wanted {
     /// A glob of event names.
     Event(String),
     Code(Code),
+    Kernel(KernelPoint),
 }
 
 pub struct Code {
@@ -17,6 +20,19 @@ pub struct Code {
     /// `name@file:line`, or a mark's name.
     pub text: String,
     pub provider: Option<String>,
+    pub within: Within,
+}
+
+/// What is probed of the functions that match.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Within {
+    #[default]
+    Themselves,
+    /// Each has a glob of names.
+    Labels(String),
+    Callees(String),
+    /// They are entries of the procedure linkage table.
+    LinkageTable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,55 +46,111 @@ pub enum Kind {
     Mark,
 }
 
-const FORMS: &str = "there are process(PATH).function(NAME), .statement(\"f@file:line\"), .mark(NAME), event(NAME), begin, end and timer";
+const FORMS: &str = "there are process(PATH).function(NAME), .statement(\"f@file:line\") and .mark(NAME); kernel.function(NAME) and \
+    kernel.trace(NAME); event(NAME), begin, end and timer; and the aliases that -L '*.*' lists";
+
+/// The components of a point that are not yet understood.
+pub struct Rest<'a>(pub &'a [Component]);
+
+impl Rest<'_> {
+    /// Takes the next one if it has this name, and gives its argument.
+    pub fn take(&mut self, name: &str) -> Option<Option<Literal>> {
+        let next = self.0.first().filter(|next| next.name == name)?;
+        self.0 = &self.0[1..];
+        Some(next.argument.clone())
+    }
+
+    pub fn has(&mut self, name: &str) -> bool {
+        self.take(name).is_some()
+    }
+
+    /// As [`take`](Self::take), where the argument is a string.
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        let Some(Literal::Text(text)) = &self.0.first()?.argument else { return None };
+        self.take(name).map(|_| String::from_utf8_lossy(text).into_owned())
+    }
+
+    pub fn number(&mut self, name: &str) -> Option<u64> {
+        let Some(Literal::Integer(number)) = self.0.first()?.argument else { return None };
+        self.take(name).map(|_| number as u64)
+    }
+
+    /// What follows a function.
+    pub fn end_of_call(&mut self) -> Kind {
+        let is_call = self.has("call");
+        let kind = match () {
+            () if self.has("return") => Kind::Return,
+            () if is_call || self.has("exported") => Kind::Call,
+            () if self.has("inline") => Kind::Inline,
+            () => Kind::Function,
+        };
+        // No return probe here has a limit on open calls to raise.
+        self.take("maxactive");
+        kind
+    }
+}
 
 impl Wanted {
     pub fn new(point: &Point) -> Result<Self, Miss> {
-        let text = |component: &Component| match &component.argument {
-            Some(Literal::Text(text)) => Some(String::from_utf8_lossy(text).into_owned()),
-            _ => None,
+        let mut rest = Rest(&point.components);
+        let wanted = match point.family() {
+            "event" => rest.text("event").map(Self::Event),
+            "process" => Code::new(&mut rest).map(Self::Code),
+            _ => KernelPoint::new(&mut rest).map(Self::Kernel),
         };
-        let absent = |message: String| Miss::Absent(point.span.says(message));
-        let unknown = || absent(format!("there is no probe point `{point}`\n {FORMS}"));
-        let (first, mut rest) = point.components.split_first().ok_or_else(unknown)?;
-        let mut take = |name: &str| {
-            let found = text(rest.first().filter(|next| next.name == name)?)?;
-            rest = &rest[1..];
-            Some(found)
+        let reason = match rest.0.first().map(|next| &*next.name) {
+            Some("counter") => {
+                "a perf event cannot be read as a counter\n probe its samples instead".into()
+            }
+            _ => format!("there is no probe point `{point}`\n {FORMS}"),
         };
-        match &*first.name {
-            "event" if point.components.len() == 1 => {
-                return text(first).map(Self::Event).ok_or_else(unknown);
-            }
-            "process" => {}
-            "kernel" | "module" | "kprobe" | "syscall" | "nd_syscall" | "tp_syscall"
-            | "scheduler" | "vfs" | "perf" => {
-                return Err(absent("ichno does not probe the kernel\n on a recorded kernel trace, write event(\"sched_switch\") and use --trace".into()));
-            }
-            _ => return Err(unknown()),
+        wanted.filter(|_| rest.0.is_empty()).ok_or_else(|| Miss::Absent(point.span.says(reason)))
+    }
+}
+
+impl Code {
+    pub fn function(text: String, kind: Kind) -> Self {
+        Self {
+            process: None,
+            library: None,
+            kind,
+            text,
+            provider: None,
+            within: Within::Themselves,
         }
-        let library = take("library");
-        let provider = take("provider");
-        let kinds =
-            [("function", Kind::Function), ("statement", Kind::Statement), ("mark", Kind::Mark)];
-        let (text, kind) = kinds
-            .into_iter()
-            .find_map(|(name, kind)| Some((take(name)?, kind)))
-            .ok_or_else(unknown)?;
-        // No return probe here has a limit on open calls to raise.
-        let suffixes: Vec<_> = rest
-            .iter()
-            .map(|component| &*component.name)
-            .filter(|name| *name != "maxactive")
-            .collect();
-        let kind = match (kind, &suffixes[..]) {
-            (_, []) => kind,
-            (Kind::Function, ["call"]) => Kind::Call,
-            (Kind::Function, ["inline"]) => Kind::Inline,
-            (Kind::Function, ["return"] | ["call", "return"]) => Kind::Return,
-            _ => return Err(unknown()),
+    }
+
+    fn new(rest: &mut Rest<'_>) -> Option<Self> {
+        let process = rest.take("process")?;
+        let library = rest.text("library");
+        let provider = rest.text("provider");
+        let (text, kind, within) = if let Some(name) = rest.text("mark") {
+            (name, Kind::Mark, Within::Themselves)
+        } else if let Some(place) = rest.text("statement") {
+            (place, Kind::Statement, Within::Themselves)
+        } else if let Some(name) = rest.text("plt").or_else(|| rest.has("plt").then(|| "*".into()))
+        {
+            (name, if rest.has("return") { Kind::Return } else { Kind::Call }, Within::LinkageTable)
+        } else {
+            let name = rest.text("function")?;
+            let callees = |rest: &mut Rest<'_>| {
+                matches!(rest.take("callees")?, None | Some(Literal::Integer(1)))
+                    .then(|| "*".into())
+            };
+            if let Some(label) = rest.text("label") {
+                (name, Kind::Statement, Within::Labels(label))
+            } else if rest.0.first().is_some_and(|next| next.name.starts_with("callee")) {
+                let callee = rest.text("callee").or_else(|| callees(rest))?;
+                (
+                    name,
+                    if rest.end_of_call() == Kind::Return { Kind::Return } else { Kind::Call },
+                    Within::Callees(callee),
+                )
+            } else {
+                (name, rest.end_of_call(), Within::Themselves)
+            }
         };
-        Ok(Self::Code(Code { process: first.argument.clone(), library, kind, text, provider }))
+        Some(Self { process, library, kind, text, provider, within })
     }
 }
 
@@ -86,6 +158,8 @@ impl Wanted {
 pub struct Selector {
     pub name: String,
     pub pattern: Pattern,
+    /// Those of one C++ overload.
+    parameters: Option<String>,
     file: Option<Pattern>,
     /// Inclusive ranges.
     lines: Option<Vec<(u64, u64)>>,
@@ -113,14 +187,25 @@ impl Selector {
             }
         };
         let lines = split.map(|(_, lines)| lines[1..].split(',').map(range).collect::<Option<_>>());
+        let (bare, parameters) = split_parameters(name);
         Ok(Self {
             name: name.to_owned(),
-            pattern: Pattern::new([name]),
-            file: split.map(|split| split.0).or(place).map(|file| Pattern::new([file])),
+            // The name of a closure has braces of its own.
+            pattern: Pattern::new(alternatives(bare).into_iter().chain([bare.to_owned()])),
+            parameters: parameters.map(str::to_owned),
+            file: split.map(|split| split.0).or(place).map(|file| Pattern::new(alternatives(file))),
             lines: lines
                 .map(|lines| lines.ok_or("lines are written 12, 12-20, 12,15 or *"))
                 .transpose()?,
             is_relative: split.is_some_and(|(_, lines)| lines.starts_with('+')),
+        })
+    }
+
+    /// Whether a function whose name matches is the overload that is asked for.
+    pub fn selects_overload(&self, symbol: impl FnOnce() -> Option<String>) -> bool {
+        self.parameters.as_ref().is_none_or(|asked| {
+            let own = symbol().and_then(|symbol| signature(&symbol)).unwrap_or_default();
+            split_parameters(&own).1.is_some_and(|own| are_same_parameters(own, asked))
         })
     }
 

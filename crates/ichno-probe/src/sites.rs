@@ -1,13 +1,14 @@
 //! The places in a file that a probe point stands for.
 
 use ichno_capture::{ProbeIdentity, ProbeKind, SourceLine};
+use ichno_script::Names;
 use ichno_stream::nearest;
 use ichno_symbols::code::Obstacle;
 use ichno_symbols::dwarf::{Instance, Line};
-use ichno_symbols::{Binary, Mark, Pattern, source_name};
+use ichno_symbols::{Binary, Mark, Pattern, signature, source_name};
 
 use crate::files::Named;
-use crate::point::{Code, Kind, Selector};
+use crate::point::{Code, Kind, Selector, Within};
 
 #[derive(Clone)]
 pub struct ProbeSite {
@@ -19,9 +20,29 @@ pub struct ProbeSite {
     pub line: Option<Line>,
     pub inlined: Option<Instance>,
     pub mark: Option<Mark>,
+    pub label: Option<String>,
 }
 
 impl ProbeSite {
+    pub fn new(address: u64, kind: Kind, function: String) -> Self {
+        Self { address, kind, function, line: None, inlined: None, mark: None, label: None }
+    }
+
+    pub fn names(&self, file: &Named, code: &Code) -> Names {
+        let mut point = self.probe_point(file, code.kind);
+        if let Some(label) = &self.label {
+            point = point.replace(".statement(", ".function(") + &format!(".label({label:?})");
+        } else if code.within == Within::LinkageTable {
+            point = point.replace(".function(", ".plt(").replace(".call", "");
+        }
+        Names {
+            point,
+            function: self.function.clone(),
+            name: self.label.clone().unwrap_or_else(|| self.function.clone()),
+            provider: self.mark.as_ref().map(|mark| mark.provider.clone()).unwrap_or_default(),
+        }
+    }
+
     /// `kind` is its own, or the call that belongs to its return.
     pub fn identity(&self, file: &Named, kind: Kind) -> ProbeIdentity {
         ProbeIdentity {
@@ -45,7 +66,7 @@ impl ProbeSite {
     }
 
     /// What `pp()` gives, where the script has asked for this kind of site.
-    pub fn probe_point(&self, file: &Named, asked: Kind) -> String {
+    fn probe_point(&self, file: &Named, asked: Kind) -> String {
         let point = self.identity(file, self.kind).probe_point(&self.function);
         match point.strip_suffix(".call") {
             Some(bare) if asked != Kind::Call => bare.to_owned(),
@@ -66,6 +87,11 @@ pub fn find_sites(
     }
     let selector = Selector::new(&code.text)?;
     let path = binary.path.display();
+    match &code.within {
+        Within::LinkageTable => return linkage_entries(binary, code, &selector),
+        Within::Callees(glob) => return callees(binary, code, glob, wants_lines, warnings),
+        _ => {}
+    }
     let needs_dwarf = selector.has_file() || matches!(code.kind, Kind::Statement | Kind::Inline);
     let dwarf = (needs_dwarf || wants_lines || code.kind == Kind::Function)
         .then(|| binary.dwarf())
@@ -77,11 +103,24 @@ pub fn find_sites(
     }
     let (indirect, functions): (Vec<_>, Vec<_>) =
         binary.find(&selector.pattern).into_iter().partition(|(function, _)| function.is_indirect);
+    let (functions, overloads): (Vec<_>, Vec<_>) = functions
+        .into_iter()
+        .partition(|(function, _)| selector.selects_overload(|| Some(function.symbol.clone())));
     let has_inlined = matches!(code.kind, Kind::Function | Kind::Inline | Kind::Statement);
-    let inlined = dwarf
+    let mut inlined = dwarf
         .filter(|_| has_inlined)
         .map(|dwarf| dwarf.inlined(&selector.pattern))
         .unwrap_or_default();
+    inlined.retain(|(instance, _)| selector.selects_overload(|| dwarf?.symbol(instance)));
+    if functions.is_empty() && inlined.is_empty() && !overloads.is_empty() {
+        let all: Vec<_> =
+            overloads.iter().filter_map(|(function, _)| signature(&function.symbol)).collect();
+        return Err(format!(
+            "no function in {path} has the parameters of `{}`\n there are {}",
+            selector.name,
+            all.join("; ")
+        ));
+    }
     let called = functions.iter().filter(|_| code.kind != Kind::Inline);
     let called = called.map(|(function, name)| {
         (function.address, dwarf.and_then(|dwarf| dwarf.function_at(function.address)), name)
@@ -100,12 +139,9 @@ pub fn find_sites(
             .unwrap_or_default();
         lines.retain(|(line, _)| selector.selects(line, first));
         let site = |kind, address, line| ProbeSite {
-            address,
-            kind,
-            function: name.clone(),
             line,
             inlined: inlined.clone(),
-            mark: None,
+            ..ProbeSite::new(address, kind, name.clone())
         };
         let is_selected = match &declared {
             _ if selector.has_lines() => !lines.is_empty(),
@@ -113,6 +149,19 @@ pub fn find_sites(
             None => !selector.has_file(),
         };
         match code.kind {
+            _ if let (Within::Labels(glob), Some((dwarf, instance))) =
+                (&code.within, described) =>
+            {
+                let labels = dwarf
+                    .labels(instance)
+                    .into_iter()
+                    .filter(|(label, _)| is_selected && Pattern::new([glob]).matches(label));
+                found.extend(labels.map(|(label, at)| ProbeSite {
+                    label: Some(label),
+                    ..site(Kind::Statement, at, dwarf.line_at(at))
+                }));
+            }
+            _ if matches!(code.within, Within::Labels(_)) => {}
             Kind::Statement if selector.has_lines() => found
                 .extend(lines.into_iter().map(|(line, at)| site(Kind::Statement, at, Some(line)))),
             _ if !is_selected => {}
@@ -154,6 +203,10 @@ fn why_none(binary: &Binary, selector: &Selector, code: &Code, has_function: boo
     };
     if let Some(missing) = missing_split_file() {
         return format!("`{name}` in {path} has no lines: {missing}");
+    } else if let Within::Labels(glob) = &code.within
+        && has_function
+    {
+        return format!("`{name}` in {path} has no label `{glob}` that the compiler has kept");
     } else if has_function && code.kind == Kind::Inline && !selector.has_file() {
         return format!("`{name}` is not inlined anywhere in {path}");
     } else if has_function {
@@ -193,6 +246,54 @@ fn why_none(binary: &Binary, selector: &Selector, code: &Code, has_function: boo
     )
 }
 
+fn linkage_entries(
+    binary: &Binary,
+    code: &Code,
+    selector: &Selector,
+) -> Result<Vec<ProbeSite>, String> {
+    let entries = binary
+        .linkage_entries()
+        .into_iter()
+        .map(|(address, symbol)| ProbeSite::new(address, code.kind, source_name(&symbol)));
+    let found: Vec<_> = entries.filter(|site| selector.pattern.matches(&site.function)).collect();
+    if found.is_empty() {
+        return Err(format!(
+            "{} calls nothing that matches `{}` through its linkage table",
+            binary.path.display(),
+            selector.name
+        ));
+    }
+    Ok(found)
+}
+
+/// The handler itself tests who has made each call.
+fn callees(
+    binary: &Binary,
+    code: &Code,
+    glob: &str,
+    wants_lines: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<ProbeSite>, String> {
+    let callers =
+        find_sites(binary, &Code::function(code.text.clone(), Kind::Call), false, warnings)?;
+    let called: Vec<_> = callers.iter().flat_map(|caller| binary.callees(caller.address)).collect();
+    let mut found = find_sites(
+        binary,
+        &Code::function(glob.to_owned(), code.kind),
+        wants_lines,
+        &mut Vec::new(),
+    )?;
+    found.retain(|site| called.contains(&site.address));
+    if found.is_empty() {
+        return Err(format!(
+            "`{}` calls no function of {} that matches `{glob}`",
+            code.text,
+            binary.path.display()
+        ));
+    }
+    Ok(found)
+}
+
 /// Marks are written with `__`, and shown by other tools with `-`.
 pub fn mark_pattern(code: &Code) -> Pattern {
     Pattern::new([code.text.replace('-', "__")])
@@ -203,12 +304,8 @@ fn marks(binary: &Binary, code: &Code) -> Result<Vec<ProbeSite>, String> {
     let name = mark_pattern(code);
     let provider = Pattern::new([code.provider.as_deref().unwrap_or("*")]);
     let site = |mark: &Mark| ProbeSite {
-        address: mark.address,
-        kind: Kind::Mark,
-        function: mark.name.clone(),
-        line: None,
-        inlined: None,
         mark: Some(mark.clone()),
+        ..ProbeSite::new(mark.address, Kind::Mark, mark.name.clone())
     };
     let found =
         all.iter().filter(|mark| name.matches(&mark.name) && provider.matches(&mark.provider));

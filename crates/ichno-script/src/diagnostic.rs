@@ -1,6 +1,11 @@
 //! Errors and warnings that point at their place in the source.
 
+use std::collections::BTreeMap;
+
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+/// Where the embedded tapsets begin among a program's [`Sources`].
+pub(crate) const EMBEDDED_AT: u32 = 1 << 31;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,7 +16,17 @@ pub struct Span {
 
 impl Span {
     pub fn to(self, other: Self) -> Self {
-        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+        // An expression can begin in an embedded macro, and end in the script.
+        match (self.is_embedded(), other.is_embedded()) {
+            (true, false) => other,
+            (false, true) => self,
+            _ => Self { start: self.start.min(other.start), end: self.end.max(other.end) },
+        }
+    }
+
+    /// Whether it lies in one of the tapsets that the command embeds.
+    pub(crate) fn is_embedded(self) -> bool {
+        self.start >= EMBEDDED_AT
     }
 
     pub fn says(self, message: impl Into<String>) -> Diagnostic {
@@ -49,6 +64,36 @@ impl Source {
         let snippet = Snippet::source(&self.text).path(&self.name).annotation(mark);
         let hints = lines.map(|line| Level::HELP.no_name().message(line));
         Renderer::plain().render(&[title.element(snippet).elements(hints)])
+    }
+}
+
+/// A script and its tapsets. Each has its own stretch of offsets, so a span also tells its file.
+#[derive(Clone, Debug, Default)]
+pub struct Sources(BTreeMap<u32, Source>);
+
+impl Sources {
+    /// Returns the offset of its first byte.
+    pub(crate) fn add(&mut self, source: Source, is_embedded: bool) -> u32 {
+        let first = if is_embedded { EMBEDDED_AT } else { 0 };
+        let last = self.0.range(first..=first + (EMBEDDED_AT - 1)).next_back();
+        let start = last.map_or(first, |(start, last)| start + last.text.len() as u32 + 1);
+        self.0.insert(start, source);
+        start
+    }
+
+    fn find(&self, span: Span) -> (&Source, Span) {
+        let (base, source) = self.0.range(..=span.start).next_back().expect("the script is at 0");
+        (source, Span { start: span.start - base, end: span.end - base })
+    }
+
+    pub fn quote(&self, span: Span) -> &str {
+        let (source, span) = self.find(span);
+        source.quote(span)
+    }
+
+    pub fn render(&self, diagnostic: &Diagnostic) -> String {
+        let (source, span) = self.find(diagnostic.span);
+        source.render(&span.says(&diagnostic.message))
     }
 }
 

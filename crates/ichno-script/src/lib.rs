@@ -9,8 +9,9 @@
 //! | module | from | to |
 //! | --- | --- | --- |
 //! | `syntax` | text | tokens, without macros and conditionals; then trees |
-//! | `program` | trees | handlers without aliases, with names resolved and types inferred |
+//! | `program` | trees, and `tapsets/` | handlers without aliases, with names resolved and types inferred |
 //! | `plan` | a handler and a target | where each value of the traced program is found in a hit |
+//! | `routine` | instead, all handlers of a [`Site`] | the same, with what the kernel tests and sums up itself |
 //! | `engine` | hits | output |
 //!
 //! This crate is internal to ichno and has no stable API.
@@ -20,13 +21,18 @@ mod engine;
 pub mod filter;
 mod plan;
 mod program;
+mod routine;
 mod syntax;
 mod value;
 
 pub use diagnostic::{Diagnostic, SelectionError, Source, Span};
-pub use engine::{Engine, Host, Moment, Names, Opener, Unmatched};
+pub use engine::{
+    Engine, Folded, Host, Moment, Names, Opener, Outside, Symbol, Unmatched, jiffy_ns,
+};
 pub use filter::select;
 pub use plan::{Group, Slot, Target, Term};
-pub use program::{Miss, Needs, Program, SOURCE_BYTES, Type, parse_point};
-pub use syntax::script::{Component, Literal, Point};
+pub use program::{CALLED_FROM, Miss, Needs, Options, Program, SOURCE_BYTES, Type, parse_point};
+pub use routine::{Call, Located, Routines, Side, Site};
+pub use syntax::VERSION as SYSTEMTAP_VERSION;
+pub use syntax::point::{Component, Literal, Point};
 pub use value::Value;

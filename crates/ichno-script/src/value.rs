@@ -45,14 +45,18 @@ impl Value {
         }
     }
 
-    /// For sorting. Numbers come before strings.
-    pub(crate) fn order(&self, other: &Self) -> Ordering {
-        let float = |value: &Self| match *value {
+    /// NaN unless it is a number.
+    pub(crate) fn float(&self) -> f64 {
+        match *self {
             Self::Integer(number) => number as f64,
             Self::Float(number) => number,
             _ => f64::NAN,
-        };
-        self.compare(other).unwrap_or_else(|| float(self).total_cmp(&float(other)))
+        }
+    }
+
+    /// For sorting. Numbers come before strings.
+    pub(crate) fn order(&self, other: &Self) -> Ordering {
+        self.compare(other).unwrap_or_else(|| self.float().total_cmp(&other.float()))
     }
 
     /// As `print` shows it.

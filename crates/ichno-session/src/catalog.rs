@@ -28,7 +28,7 @@ impl FilePlan {
         self.sites.push(Site {
             address,
             role: Role::Unwind,
-            capture: CapturePlan { outputs, saves: Vec::new(), can_fault: true },
+            capture: CapturePlan { outputs, can_fault: true, ..CapturePlan::default() },
             is_reported: true,
             identity: self.identity(ProbeKind::Call, program, "_Unwind_SetIP"),
             fields: vec![SavedField { name: "landing".into(), format: FieldFormat::Hexadecimal }],

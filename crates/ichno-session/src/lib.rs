@@ -21,6 +21,7 @@ mod context;
 mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod hooks;
 mod images;
 mod kernel;
 mod kernel_sink;
@@ -59,6 +60,7 @@ pub use reachable::Reachable;
 pub use remark::{Remark, listed};
 pub use session::{Controller, Session, run, run_controlled};
 pub use sink::{Both, Content, Event, Hit, Loss, Needs, Observer, Sink, Start, Track};
+pub use stacks::Spaces;
 pub use summary::{FileReport, Lost, Summary};
 pub use target::Selector;
 pub use target::maps::{self, Mappings};

@@ -16,6 +16,8 @@ pub struct Options {
     pub tracepoints: Option<Tracepoints>,
     pub probes: Probes,
     pub kernel: KernelSources,
+    /// A script's probes in the kernel, which the sink switches on.
+    pub hooks: Option<ichno_bpf::hooks::Hits>,
     pub mode: Mode,
     /// Of each thread's ring, and of the kernel's; `None` for the default.
     pub buffer_bytes: Option<u64>,
@@ -40,6 +42,7 @@ impl Options {
             tracepoints: None,
             probes: Probes::None,
             kernel: KernelSources::default(),
+            hooks: None,
             mode: Mode::Discard,
             buffer_bytes: None,
             allows_tsc: true,

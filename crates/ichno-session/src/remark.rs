@@ -17,6 +17,8 @@ pub enum Remark {
     Skipped { obstacle: Obstacle, names: Vec<String> },
     #[error("a loop begins at the first instruction of these, so each of its turns counts as a call: {}", listed(.0))]
     Looping(Vec<String>),
+    #[error("the kernel missed {0} hits, which came while their probe was running on that CPU")]
+    HooksMissed(u64),
     #[error("the command has ended; recording the processes that it left, until Ctrl-C")]
     Lingering,
     #[error("{} is not recorded: {reason}", shown(program))]
@@ -233,6 +235,10 @@ pub enum Unreached {
 pub enum Unpatchable {
     #[error("only a program that ichno starts, with -c, can be patched")]
     NotStarted,
+    #[error("the script takes a stack, reads the kernel's memory, or follows pointers in a loop")]
+    Routine,
+    #[error("the linkage table cannot be patched")]
+    LinkageTable,
     #[error("{0}")]
     Unreached(Unreached),
     #[error("{}", .0.iter().map(|(obstacle, names)| format!("{obstacle}: {}", listed(names))).collect::<Vec<_>>().join("; "))]

@@ -10,7 +10,7 @@ use ichno_ring::{Control, sys};
 
 use crate::attach::Board;
 use crate::budget::{Probe, Watchdog};
-use crate::clock::epoch_offset_ns;
+use crate::clock::{epoch_offset_ns, namespace_offset_ns};
 use crate::pace::Pace;
 use crate::setup::{Parts, set_up};
 use crate::source::{Delivery, Pressure, Round};
@@ -51,6 +51,8 @@ pub fn run_controlled<S: Sink>(
         time: last.time,
         epoch_ns: epoch_offset_ns() as i64,
         pid: target.pid(),
+        processes: if let Aim::Running(roster) = &parts.aim { roster.pids() } else { Vec::new() },
+        kernel_offset_ns: namespace_offset_ns(),
         mappings: parts.probes.mappings(),
     };
     delivery.sink.start(start);

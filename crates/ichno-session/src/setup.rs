@@ -9,6 +9,7 @@ use ichno_ring::Control;
 use crate::attach::{Invitation, Scout};
 use crate::clock::Clock;
 use crate::context::Context;
+use crate::hooks::HookSource;
 use crate::images::Images;
 use crate::kernel::Kernel;
 use crate::libraries::{Library, Unpacked};
@@ -104,6 +105,9 @@ pub(crate) fn set_up<S: Sink>(
     let control = parts.memory.as_ref().map(|(control, _)| *control);
     parts.probes.attach(&options.target, &parts.aim, control, observer)?;
     parts.sources.push(Box::new(parts.probes.kernel_source()));
+    if let Some(hits) = options.hooks {
+        parts.sources.push(Box::new(HookSource::new(hits)));
+    }
     parts.first_kernel_source = parts.sources.len();
     if let Some(kernel) = kernel {
         parts.sources.extend(kernel.start(&parts.aim)?);

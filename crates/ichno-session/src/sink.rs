@@ -66,12 +66,17 @@ pub struct Loss {
 }
 
 /// The target is ready, and a command has not run yet.
+#[derive(Clone)]
 pub struct Start {
     pub time: u64,
     /// What turns a time into the time of day.
     pub epoch_ns: i64,
     /// 0 for every process.
     pub pid: u32,
+    /// Those of a target that was running already.
+    pub processes: Vec<u32>,
+    /// What turns the kernel's times into the session's.
+    pub kernel_offset_ns: i64,
     pub mappings: Mappings,
 }
 
@@ -103,6 +108,8 @@ pub trait Sink {
     fn retained(&mut self, catalog: &Catalog, thread: Thread, event: &Event<'_>);
     /// Only a sink that has asked for the kernel's sources gets these.
     fn kernel(&mut self, _: KernelItem<'_>) {}
+    /// Only a sink whose options have hooks gets these.
+    fn hook(&mut self, _: &ichno_bpf::hooks::Hit<'_>) {}
     /// The track has a new name, from its next event on.
     fn rename(&mut self, track: &Track);
     /// Events are missing between the track's last one and `time`.
@@ -163,7 +170,7 @@ impl<First: Sink, Second: Sink> Sink for Both<First, Second> {
 
     fn start(&mut self, start: Start) {
         if let Some(second) = &mut self.1 {
-            second.start(Start { mappings: start.mappings.clone(), ..start });
+            second.start(start.clone());
         }
         self.0.start(start);
     }
@@ -181,6 +188,11 @@ impl<First: Sink, Second: Sink> Sink for Both<First, Second> {
             second.retained(catalog, thread, event);
         }
         self.0.retained(catalog, thread, event);
+    }
+
+    #[inline]
+    fn hook(&mut self, hit: &ichno_bpf::hooks::Hit<'_>) {
+        self.0.hook(hit);
     }
 
     fn rename(&mut self, track: &Track) {

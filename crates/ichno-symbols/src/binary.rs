@@ -251,6 +251,10 @@ impl Binary {
         Layout::parse(self.content()).map(|layout| layout.read_only_code).unwrap_or_default()
     }
 
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.file().build_id().ok()?
+    }
+
     pub fn entry(&self) -> u64 {
         self.file().entry()
     }

@@ -27,5 +27,7 @@ pub use dwarf::Format;
 pub use error::{Error, MissingDebugInfo, ValueError};
 pub use layout::Layout;
 pub use marks::Mark;
-pub use names::{Pattern, source_name};
+pub use names::{
+    Pattern, alternatives, are_same_parameters, signature, source_name, split_parameters,
+};
 pub use values::{FunctionValues, NamedValue, function_values};

@@ -22,6 +22,70 @@ pub fn source_name(symbol: &str) -> String {
         .unwrap_or_else(|| symbol.to_owned())
 }
 
+/// A C++ symbol's name with its parameters: `robot::Arm::move(int) const`.
+pub fn signature(symbol: &str) -> Option<String> {
+    let options = DemangleOptions::new().no_return_type();
+    Symbol::new(symbol.split('.').next()?).ok()?.demangle_with_options(&options).ok()
+}
+
+/// Divides `f(int) const` into `f` and the rest. A name without parameters has no rest.
+pub fn split_parameters(text: &str) -> (&str, Option<&str>) {
+    let closed = text.trim_end_matches("const").trim_end();
+    let mut depth = 0;
+    let is_opening = |&(_, letter): &(usize, char)| {
+        depth += i32::from(letter == ')') - i32::from(letter == '(');
+        depth == 0
+    };
+    match closed.ends_with(')').then(|| closed.char_indices().rev().find(is_opening)).flatten() {
+        Some((at @ 1.., _)) if !text[..at].ends_with("operator") => {
+            (text[..at].trim_end(), Some(&text[at..]))
+        }
+        _ => (text, None),
+    }
+}
+
+/// Whether two lists of parameters are the same, however they are spaced, and wherever `const` stands.
+pub fn are_same_parameters(a: &str, b: &str) -> bool {
+    fn words(list: &str) -> Vec<Vec<String>> {
+        let spaced = list
+            .replace("(void)", "()")
+            .replace(|c| "()".contains(c), ",")
+            .replace('*', " * ")
+            .replace('&', " & ");
+        let sorted = |parameter: &str| {
+            let mut words: Vec<_> = parameter.split_whitespace().map(str::to_owned).collect();
+            words.sort();
+            words
+        };
+        spaced.split(',').map(sorted).collect()
+    }
+    words(a) == words(b)
+}
+
+/// What `a{b,c}` stands for, as in a shell. Without a comma, braces stand for themselves.
+pub fn alternatives(text: &str) -> Vec<String> {
+    const MOST: usize = 1000;
+    let mut done = Vec::new();
+    let mut waiting = vec![text.to_owned()];
+    while let Some(next) = waiting.pop().filter(|_| done.len() < MOST) {
+        let innermost = |(close, _)| Some((next[..close].rfind('{')?, close));
+        let is_list = |&(open, close): &(usize, usize)| {
+            next[open..close].contains(',') && !next[open..close].contains('}')
+        };
+        let Some((open, close)) = next.match_indices('}').filter_map(innermost).find(is_list)
+        else {
+            done.push(next);
+            continue;
+        };
+        waiting.extend(
+            next[open + 1..close]
+                .rsplit(',')
+                .map(|choice| [&next[..open], choice, &next[close + 1..]].concat()),
+        );
+    }
+    done
+}
+
 /// Whether it names a function's rarely run code, which is jumped to and never called.
 pub(crate) fn is_fragment(symbol: &str) -> bool {
     symbol.ends_with(".cold") || symbol.contains(".cold.")
@@ -74,6 +138,23 @@ fn without_arguments(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_overload_is_told_by_its_parameters() {
+        let whole = signature("_ZNK3Arm4moveEPKci").unwrap();
+        let (name, Some(parameters)) = split_parameters(&whole) else { panic!("{whole}") };
+        assert_eq!(name, "Arm::move");
+        assert!(are_same_parameters(parameters, "(const char *,int) const"));
+        assert!(!are_same_parameters(parameters, "(int, const char*) const"));
+        for bare in ["main.(*T).M", "A::operator()", "(anonymous namespace)"] {
+            assert_eq!(split_parameters(bare), (bare, None));
+        }
+    }
+
+    #[test]
+    fn braces_stand_for_each_of_their_choices() {
+        assert_eq!(alternatives("/{a,b}/{c,}{d}"), ["/a/c{d}", "/a/{d}", "/b/c{d}", "/b/{d}"]);
+    }
 
     #[test]
     fn names_match_as_people_write_them() {

@@ -83,7 +83,7 @@ pub fn run(mut words: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
     // `ichno lttng` is the same as a link with that name.
     let name_at = |index: usize| Some(Path::new(words.get(index)?).file_name()?.to_owned());
     let is_stand_in = |name: &OsString| {
-        ["babeltrace2", "lttng", "lttng-sessiond"].iter().any(|known| name == known)
+        ["babeltrace2", "lttng", "lttng-sessiond", "stap"].iter().any(|known| name == known)
     };
     let mut name = name_at(0).filter(is_stand_in);
     if name.is_none() && words.get(1).is_some_and(is_stand_in) {
@@ -92,6 +92,7 @@ pub fn run(mut words: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
     }
     report::exit(match name.as_ref().and_then(|name| name.to_str()) {
         Some("babeltrace2") => babeltrace::run(words),
+        Some("stap") => probe::stap::run(words),
         Some("lttng") => lttng::run(words, &own_command),
         Some(_) => lttng::run_daemon(words, &own_command),
         None => run_subcommand(Cli::parse_from(words).command, &own_command),

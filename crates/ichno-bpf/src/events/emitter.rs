@@ -135,8 +135,10 @@ impl<'a> Emitter<'a> {
                 }
                 self.code.combine(*operator, 0, 1);
             }
-            LocationExpression::Address(_) | LocationExpression::AtEntry(_) => {
-                unreachable!("the kernel's events have neither files nor entries")
+            LocationExpression::Address(_)
+            | LocationExpression::AtEntry(_)
+            | LocationExpression::Step(_) => {
+                unreachable!("the kernel's events have no files, entries or routines")
             }
         }
     }

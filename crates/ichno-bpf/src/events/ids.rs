@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 /// A thread that the namespace does not show has the machine's id for it, plus this.
-const OUTSIDE: u32 = 1_000_000_000;
+pub const OUTSIDE: u32 = 1_000_000_000;
 
 pub struct Ids {
     /// How deep ichno's namespace lies; 0 if it is the machine's.

@@ -23,7 +23,7 @@ mod programs;
 mod reader;
 mod scheduler;
 mod state;
-mod syscalls;
+pub(crate) mod syscalls;
 mod tracepoint;
 
 use std::ffi::CString;
@@ -32,13 +32,19 @@ use std::sync::Arc;
 
 pub use class::{Description, I32, I64, Integer, U8, U32, U64, text};
 use emitter::{Namespace, Setting};
+pub(crate) use ids::OUTSIDE;
 use layouts::Layouts;
-use own_task::OwnTask;
+pub use own_task::OwnTask;
+use plan::Plan;
 pub use plan::Selection;
-use plan::{BTF_FOLDER, Plan};
+pub(crate) use programs::{
+    ARGUMENTS_32_BIT, ARGUMENTS_64_BIT, CODE_SEGMENT, CODE_SEGMENT_32_BIT, ORIGINAL_AX,
+};
 pub use reader::{Event, EventNames, Reader};
 use state::State;
+pub use syscalls::Syscall;
 use tracepoint::Stacks;
+pub(crate) use tracepoint::fires_in_locks;
 
 use crate::btf::Btf;
 use crate::maps::own_namespace;
@@ -72,9 +78,7 @@ pub fn event_names() -> Result<Vec<String>, Error> {
     if let Some(missing) = missing_privilege() {
         return Err(missing);
     }
-    let btf = std::fs::read(format!("{BTF_FOLDER}/vmlinux"))
-        .ok()
-        .and_then(|bytes| Btf::parse(&bytes, None));
+    let btf = Btf::read("vmlinux", None);
     let layouts =
         btf.map_or(Layouts::Measured(Default::default()), |btf| Layouts::Described(Arc::new(btf)));
     let plan = Plan::new(
@@ -102,8 +106,7 @@ impl Events {
             return Err(missing);
         }
         let own_task = OwnTask::new()?;
-        let btf = std::fs::read(format!("{BTF_FOLDER}/vmlinux")).ok();
-        let layouts = match btf.and_then(|bytes| Btf::parse(&bytes, None)) {
+        let layouts = match Btf::read("vmlinux", None) {
             Some(btf) => Layouts::Described(Arc::new(btf)),
             None => Layouts::Measured(own_task.measure().ok_or(Error::UnknownTasks)?),
         };

@@ -1,13 +1,17 @@
 //! What the kernel knows of ichno's own threads: their ids outside its pid namespace and, where there is
 //! no BTF, the places of a task's members.
 
+use ichno_capture::routine::Machine;
 use memchr::memmem;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::layouts::Layouts;
 use crate::Error;
 use crate::assembler::Operand::{Address, FirstValue, Number, Value};
 use crate::assembler::*;
+use crate::btf::Btf;
+use crate::maps::own_namespace;
 use crate::sys::{Map, MapKind, Program, ProgramKind};
 
 const CHUNK: usize = 256;
@@ -111,6 +115,16 @@ impl OwnTask {
         })
     }
 
+    /// As [`namespace`](Self::namespace) gives it, or `None` if ichno is in the machine's.
+    pub fn inner_namespace(btf: &std::sync::Arc<Btf>) -> Result<Option<(u32, u64)>, Error> {
+        let found = own_namespace().map(|_| {
+            let offsets =
+                Layouts::Described(btf.clone()).thread_pid_offsets().ok_or(Error::UnknownTasks)?;
+            Self::new()?.namespace(offsets).ok_or(Error::UnknownTasks)
+        });
+        found.transpose()
+    }
+
     /// How deep ichno's pid namespace lies, and its address.
     pub fn namespace(&self, (thread_pid, numbers): (usize, usize)) -> Option<(u32, u64)> {
         let word = |address| self.word(address);
@@ -171,6 +185,20 @@ impl OwnTask {
                 |&at: &usize| (number(at), number(at + depth)) == (Some(tid), Some(own_tid));
             Some((offset, (8..CHUNK).step_by(8).find(is_it)?))
         })
+    }
+}
+
+impl Machine for OwnTask {
+    fn read(&mut self, address: u64, length: usize) -> Vec<u8> {
+        // A chunk never crosses into the next page, which may be absent.
+        let before = address as usize % CHUNK;
+        let mut bytes = OwnTask::read(self, address - before as u64, before + length);
+        bytes.truncate(before + length);
+        bytes.split_off(before.min(bytes.len()))
+    }
+
+    fn task(&mut self) -> Option<u64> {
+        Some(self.ask(0).ok()?.task)
     }
 }
 

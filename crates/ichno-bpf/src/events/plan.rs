@@ -10,9 +10,7 @@ use super::syscalls::{self, IS_RECORDED, STACK_AT_ENTRY, STACK_AT_EXIT, Syscall}
 use super::tracepoint::{Family, Stacks, Subject, Tracepoint};
 use super::{block, generic, interrupts, network, scheduler};
 use crate::Error;
-use crate::btf::Btf;
-
-pub const BTF_FOLDER: &str = "/sys/kernel/btf";
+use crate::btf::{self, Btf};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -187,7 +185,7 @@ fn is_named(tracepoint: &Tracepoint, glob: &WildMatch) -> bool {
 /// The kernel itself, and each of its modules that has BTF. There are none without it.
 fn modules(layouts: &Layouts) -> Vec<Layouts> {
     let Layouts::Described(kernel) = layouts else { return Vec::new() };
-    let files = std::fs::read_dir(BTF_FOLDER).into_iter().flatten().flatten();
+    let files = std::fs::read_dir(btf::FOLDER).into_iter().flatten().flatten();
     let modules = files.filter(|file| file.file_name() != "vmlinux").filter_map(|file| {
         let btf = Btf::parse(&std::fs::read(file.path()).ok()?, Some(kernel.clone()))?;
         Some(Layouts::Described(Arc::new(btf)))

@@ -21,11 +21,11 @@ const SOFTIRQS: [Source; 10] = {
 
 /// The part of `pt_regs` that a system call uses, and the places of its registers.
 const REGISTERS: std::ops::Range<i16> = 32..144;
-const ARGUMENTS_64_BIT: [i16; 6] = [112, 104, 96, 56, 72, 64];
-const ARGUMENTS_32_BIT: [i16; 6] = [40, 88, 96, 104, 112, 32];
-const ORIGINAL_AX: i16 = 120;
-const CODE_SEGMENT: i16 = 136;
-const CODE_SEGMENT_32_BIT: i32 = 0x23;
+pub const ARGUMENTS_64_BIT: [i16; 6] = [112, 104, 96, 56, 72, 64];
+pub const ARGUMENTS_32_BIT: [i16; 6] = [40, 88, 96, 104, 112, 32];
+pub const ORIGINAL_AX: i16 = 120;
+pub const CODE_SEGMENT: i16 = 136;
+pub const CODE_SEGMENT_32_BIT: i32 = 0x23;
 
 pub fn of_tracepoint(setting: Setting<'_>, id: u16, tracepoint: &Tracepoint) -> Vec<bpf_insn> {
     let mut emitter = Emitter::new(setting);

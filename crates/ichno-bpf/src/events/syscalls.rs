@@ -1,5 +1,7 @@
 //! The events of system calls. Two programs serve all calls, and a table tells them what to take.
 
+use std::sync::LazyLock;
+
 use foldhash::HashMap;
 use wildmatch::WildMatch;
 
@@ -44,7 +46,9 @@ const UNKNOWN_ARGUMENTS: &str = "arg1:p arg2:p arg3:p arg4:p arg5:p arg6:p";
 pub struct Syscall {
     /// As strace and the manual call it.
     pub usual_name: &'static str,
-    name: &'static str,
+    /// As lttng-modules calls it.
+    pub name: &'static str,
+    pub number: i64,
     is_32_bit: bool,
     arguments: &'static str,
 }
@@ -66,7 +70,13 @@ pub fn all() -> Vec<Syscall> {
             RENAMED.iter().find(|(own, _)| *own == usual_name).map_or(usual_name, |names| names.1);
         // A 32-bit call of the same name may split a number in two, but has its strings in the same places.
         let arguments = known.get(name).filter(|arguments| !is_32_bit || arguments.contains(":s"));
-        Syscall { usual_name, name, is_32_bit, arguments: arguments.unwrap_or(&UNKNOWN_ARGUMENTS) }
+        Syscall {
+            usual_name,
+            name,
+            number: (slot % NUMBERS) as i64,
+            is_32_bit,
+            arguments: arguments.unwrap_or(&UNKNOWN_ARGUMENTS),
+        }
     };
     (0..SLOTS).map(syscall).collect()
 }
@@ -96,6 +106,27 @@ pub fn captures(extra: Extra) -> Class {
 }
 
 impl Syscall {
+    /// Those of 64-bit programs.
+    pub fn known() -> &'static [Self] {
+        static KNOWN: LazyLock<Vec<Syscall>> = LazyLock::new(|| {
+            all().into_iter().filter(|call| !call.is_32_bit && call.name != "unknown").collect()
+        });
+        &KNOWN
+    }
+
+    /// Each argument's name, its bytes, and whether it has a sign.
+    pub fn arguments(&self) -> impl Iterator<Item = (&'static str, u8, bool)> {
+        let all = self.arguments.split(' ').filter_map(|argument| argument.split_once(':'));
+        all.filter(|(_, kind)| *kind != "a").map(|(name, kind)| {
+            let bytes = match kind {
+                "i" | "u" => 4,
+                "m" => 2,
+                _ => 8,
+            };
+            (name.trim_start_matches(['=', '>']), bytes, matches!(kind, "i" | "L"))
+        })
+    }
+
     pub fn event_name(&self, is_exit: bool) -> String {
         let prefix = if self.is_32_bit { "compat_" } else { "" };
         format!("{prefix}syscall_{}_{}", if is_exit { "exit" } else { "entry" }, self.name)

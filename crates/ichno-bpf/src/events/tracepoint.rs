@@ -147,8 +147,12 @@ impl Tracepoint {
 
     /// Whether it can fire while a CPU holds the ring's lock, which its program would then wait for.
     pub fn fires_in_locks(&self) -> bool {
-        ["contention_", "lock_", "preempt_", "irq_disable", "irq_enable", "nmi_"]
-            .iter()
-            .any(|prefix| self.name.starts_with(prefix))
+        fires_in_locks(&self.name)
     }
+}
+
+pub fn fires_in_locks(tracepoint: &str) -> bool {
+    ["contention_", "lock_", "preempt_", "irq_disable", "irq_enable", "nmi_"]
+        .iter()
+        .any(|prefix| tracepoint.starts_with(prefix))
 }

@@ -2,8 +2,10 @@
 
 mod durations;
 mod host;
+mod outside;
 mod plan;
 mod sink;
+mod sites;
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -12,17 +14,23 @@ use std::time::Duration;
 use durations::Durations;
 use foldhash::HashMap;
 use host::Surroundings;
+use ichno_bpf::hooks::{self, Hooks, Probe};
+use ichno_capture::routine::{self, Step};
 use ichno_session::trace::{Context, Layout, Settings, Writer};
 use ichno_session::{
-    Backend, Both, Budget, Mode, Needs, Observer, Options, Probes, Target, Tracepoints,
+    Backend, Both, Budget, Mode, Needs, Observer, Options, Probes, Target, Tracepoints, listed,
 };
+use outside::Requests;
 pub use plan::Planned;
-use sink::ScriptSink;
+use sink::{Following, ScriptSink};
 
 use crate::{Caveats, Console};
 
 /// What every saved hit has, so that a script over the trace can ask for it.
 const CONTEXTS: [Context; 4] = [Context::Vpid, Context::Vtid, Context::Procname, Context::CpuId];
+/// The kernel clears all of it before the script starts. Copies of stacks need more.
+const HOOK_BUFFER_BYTES: u64 = 16 << 20;
+const STACK_BUFFER_BYTES: u64 = 64 << 20;
 
 pub struct Live {
     pub target: Target,
@@ -40,6 +48,8 @@ pub struct Live {
 pub enum LiveError {
     #[error(transparent)]
     Session(#[from] ichno_session::Error),
+    #[error("cannot serve the script's files: {0}")]
+    Files(std::io::Error),
     /// It is rendered, with its place in the script.
     #[error("{0}")]
     Script(String),
@@ -52,9 +62,46 @@ impl Live {
         console: &mut dyn Console,
         observer: &mut dyn Observer,
     ) -> Result<Caveats, LiveError> {
-        let Planned { program, engine, mut files, sites, events, .. } = planned;
+        let Planned { program, engine, mut files, kernel, sites, events, probes, routines, .. } =
+            planned;
         let Self { target, user, backend, mode, buffer_bytes, duration, budget, output } = self;
         let has_sites = sites.count() > 0;
+        let needs = program.needs();
+        let mut by_place = vec![None; sites.count() + 2 * probes.len()];
+        for (place, routine) in probes.iter().flat_map(|probe| probe.ends.iter().flatten()) {
+            by_place[*place as usize] = Some(routine.clone());
+        }
+        let of_sites: Vec<_> =
+            sites.all.borrow().iter().map(|site| site.capture.routine.clone()).collect();
+        let stack = Step::Context(routine::Context::UserStack);
+        let unwinds = of_sites
+            .iter()
+            .chain(&by_place)
+            .flatten()
+            .any(|routine| routine.0.steps().contains(&stack));
+        let following = match target {
+            _ if !probes.is_empty() && (unwinds || needs.symbols) => Following::Machine,
+            Target::All if unwinds => Following::Machine,
+            Target::Command(_) if unwinds => Following::Command,
+            _ => Following::Nothing,
+        };
+        let settings = hooks::Settings {
+            btf: (!probes.is_empty()).then(|| kernel.btf().ok()).flatten().map(|btf| &**btf),
+            buffer_bytes: buffer_bytes.unwrap_or(if unwinds {
+                STACK_BUFFER_BYTES
+            } else {
+                HOOK_BUFFER_BYTES
+            }),
+            has_names: needs.details,
+            thread_words: routines.thread_words,
+            settings: routines.settings,
+            intervals: engine.intervals(),
+        };
+        let (hooks, hits) = attach(&probes, &settings, console)?.unzip();
+        let requests = Requests::serve(engine.outside()).map_err(LiveError::Files)?;
+        if let Some(folder) = &requests.folder {
+            console.tell(&format!("the script's procfs files are in {}", folder.path().display()));
+        }
         let (plans, places) = sites.into_plans(&mut files, output.is_some());
         let include: Vec<_> = events.iter().map(|(glob, _)| glob.clone()).collect();
         let options = Options {
@@ -66,6 +113,7 @@ impl Live {
             } else {
                 Probes::None
             },
+            hooks: hits,
             mode,
             buffer_bytes,
             forwards_signals: false,
@@ -73,7 +121,8 @@ impl Live {
             budget,
             ..Options::new(target)
         };
-        let needs = program.needs();
+        let mut host = Surroundings::new(program, console, files, kernel);
+        host.hooks = hooks;
         let script = ScriptSink {
             needs: Needs {
                 time_order: true,
@@ -84,7 +133,11 @@ impl Live {
                 ..Needs::default()
             },
             engine,
-            host: Surroundings::new(program, console, files),
+            host,
+            routines: by_place,
+            following,
+            notes_targets: needs.target_set && probes.is_empty(),
+            requests,
             durations: Durations::new(places.len()),
             places,
             events,
@@ -118,6 +171,34 @@ impl Live {
             host.console.warn(&format!("the program exited with status {code}"));
         }
         let cut_strings = writer.map_or(0, |writer| writer.written().cut_strings);
-        Ok(Caveats { unmatched, dropped, cut_strings, cost_ns: summary.call_cost_ns, too_short })
+        Ok(Caveats {
+            unmatched,
+            dropped,
+            cut_strings,
+            cut_stacks: host.cut_stacks,
+            cost_ns: summary.call_cost_ns,
+            too_short,
+        })
     }
+}
+
+fn attach(
+    probes: &[Probe],
+    settings: &hooks::Settings<'_>,
+    console: &mut dyn Console,
+) -> Result<Option<(Hooks, hooks::Hits)>, LiveError> {
+    if probes.is_empty() {
+        return Ok(None);
+    }
+    let (hooks, hits) = Hooks::attach(probes, settings).map_err(ichno_session::Error::Kernel)?;
+    if !hooks.skipped.is_empty() {
+        console.warn(&format!(
+            "not probed, because the kernel refuses to: {}",
+            listed(&hooks.skipped)
+        ));
+    }
+    if !hooks.limited.is_empty() {
+        console.warn(&format!("the kernel follows only a few open calls of these at once, and misses the returns of further ones: {}", listed(&hooks.limited)));
+    }
+    Ok(Some((hooks, hits)))
 }

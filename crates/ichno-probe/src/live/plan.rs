@@ -1,17 +1,22 @@
-//! Attaches a script's handlers to sites in programs.
+//! Attaches a script's handlers to sites in programs, and to the kernel's hooks.
 
-use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use ichno_capture::{CapturePlan, Role, Site, SourceLine};
-use ichno_script::{Engine, Miss, Names, Program};
-use ichno_session::FilePlan;
+use ichno_bpf::hooks::{Hook, Probe};
+use ichno_capture::Role;
+use ichno_script::{Call, Diagnostic, Engine, Miss, Names, Program, Routines, Side, Site};
 
+use super::sites::Sites;
 use crate::Files;
-use crate::files::{Named, OpenFile};
+use crate::files::Named;
+use crate::kernel::{Found, Kernel, KernelSite, Place, ProcessSite};
 use crate::native::{Capturing, Native};
 use crate::point::{Code, Kind, Wanted};
 use crate::sites::{ProbeSite, find_sites};
+
+/// Each takes the kernel tens of milliseconds to attach and to take off.
+const KERNEL_FUNCTIONS: usize = 1000;
 
 /// A script whose probe points are found.
 pub struct Planned<'a> {
@@ -19,135 +24,155 @@ pub struct Planned<'a> {
     pub(super) program: &'a Program,
     pub(super) engine: Engine<'a>,
     pub(super) files: Files,
+    pub(super) kernel: Kernel,
     pub(super) sites: Sites,
     /// Each glob of tracepoints, with its handler.
     pub(super) events: Vec<(String, usize)>,
+    /// Their places follow those of the sites.
+    pub(super) probes: Vec<Probe>,
+    pub(super) routines: Routines,
 }
 
-/// A site's index here is the engine's place for it. That goes for the entry in a return's role too.
-#[derive(Default)]
-pub(super) struct Sites {
-    all: RefCell<Vec<Site>>,
-    /// The index of each one's file.
-    files: Vec<usize>,
-    indexes: HashMap<SiteKey, usize>,
+/// The handlers of a place's entry, and of its return.
+type Handlers = [Vec<(usize, Names)>; 2];
+
+/// A site that gets a routine.
+struct Routined {
+    file: usize,
+    site: ProbeSite,
+    return_place: Option<usize>,
+    handlers: Handlers,
 }
 
-/// The file, address and role. Statements are also told apart by function and line, for a saved trace's sake.
-type SiteKey = (usize, u64, Role, Option<(String, Option<SourceLine>)>);
-
-impl Sites {
-    fn add(&mut self, file: &Named, site: &ProbeSite, role: Role) -> usize {
-        let identity =
-            site.identity(file, if role == Role::Entry { Kind::Call } else { site.kind });
-        let statement =
-            (role == Role::Statement).then(|| (site.function.clone(), identity.source.clone()));
-        *self.indexes.entry((file.index, site.address, role, statement)).or_insert_with(|| {
-            let capture = CapturePlan::default();
-            self.all.get_mut().push(Site {
-                address: site.address,
-                role,
-                capture,
-                is_reported: false,
-                identity,
-                fields: Vec::new(),
-            });
-            self.files.push(file.index);
-            self.files.len() - 1
-        })
-    }
-
-    pub fn count(&self) -> usize {
-        self.files.len()
-    }
-
-    /// Also returns, by the session's number for each site, the engine's place. An unwinder has none.
-    pub fn into_plans(
-        self,
-        files: &mut Files,
-        is_saved: bool,
-    ) -> (Vec<FilePlan>, Vec<Option<usize>>) {
-        let sites = self.all.into_inner();
-        let wants_unwinder =
-            is_saved && sites.iter().any(|site| matches!(site.role, Role::Return(_)));
-        if wants_unwinder {
-            files.open_unwinder();
-        }
-        let plan = |OpenFile { binary, file }: &OpenFile| FilePlan {
-            binary: binary.clone(),
-            file: file.clone(),
-            sites: Vec::new(),
-        };
-        let mut plans: Vec<_> = files.all.iter().map(|file| (plan(file), Vec::new())).collect();
-        let mut positions = Vec::new();
-        for (place, (mut site, &file)) in sites.into_iter().zip(&self.files).enumerate() {
-            let (plan, places) = &mut plans[file];
-            if let Role::Return(entry) = &mut site.role {
-                *entry = positions[*entry];
-            }
-            positions.push(plan.sites.len());
-            plan.sites.push(site);
-            places.push(Some(place));
-        }
-        for (plan, places) in &mut plans {
-            let path = plan.binary.path.to_string_lossy().into_owned();
-            if wants_unwinder && plan.add_unwinder(&path) {
-                places.push(None);
-            }
-        }
-        plans.retain(|(plan, _)| !plan.sites.is_empty());
-        let (plans, places): (_, Vec<_>) = plans.into_iter().unzip();
-        (plans, places.concat())
-    }
+struct Planner<'a, 'b> {
+    program: &'a Program,
+    engine: Engine<'a>,
+    files: &'b mut Files,
+    kernel: &'b Kernel,
+    wants_lines: bool,
+    warnings: Vec<String>,
+    sites: Sites,
+    events: Vec<(String, usize)>,
+    hooks: Vec<(Hook, Place, Handlers)>,
+    hook_indexes: HashMap<Hook, usize>,
+    /// By place. It is `None` where sites get capture plans, which patches can run and traces can hold.
+    routined: Option<BTreeMap<usize, Routined>>,
 }
 
 impl<'a> Planned<'a> {
-    /// With `is_saved`, every hit brings what a trace needs. An error is rendered.
-    pub fn new(program: &'a Program, files: Files, is_saved: bool) -> Result<Self, String> {
-        let engine = Engine::new(program);
-        let mut planned = Self {
-            warnings: Vec::new(),
-            program,
-            engine,
-            files,
-            sites: Sites::default(),
-            events: Vec::new(),
+    /// With `is_saved`, every hit brings what a trace needs. With `prefers_routines`, only the kernel can
+    /// probe the programs anyway, so it may as well apply their handlers' tests. An error is rendered.
+    pub fn new(
+        program: &'a Program,
+        mut files: Files,
+        is_saved: bool,
+        prefers_routines: bool,
+    ) -> Result<Self, String> {
+        let kernel = Kernel::default();
+        let mut attempt = |has_routines: bool| {
+            let mut planner = Planner {
+                program,
+                engine: Engine::new(program),
+                files: &mut files,
+                kernel: &kernel,
+                wants_lines: program.needs().point || is_saved,
+                warnings: Vec::new(),
+                sites: Sites::default(),
+                events: Vec::new(),
+                hooks: Vec::new(),
+                hook_indexes: HashMap::default(),
+                routined: has_routines.then(BTreeMap::new),
+            };
+            program.attach(&mut |handler| planner.attach(handler))?;
+            if is_saved && let Some((_, _, handlers)) = planner.hooks.first() {
+                let point = program.point(handlers.iter().flatten().next().expect("it has one").0);
+                return Err(point.span.says("-o cannot save the hits of the kernel's probe points\n `ichno record --syscalls --kernel GLOB` records the kernel"));
+            }
+            let (probes, routines) = planner.arm_routines()?;
+            let Planner { engine, warnings, sites, events, .. } = planner;
+            Ok::<_, Diagnostic>((engine, warnings, sites, events, probes, routines))
         };
-        let wants_lines = program.needs().point || is_saved;
-        let attached = program.attach(&mut |handler| {
-            if planned.engine.arm_own(handler)? {
-                return Ok(());
+        let has_programs = program.points().any(|point| point.family() == "process");
+        let outcome = match attempt(false) {
+            Err(_) if has_programs && !is_saved => attempt(true),
+            Ok(plain) if has_programs && !is_saved && prefers_routines => {
+                let has_tests = |sites: &Sites| {
+                    sites.all.borrow().iter().any(|site| {
+                        site.capture.routine.as_ref().is_some_and(|routine| routine.0.has_test())
+                    })
+                };
+                Ok(attempt(true).ok().filter(|routined| has_tests(&routined.2)).unwrap_or(plain))
             }
-            match Wanted::new(program.point(handler))? {
-                Wanted::Code(code) => planned.attach(handler, &code, wants_lines)?,
-                Wanted::Event(glob) => planned.events.push((glob, handler)),
-            }
-            Ok(())
-        });
-        attached.map_err(|error| program.source.render(&error))?;
-        planned.warnings.append(&mut planned.files.warnings);
-        planned.warnings.dedup();
-        Ok(planned)
+            outcome => outcome,
+        };
+        let (engine, mut warnings, sites, events, probes, routines) =
+            outcome.map_err(|error| program.source.render(&error))?;
+        warnings.append(&mut files.warnings);
+        warnings.dedup();
+        Ok(Self { warnings, program, engine, files, kernel, sites, events, probes, routines })
     }
 
     pub fn wants_tracepoints(&self) -> bool {
         !self.events.is_empty()
     }
+}
 
-    fn attach(&mut self, handler: usize, code: &Code, wants_lines: bool) -> Result<(), Miss> {
+impl Planner<'_, '_> {
+    fn attach(&mut self, handler: usize) -> Result<(), Miss> {
+        let nowhere = KernelSite { kernel: self.kernel, place: &Place::Nowhere, is_return: false };
+        if self.engine.arm_own(handler, Some(&nowhere))? {
+            return Ok(());
+        }
+        let point = self.program.point(handler);
+        match Wanted::new(point)? {
+            Wanted::Code(code) => self.attach_code(handler, &code)?,
+            Wanted::Event(glob) => self.events.push((glob, handler)),
+            Wanted::Kernel(wanted) => {
+                for found in self
+                    .kernel
+                    .find(&wanted, point)
+                    .map_err(|reason| Miss::Absent(point.span.says(reason)))?
+                {
+                    self.add_hook(handler, found);
+                }
+                let is_code = |(hook, ..): &&(Hook, _, _)| {
+                    matches!(hook, Hook::Function { .. } | Hook::Instruction { .. })
+                };
+                if self.hooks.len() > KERNEL_FUNCTIONS
+                    && let count @ KERNEL_FUNCTIONS.. = self.hooks.iter().filter(is_code).count()
+                {
+                    let reason = format!(
+                        "this makes {count} places in the kernel's code, which is past the limit of {KERNEL_FUNCTIONS}"
+                    );
+                    return Err(point.span.says(reason).into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_hook(&mut self, handler: usize, Found { hook, place, is_return, names }: Found) {
+        let index = *self.hook_indexes.entry(hook.clone()).or_insert_with(|| {
+            self.hooks.push((hook, place, Handlers::default()));
+            self.hooks.len() - 1
+        });
+        self.hooks[index].2[usize::from(is_return)].push((handler, names));
+    }
+
+    fn attach_code(&mut self, handler: usize, code: &Code) -> Result<(), Miss> {
         let absent = |reason: String| Miss::Absent(self.program.point(handler).span.says(reason));
         let mut outcome = Err(String::new());
         for file in self.files.find(code).map_err(absent)? {
             match find_sites(
                 &self.files.all[file.index].binary,
                 code,
-                wants_lines,
+                self.wants_lines,
                 &mut self.warnings,
             ) {
                 Ok(sites) => {
                     outcome = Ok(());
                     for site in &sites {
-                        self.arm(handler, &file, site, code.kind)?;
+                        self.arm(handler, &file, site, site.names(&file, code))?;
                     }
                 }
                 Err(reason) => outcome = outcome.or(Err(reason)),
@@ -161,7 +186,7 @@ impl<'a> Planned<'a> {
         handler: usize,
         file: &Named,
         site: &ProbeSite,
-        asked: Kind,
+        names: Names,
     ) -> Result<(), Miss> {
         let entry = (site.kind == Kind::Return).then(|| self.sites.add(file, site, Role::Entry));
         let role = match (entry, &site.mark) {
@@ -171,6 +196,18 @@ impl<'a> Planned<'a> {
             _ => Role::Statement,
         };
         let place = self.sites.add(file, site, role);
+        if let Some(routined) = &mut self.routined {
+            let new = || Routined {
+                file: file.index,
+                site: site.clone(),
+                return_place: None,
+                handlers: Handlers::default(),
+            };
+            let own = routined.entry(entry.unwrap_or(place)).or_insert_with(new);
+            own.return_place = own.return_place.or(entry.map(|_| place));
+            own.handlers[usize::from(entry.is_some())].push((handler, names));
+            return Ok(());
+        }
         let binary = &self.files.all[file.index].binary;
         let all = &self.sites.all;
         let target = |index, is_return| Capturing {
@@ -179,7 +216,6 @@ impl<'a> Planned<'a> {
             index,
         };
         let mut at_entry = entry.map(|entry| (entry, target(entry, false)));
-        let names = Names { point: site.probe_point(file, asked), function: site.function.clone() };
         let entry_target = at_entry.as_mut().map(|(entry, target)| (*entry, target as _));
         let opener = self.engine.arm(
             handler,
@@ -194,5 +230,63 @@ impl<'a> Planned<'a> {
         }
         all.borrow_mut()[place].is_reported = true;
         Ok(())
+    }
+
+    fn arm_routines(&mut self) -> Result<(Vec<Probe>, Routines), Diagnostic> {
+        let kernel = self.kernel;
+        let routined = self.routined.take().unwrap_or_default();
+        // The places, the sites and the handlers of a call's two ends.
+        type Ends<'a> = ([usize; 2], [Box<dyn Site + 'a>; 2], &'a Handlers);
+        let mut all: Vec<Ends<'_>> = Vec::new();
+        for (&place, own) in &routined {
+            let binary = &self.files.all[own.file].binary;
+            let site = |is_return| {
+                Box::new(ProcessSite { native: Native::new(binary, &own.site, is_return), kernel })
+                    as _
+            };
+            all.push((
+                [place, own.return_place.unwrap_or(place)],
+                [false, true].map(site),
+                &own.handlers,
+            ));
+        }
+        for ((_, place, handlers), first) in
+            self.hooks.iter().zip((self.sites.count()..).step_by(2))
+        {
+            let site = |is_return| Box::new(KernelSite { kernel, place, is_return }) as _;
+            all.push(([first, first + 1], [false, true].map(site), handlers));
+        }
+        if all.is_empty() {
+            return Ok(Default::default());
+        }
+        let calls = all.iter().map(|(places, sites, handlers)| {
+            let side = |end: usize| Side {
+                place: places[end],
+                site: &*sites[end],
+                handlers: &handlers[end],
+            };
+            Call { entry: side(0), exit: (!handlers[1].is_empty()).then(|| side(1)) }
+        });
+        let mut routines = self.engine.arm_routines(&Vec::from_iter(calls))?;
+
+        let mut made = std::mem::take(&mut routines.all).into_iter().zip(&all).map(
+            |([entry, exit], (places, ..))| {
+                [
+                    entry.map(|routine| (places[0] as u32, routine)),
+                    exit.map(|routine| (places[1] as u32, routine)),
+                ]
+            },
+        );
+        for (place, routine) in made.by_ref().take(routined.len()).flatten().flatten() {
+            let site = &mut self.sites.all.borrow_mut()[place as usize];
+            site.is_reported = !routine.0.is_idle();
+            site.capture.routine = Some(routine);
+        }
+        let probes = self
+            .hooks
+            .iter()
+            .zip(made)
+            .map(|((hook, ..), ends)| Probe { hook: hook.clone(), ends });
+        Ok((probes.collect(), routines))
     }
 }

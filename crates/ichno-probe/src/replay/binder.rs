@@ -20,29 +20,41 @@ use crate::sites::mark_pattern;
 /// Where the handlers are armed for one set of event classes.
 #[derive(Default)]
 pub(super) struct Binding {
-    /// The engine's places from this one on are the classes by number, and then the `calls`.
+    /// The engine's places from this one on are the classes by number, the same for their
+    /// switches, and then the `calls`.
     pub first_place: usize,
     /// By a class and a function.
     pub calls: HashMap<(u32, u32), usize>,
-    /// By class.
+    /// The rest is by class.
+    pub switches: HashMap<u32, Switch>,
     pub paths: Vec<Vec<Path>>,
     pub is_wanted: Vec<bool>,
 }
 
+/// A context switch is also a hit in the thread that comes next.
+#[derive(Clone, Copy)]
+pub(super) struct Switch {
+    pub place: usize,
+    /// Where the event's values have that thread's id and name.
+    pub tid: usize,
+    pub name: usize,
+}
+
 impl Binding {
     pub fn end_of_places(&self) -> usize {
-        self.first_place + self.paths.len() + self.calls.len()
+        self.first_place + 2 * self.paths.len() + self.calls.len()
     }
 }
 
 pub(super) struct Binder<'a> {
-    classes: Vec<(&'a Trace, &'a EventRecordClass)>,
+    pub classes: Vec<(&'a Trace, &'a EventRecordClass)>,
     /// By class, for those that hold a probe's hits.
     saved: Vec<Option<SavedProbe<'a>>>,
     survey: &'a Survey,
     paths: Vec<RefCell<Vec<Path>>>,
-    is_wanted: Vec<bool>,
-    first_place: usize,
+    pub is_wanted: Vec<bool>,
+    pub switches: HashMap<u32, Switch>,
+    pub first_place: usize,
     places: HashMap<(u32, u32), usize>,
 }
 
@@ -57,6 +69,7 @@ impl<'a> Binder<'a> {
             is_wanted: vec![false; classes.len()],
             first_place,
             places: HashMap::default(),
+            switches: HashMap::default(),
             classes,
         }
     }
@@ -66,12 +79,13 @@ impl<'a> Binder<'a> {
         Binding {
             first_place: self.first_place,
             calls: self.places,
+            switches: self.switches,
             paths,
             is_wanted: self.is_wanted,
         }
     }
 
-    fn fields(&self, class: usize) -> Fields<'_> {
+    pub fn fields(&self, class: usize) -> Fields<'_> {
         Fields {
             trace: self.classes[class].0,
             class: self.classes[class].1,
@@ -98,7 +112,7 @@ impl<'a> Binder<'a> {
     }
 
     fn place(&mut self, class: usize, label: u32) -> usize {
-        let next = self.first_place + self.classes.len() + self.places.len();
+        let next = self.first_place + 2 * self.classes.len() + self.places.len();
         self.is_wanted[class] = true;
         *self.places.entry((class as u32, label)).or_insert(next)
     }
@@ -131,6 +145,9 @@ impl<'a> Binder<'a> {
         let point = program.point(handler);
         let absent = |message: String| Miss::Absent(point.span.says(message));
         let wanted = Wanted::new(point)?;
+        if let Wanted::Kernel(wanted) = &wanted {
+            return self.attach_kernel(engine, handler, wanted, point);
+        }
         let mut found = 0;
         for (class, (_, description)) in self.classes.clone().into_iter().enumerate() {
             let names = match &wanted {
@@ -138,6 +155,7 @@ impl<'a> Binder<'a> {
                     .matches(description.name())
                     .then(|| event_names(description.name())),
                 Wanted::Code(code) => self.identity(class).and_then(|own| saved_hit(own, code)),
+                Wanted::Kernel(_) => None,
             };
             if let Some(names) = names {
                 self.is_wanted[class] = true;
@@ -151,6 +169,7 @@ impl<'a> Binder<'a> {
             Wanted::Event(glob) => {
                 (glob.clone(), self.classes.iter().map(|(_, class)| class.name()).collect())
             }
+            Wanted::Kernel(_) => unreachable!("it has been attached"),
             Wanted::Code(code) if code.kind == Kind::Mark => {
                 let identities = (0..self.classes.len()).filter_map(|class| self.identity(class));
                 let marks = identities.filter(|identity| identity.kind == ProbeKind::Mark);
@@ -208,7 +227,7 @@ impl<'a> Binder<'a> {
             let mut entry = self.fields(first);
             let entry = (kind == Kind::Return).then_some((label as usize, &mut entry as _));
             let opener =
-                engine.arm(handler, place, Names { point, function }, &mut target, entry)?;
+                engine.arm(handler, place, Names::new(point, &function), &mut target, entry)?;
             for &class in entries {
                 let place = self.place(class, label);
                 opener.iter().try_for_each(|opener| {
@@ -221,7 +240,12 @@ impl<'a> Binder<'a> {
 }
 
 pub(crate) fn event_names(name: &str) -> Names {
-    Names { point: format!("event({name:?})"), function: name.to_owned() }
+    let (provider, own) = name.split_once(':').unwrap_or(("", name));
+    Names {
+        name: own.into(),
+        provider: provider.into(),
+        ..Names::new(format!("event({name:?})"), name)
+    }
 }
 
 /// The names of a saved statement, inlined copy or mark, if `code` asks for it.
@@ -245,5 +269,8 @@ fn saved_hit(identity: &ProbeIdentity, code: &Code) -> Option<Names> {
         }
         _ => false,
     };
-    is_it.then(|| Names { point: identity.probe_point(function), function: function.into() })
+    is_it.then(|| Names {
+        provider: identity.provider.clone().unwrap_or_default(),
+        ..Names::new(identity.probe_point(function), function)
+    })
 }

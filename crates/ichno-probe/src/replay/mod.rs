@@ -1,7 +1,9 @@
 //! Runs a script over a recorded trace, whose events stand for hits.
 
 mod binder;
+mod kernel;
 mod player;
+mod syscalls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -62,7 +64,7 @@ impl<'a> Replay<'a> {
         let Player { engine, program, binding, .. } = &mut self.player;
         let mut binder = Binder::new(survey, binding.end_of_places());
         program.attach(&mut |handler| {
-            if self.own.contains(&handler) || engine.arm_own(handler)? {
+            if self.own.contains(&handler) || engine.arm_own(handler, None)? {
                 self.own.insert(handler);
                 return Ok(());
             }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use ichno_model::{Act, Doubt, Facts, Frame, Losses, Observer, Seen, Slice, SliceKind, Topic};
+use ichno_model::{
+    Act, Doubt, Entities, Facts, Frame, Losses, Observer, Seen, Slice, SliceKind, Topic,
+};
 use ichno_script::{Diagnostic, Engine, Host, Moment, Program, Value};
 
 use super::binder::Binding;
@@ -24,6 +26,7 @@ impl<'a> Surroundings<'a> {
 /// Where the current hit happens.
 struct Hit<'a> {
     losses: &'a Losses,
+    entities: &'a Entities,
     run: u32,
     pid: Option<u32>,
     is_in_goroutine: bool,
@@ -38,13 +41,18 @@ impl Host for Surroundings<'_> {
         self.console.warn(&self.program.source.render(warning));
     }
 
-    fn symbol(&mut self, _: u32, _: u64) -> Option<String> {
-        None
+    fn pid_of_thread(&mut self, tid: u32) -> Option<u32> {
+        let Hit { entities, run, .. } = self.hit.as_ref()?;
+        if tid == 0 { Some(0) } else { entities.pid_of(*run, tid) }
+    }
+
+    fn switch_file(&mut self) {
+        self.console.switch_file();
     }
 
     #[inline]
     fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool {
-        let Some(Hit { losses, run, pid, is_in_goroutine }) = self.hit else { return false };
+        let Some(Hit { losses, run, pid, is_in_goroutine, .. }) = self.hit else { return false };
         // The engine does not know on which thread a goroutine's call began, so any may count.
         let tid = Some(tid).filter(|&tid| tid != 0 && !is_in_goroutine);
         losses.of_thread(Topic::Own, run, (tid, pid), begin, end) == Doubt::Likely
@@ -111,15 +119,30 @@ impl Observer for Player<'_> {
             tid: thread.tid().unwrap_or(0),
             cpu: *cpu,
             name: name.clone().map_or(thread.name().as_bytes(), |name| &bytes[name]),
-            frame: 0,
+            // A thread is in one system call at a time.
+            frame: step.thread.into(),
             values: values.as_deref().unwrap_or_default(),
         };
         self.time = step.time;
         let is_in_goroutine = step.stack != step.thread;
-        let hit =
-            Some(Hit { losses: &facts.losses, run: thread.run, pid: thread.pid, is_in_goroutine });
+        let hit = Some(Hit {
+            losses: &facts.losses,
+            entities: &facts.entities,
+            run: thread.run,
+            pid: thread.pid,
+            is_in_goroutine,
+        });
         let mut host = Surroundings { program: self.program, console: self.console, hit };
         self.engine.hit(self.binding.first_place + step.class as usize, &moment, &mut host);
+        if !self.binding.switches.is_empty()
+            && let Some(switch) = self.binding.switches.get(&step.class)
+            && let (&Value::Integer(tid), Value::Text(name)) =
+                (&moment.values[switch.tid], &moment.values[switch.name])
+        {
+            let tid = tid as u32;
+            let next = Moment { tid, pid: host.pid_of_thread(tid).unwrap_or(0), name, ..moment };
+            self.engine.hit(switch.place, &next, &mut host);
+        }
 
         let paired = self.call.take();
         let (Act::Enter(callee) | Act::Leave(callee)) = step.act else { return };

@@ -39,9 +39,14 @@ pub(super) struct Array {
 }
 
 impl Store {
-    pub fn new(global: &Global, types: &mut Types) -> Self {
+    /// `entries` is the size of an array that declares none.
+    pub fn new(global: &Global, types: &mut Types, entries: Option<usize>) -> Self {
         if global.keys.as_ref().is_some_and(|keys| !keys.is_empty()) {
-            let size = global.size.unwrap_or(if global.wraps { WRAPPING_ENTRIES } else { ENTRIES });
+            let size = global.size.or(entries).unwrap_or(if global.wraps {
+                WRAPPING_ENTRIES
+            } else {
+                ENTRIES
+            });
             let ages = global.wraps.then(BTreeMap::new);
             return Self::Array(Array {
                 entries: HashMap::default(),

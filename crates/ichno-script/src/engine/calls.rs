@@ -18,6 +18,8 @@ pub struct Unmatched {
     pub without_entry: u64,
     /// Hits were lost between their ends, which may so belong to two calls.
     pub across_loss: u64,
+    /// Runs of any handler that an error has ended, where errors do not end the script.
+    pub suppressed_errors: u64,
 }
 
 /// With more covered calls than this, all are given up, so that memory stays bounded.

@@ -210,6 +210,10 @@ impl Run<'_> {
             match outcome {
                 Ok(_) | Err(Stop::Return) => return Ok(result),
                 Err(Stop::Next) => {}
+                // The user knows the call, and not the tapset behind it.
+                Err(Stop::Error(error)) if error.span.is_embedded() => {
+                    return Err(fail(node, error.message));
+                }
                 Err(other) => return Err(other),
             }
         }

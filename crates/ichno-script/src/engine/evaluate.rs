@@ -1,4 +1,4 @@
-//! Evaluates expressions. `control.rs` has the statements, and `library.rs` the functions.
+//! Evaluates expressions. `control.rs` has the statements, `accesses.rs` the hit's values, and `library.rs` the functions.
 
 use std::sync::Arc;
 
@@ -8,12 +8,10 @@ use super::plain::calculate;
 use super::statistics::{EMPTY, Statistics};
 use super::{Host, Moment, State};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Binding, Source};
 use crate::program::Program;
-use crate::program::format::Format;
 use crate::program::node::{Node, Op};
 use crate::syntax::expression::Operator::{self, *};
-use crate::value::{CAPTURED_BYTES, Value};
+use crate::value::Value;
 
 pub(super) const TEXT_BYTES: usize = 1 << 20;
 
@@ -22,6 +20,8 @@ pub(super) enum Stop {
     Error(Box<Diagnostic>),
     /// An error that `try` cannot catch.
     Limit(Box<Diagnostic>),
+    /// It leaves the handler, from any depth of calls.
+    Abort,
     Next,
     Break,
     Continue,
@@ -61,7 +61,7 @@ pub(super) fn fail(node: &Node, message: impl Into<String>) -> Stop {
 }
 
 #[cold]
-fn mistyped(node: &Node, value: &Value) -> Stop {
+pub(super) fn mistyped(node: &Node, value: &Value) -> Stop {
     fail(
         node,
         match value {
@@ -224,14 +224,7 @@ impl<'a> Run<'a> {
 
     #[cold]
     fn full(&self, place: &Node, size: usize) -> Stop {
-        let name = place.global().map_or("", |global| &self.program.globals[global].name);
-        fail(
-            place,
-            format!(
-                "`{name}` is full, at its limit of {size} entries\n declare a size, as in `global {name}[{}]`, or let it drop the oldest with `global {name}%`",
-                10 * size
-            ),
-        )
+        fail(place, self.program.globals[place.global().expect("it is an array")].full(size))
     }
 
     /// Looks at a global's cell, if it has one at the place's keys.
@@ -281,6 +274,9 @@ impl<'a> Run<'a> {
             Op::Assign(operator) => {
                 let start = self.push(&parts[0].parts)?;
                 let value = self.value(&parts[1])?;
+                if operator.is_some() {
+                    self.note_addition(node, start, &value);
+                }
                 self.change(&parts[0], start, |old| {
                     *old = match operator {
                         Some(operator) => arithmetic(node, *operator, old, &value)?,
@@ -291,6 +287,7 @@ impl<'a> Run<'a> {
             }
             Op::Step { by, is_after } => {
                 let start = self.push(&parts[0].parts)?;
+                self.note_addition(node, start, &Value::Integer(*by));
                 self.change(&parts[0], start, |value| {
                     let old = std::mem::replace(
                         value,
@@ -299,7 +296,7 @@ impl<'a> Run<'a> {
                     Ok(if *is_after { old } else { value.clone() })
                 })
             }
-            Op::Sample => self.sample(&parts[0], &parts[1]),
+            Op::Sample => self.sample(node),
             Op::Not => truth(!self.truth(&parts[0])?),
             Op::Binary(And) => truth(self.truth(&parts[0])? && self.truth(&parts[1])?),
             Op::Binary(Or) => truth(self.truth(&parts[0])? || self.truth(&parts[1])?),
@@ -318,11 +315,10 @@ impl<'a> Run<'a> {
             }
             Op::Access(access, _) | Op::Defined(access) => self.access(*access, node),
             Op::Prefix => self.prefix(&parts[0], &parts[1]),
-            Op::Entry(index) => self
-                .kept
-                .get(*index)
-                .cloned()
-                .ok_or_else(|| fail(node, "this call's entry is not known")),
+            Op::Entry(index) => match self.kept.get(*index) {
+                Some(Value::Fault(reason)) => Err(fail(node, **reason)),
+                kept => kept.cloned().ok_or_else(|| fail(node, "this call's entry is not known")),
+            },
             Op::Library(function) => self.library(*function, node),
             Op::Delete => self.delete(&parts[0]).map(|()| Value::ZERO),
             Op::Next => Err(Stop::Next),
@@ -331,9 +327,11 @@ impl<'a> Run<'a> {
     }
 
     #[inline]
-    fn sample(&mut self, place: &Node, sample: &Node) -> Outcome {
+    fn sample(&mut self, node: &Node) -> Outcome {
+        let place = &node.parts[0];
         let start = self.push(&place.parts)?;
-        let sample = self.integer(sample)?;
+        let sample = self.integer(&node.parts[1])?;
+        self.note_addition(node, start, &Value::Integer(sample));
         let global = place.global().expect("a statistic is global");
         let State { globals, stack, .. } = &mut *self.state;
         let added = globals[global].update(
@@ -401,164 +399,5 @@ impl<'a> Run<'a> {
         if self.state.output.len() > super::OUTPUT_BYTES {
             self.state.flush(self.host);
         }
-    }
-
-    #[inline]
-    fn source(&self, source: Source) -> Value {
-        let found = match source {
-            Source::Constant(number) => return Value::Integer(number),
-            Source::Hit(index) => self.moment.values.get(index),
-            Source::Kept(index) => self.kept.get(index),
-        };
-        found.cloned().unwrap_or(Value::Fault(&"the hit does not hold this value"))
-    }
-
-    #[inline]
-    fn access(&mut self, access: usize, node: &Node) -> Outcome {
-        let value = self.captured(access, node)?;
-        Ok(self.usable(value, node))
-    }
-
-    /// What a script computes with for a hit's value, which may draw a warning.
-    #[inline]
-    fn usable(&mut self, value: Value, node: &Node) -> Value {
-        match value {
-            Value::Cut(text) => {
-                self.warn_of_cut(node);
-                Value::Text(text)
-            }
-            Value::Wrapped(bits) => {
-                self.warn_of_sign(bits, node);
-                Value::Integer(bits)
-            }
-            value => value,
-        }
-    }
-
-    /// Pushes what is printed. A field that is printed as unsigned does not turn negative.
-    fn push_printed(&mut self, format: &Format, nodes: &[Node]) -> Outcome<usize> {
-        let start = self.state.stack.len();
-        for (index, node) in nodes.iter().enumerate() {
-            let value = match node.op {
-                Op::Access(access, _) => match self.captured(access, node)? {
-                    Value::Wrapped(bits) if format.is_unsigned(index) => Value::Integer(bits),
-                    value => self.usable(value, node),
-                },
-                _ => self.value(node)?,
-            };
-            self.state.stack.push(value);
-        }
-        Ok(start)
-    }
-
-    #[cold]
-    fn warn_of_sign(&mut self, bits: i64, node: &Node) {
-        if self.state.warned_places.insert(node.span) {
-            self.state.flush(self.host);
-            self.host.warn(&node.span.says(format!(
-                "this unsigned field holds {}, which turns negative in a script: {bits}\n \
-                 a script's integers have 64 bits and a sign; printf's %u and %x show the field as \
-                 it is, and --where compares it exactly",
-                bits as u64
-            )));
-        }
-    }
-
-    /// A string that was cut draws no warning if the script asks for no more than was captured.
-    #[inline(never)]
-    fn prefix(&mut self, access: &Node, length: &Node) -> Outcome {
-        let Op::Access(number, _) = access.op else { unreachable!("a prefix is of an access") };
-        let value = self.captured(number, access)?;
-        let (Value::Text(text) | Value::Cut(text)) = &value else {
-            return Err(mistyped(access, &value));
-        };
-        let length = usize::try_from(self.integer(length)?).unwrap_or(0);
-        if length > text.len() && matches!(value, Value::Cut(_)) {
-            self.warn_of_cut(access);
-        }
-        Ok(Value::text(&text[..length.min(text.len())]))
-    }
-
-    fn warn_of_cut(&mut self, node: &Node) {
-        if self.state.warned_places.insert(node.span) {
-            self.state.flush(self.host);
-            self.host.warn(&node.span.says(format!(
-                "this string was cut at the limit of {CAPTURED_BYTES} bytes\n \
-                 user_string_n(address, {CAPTURED_BYTES}) takes its start without a warning"
-            )));
-        }
-    }
-
-    /// The value as the hit has it, so a string may be [`Value::Cut`].
-    #[inline(always)]
-    fn captured(&mut self, access: usize, node: &Node) -> Outcome {
-        let bindings = &self.armed.bindings;
-        let binding =
-            bindings.binary_search_by_key(&access, |bound| bound.0).map(|at| &bindings[at].1);
-        let value = match binding {
-            Ok(Binding::One(source))
-                if node.parts.is_empty() || matches!(node.op, Op::Defined(_)) =>
-            {
-                self.source(*source)
-            }
-            binding => self.choose(binding.ok(), node)?,
-        };
-        match value {
-            Value::Fault(reason) => Err(fail(node, *reason)),
-            Value::List(_) => {
-                Err(fail(node, "this is an array\n take one element, as in $field[0]"))
-            }
-            value => Ok(value),
-        }
-    }
-
-    #[inline(never)]
-    fn choose(&mut self, binding: Option<&Binding>, node: &Node) -> Outcome {
-        let start = self.push(&node.parts)?;
-        let inputs = self.state.stack.split_off(start);
-        let missing = Value::Fault(&"this was not captured at the hit");
-        Ok(match binding {
-            None => missing,
-            Some(Binding::One(source)) => self.source(*source),
-            Some(Binding::Element(source)) => match (self.source(*source), &inputs[..]) {
-                (Value::List(list), &[Value::Integer(index)]) => list
-                    .get(index as usize)
-                    .cloned()
-                    .unwrap_or(Value::Fault(&"the array has no element at this index")),
-                _ => missing,
-            },
-            Some(Binding::Choices(choices)) => {
-                let fits = |sources: &[Source]| {
-                    sources
-                        .iter()
-                        .zip(&inputs)
-                        .all(|(source, input)| self.source(*source) == *input)
-                };
-                choices
-                    .iter()
-                    .find(|choice| fits(&choice.0))
-                    .map_or(missing, |choice| self.source(choice.1))
-            }
-            Some(Binding::Group(members)) => {
-                let mut sources = members.iter().filter_map(|member| member.1);
-                if sources.any(|source| matches!(self.source(source), Value::Cut(_))) {
-                    self.warn_of_cut(node);
-                }
-                let shown = members.iter().map(|(name, source)| {
-                    match source.map(|source| self.source(source)) {
-                        Some(Value::Integer(number) | Value::Wrapped(number)) => {
-                            format!("{name}={number:#x}")
-                        }
-                        Some(Value::Float(number)) => format!("{name}={number:?}"),
-                        Some(Value::Text(text) | Value::Cut(text)) => {
-                            format!("{name}={:?}", String::from_utf8_lossy(&text))
-                        }
-                        Some(Value::List(_)) => format!("{name}=[...]"),
-                        _ => format!("{name}=?"),
-                    }
-                });
-                Value::text(shown.collect::<Vec<_>>().join(" "))
-            }
-        })
     }
 }

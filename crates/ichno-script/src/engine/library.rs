@@ -110,14 +110,24 @@ impl Run<'_> {
                 Ok(Value::text(time.strftime("%a %b %e %H:%M:%S %Y").to_string()))
             }
             Indent { is_of_thread, is_depth } => self.indent(is_of_thread, is_depth, &parts[0]),
-            Symbol => {
-                let address = self.integer(&parts[0])? as u64;
-                Ok(Value::text(
-                    self.host
-                        .symbol(self.moment.pid, address)
-                        .unwrap_or_else(|| format!("{address:#x}")),
-                ))
-            }
+            SiteName => Ok(self.armed.name.clone()),
+            Provider => Ok(self.armed.provider.clone()),
+            Symbol { .. }
+            | LocalDate
+            | ErrorName
+            | SyscallName
+            | SyscallNumber
+            | Ipv6Address
+            | Argument
+            | OwnPid
+            | Hz
+            | IsInTarget
+            | JoinTarget
+            | PidOfThread
+            | System
+            | SwitchFile
+            | Abort => self.of_system(function, node),
+            SquareRoot => Ok(Value::Float(self.value(&parts[0])?.float().sqrt())),
             Exit => {
                 self.state.wants_exit = true;
                 number(0)
@@ -201,6 +211,11 @@ impl Run<'_> {
                 parse_number(&text, self.integer(&parts[1])?)
                     .ok_or_else(|| fail(node, "a base is from 2 to 36"))?,
             ),
+            ParseFloat => String::from_utf8_lossy(&text)
+                .trim()
+                .parse()
+                .map(Value::Float)
+                .map_err(|_| fail(node, "this string is no number")),
             IsDigit => number(text.first().is_some_and(u8::is_ascii_digit).into()),
             Escaped if parts.len() == 3 => {
                 let length = self.integer(&parts[1])?;

@@ -1,44 +1,44 @@
 //! Runs handlers: at the start, at each hit in time order, at timers, and at the end.
 
+mod accesses;
 mod arming;
 mod arrays;
 mod calls;
 mod control;
 mod evaluate;
+mod folding;
 mod histogram;
+mod host;
 mod library;
+mod outside;
 mod plain;
+mod routines;
 mod statistics;
+mod system;
 mod unread;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use arming::{Armed, Place};
-pub use arming::{Names, Opener};
+pub use arming::{Names, Opener, jiffy_ns};
 use arrays::Store;
 use calls::Calls;
 pub use calls::Unmatched;
 use evaluate::{Run, Stop, pop_to};
 use foldhash::HashSet;
+use folding::Witnesses;
 pub(crate) use histogram::Layout;
+pub use host::{Folded, Host, Symbol};
+pub use outside::Outside;
 
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::program::{Body, Program, Type, Types};
+use crate::routine::Setting;
 use crate::value::Value;
 
 /// Output that waits, at most.
 const OUTPUT_BYTES: usize = 64 << 10;
-
-/// The world outside the script.
-pub trait Host {
-    /// Returns whether anyone still reads.
-    fn write(&mut self, output: &[u8]) -> bool;
-    fn warn(&mut self, warning: &Diagnostic);
-    fn symbol(&mut self, pid: u32, address: u64) -> Option<String>;
-    /// Whether hits of the thread may be missing between these times.
-    fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool;
-}
 
 /// A hit, or the time of a timer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +51,14 @@ pub struct Moment<'a> {
     /// The same at a call's entry and its return, and unique among the process's open calls.
     pub frame: u64,
     pub values: &'a [Value],
+}
+
+impl Moment<'_> {
+    /// For a handler that runs at no hit.
+    fn own(time: i64) -> Self {
+        let pid = std::process::id();
+        Self { time, pid, tid: pid, name: b"ichno", cpu: Some(0), ..Self::default() }
+    }
 }
 
 pub struct Engine<'a> {
@@ -70,6 +78,12 @@ pub struct Engine<'a> {
     errors: Vec<(i64, Armed)>,
     /// Each with its interval.
     timers: Vec<(i64, Armed)>,
+    outside: Vec<(Outside, Armed)>,
+    /// The handlers that run without a routine.
+    plain_handlers: Vec<usize>,
+    settings: Vec<Setting>,
+    /// The errors that have not ended the script.
+    suppressed: u64,
     due: BinaryHeap<Reverse<(i64, usize)>>,
     failure: Option<Diagnostic>,
 }
@@ -88,6 +102,11 @@ struct State {
     /// The places in the script that have warned of a cut string or of a number's sign.
     warned_places: HashSet<Span>,
     wants_exit: bool,
+    witnesses: Witnesses,
+    /// The arrays that live in the kernel. Here they have only the element of the current hit.
+    kernel_arrays: Vec<usize>,
+    /// The processes that descend from the target.
+    target_set: HashSet<u32>,
     /// The process that was started or attached to, or 0.
     target: u32,
     /// What turns a moment's time into the time of day.
@@ -126,7 +145,11 @@ impl<'a> Engine<'a> {
     pub fn new(program: &'a Program) -> Self {
         let mut types = program.types.clone();
         let wanted = program.accesses.iter().map(|&access| types.get(access)).collect();
-        let globals = program.globals.iter().map(|global| Store::new(global, &mut types)).collect();
+        let globals = program
+            .globals
+            .iter()
+            .map(|global| Store::new(global, &mut types, program.options.entries))
+            .collect();
         let (places, begins, ends, errors, timers, due) = Default::default();
         let state = State { globals, ..State::default() };
         let calls = Calls::new(program);
@@ -142,6 +165,10 @@ impl<'a> Engine<'a> {
             ends,
             errors,
             timers,
+            outside: Vec::new(),
+            plain_handlers: Vec::new(),
+            settings: Vec::new(),
+            suppressed: 0,
             due,
             failure: None,
         }
@@ -172,19 +199,24 @@ impl<'a> Engine<'a> {
     }
 
     fn run_own(&mut self, handlers: &[(i64, Armed)], time: i64, host: &mut dyn Host) {
-        let pid = std::process::id();
-        let moment =
-            Moment { time, pid, tid: pid, name: b"ichno", cpu: Some(0), ..Moment::default() };
+        let moment = Moment::own(time);
         for (_, armed) in handlers {
             let body = &self.program.handlers[armed.handler].body;
             if let Err(error) = self.state.run(self.program, (armed, body), &moment, &[], host) {
-                return self.fail(*error);
+                self.fail(*error);
+                if self.failure.is_some() {
+                    return;
+                }
             }
         }
     }
 
     #[cold]
     fn fail(&mut self, error: Diagnostic) {
+        if self.program.options.suppresses_errors {
+            self.suppressed += 1;
+            return;
+        }
         self.failure.get_or_insert(error);
         self.state.wants_exit = true;
     }
@@ -194,6 +226,7 @@ impl<'a> Engine<'a> {
         self.settle_zeros();
         self.state.epoch = epoch;
         self.state.target = target;
+        self.add_to_target(target);
         let timers = self.timers.iter().enumerate();
         self.due =
             timers.map(|(index, timer)| Reverse((time.saturating_add(timer.0), index))).collect();
@@ -202,11 +235,17 @@ impl<'a> Engine<'a> {
         self.run_own(&begins, time, host);
     }
 
+    /// Makes a process one of those that `target_set_pid` knows.
+    pub fn add_to_target(&mut self, pid: u32) {
+        self.state.target_set.extend((pid != 0).then_some(pid));
+    }
+
     /// Runs the timers that are due by `time`.
     pub fn advance(&mut self, time: i64, host: &mut dyn Host) {
         while let Some(&Reverse((due, index))) = self.due.peek().filter(|next| next.0.0 <= time)
             && !self.is_over()
         {
+            self.add_folded(due - 1, host);
             let timers = std::mem::take(&mut self.timers);
             self.due.pop();
             self.due.extend(due.checked_add(timers[index].0).map(|next| Reverse((next, index))));
@@ -238,11 +277,12 @@ impl<'a> Engine<'a> {
         host: &mut dyn Host,
     ) -> Result<(), Box<Diagnostic>> {
         let Self { program, state, places, calls, .. } = self;
-        let Some(Place { handlers, openers }) = places.get(place) else { return Ok(()) };
+        let Some(Place { handlers, openers, .. }) = places.get(place) else { return Ok(()) };
         for armed in handlers {
             let kept = match armed.call.map(|call| calls.close(call, moment, host)) {
                 Some(None) => continue,
-                kept => kept.flatten().unwrap_or_default(),
+                Some(Some(kept)) => kept,
+                None => armed.kept.iter().map(|source| source.value(moment, &[])).collect(),
             };
             calls.watch(program, armed.handler, moment.tid, host);
             state.run(
@@ -273,6 +313,9 @@ impl<'a> Engine<'a> {
 
     /// Runs the `end` handlers or, after an error, the `error` handlers.
     pub fn end(mut self, time: i64, host: &mut dyn Host) -> Result<Unmatched> {
+        if !self.is_over() {
+            self.add_folded(time, host);
+        }
         let mut last =
             std::mem::take(if self.failure.is_some() { &mut self.errors } else { &mut self.ends });
         last.sort_by_key(|end| end.0);
@@ -281,6 +324,9 @@ impl<'a> Engine<'a> {
             unread::show(self.program, &mut self.state);
         }
         self.flush(host);
-        self.failure.map_or(Ok(self.calls.finish()), Err)
+        self.failure.map_or(
+            Ok(Unmatched { suppressed_errors: self.suppressed, ..self.calls.finish() }),
+            Err,
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! What `<<<` gathers. Sums are exact, so nothing depends on the order of the samples.
 
-use num_bigint::BigInt;
+use num_bigint::{BigInt, BigUint};
 
 use super::Layout;
 use crate::program::node::Statistic;
@@ -17,7 +17,53 @@ pub(super) struct Statistics {
     pub histograms: Vec<Vec<u64>>,
 }
 
+/// Many samples at once.
+pub(super) struct Batch {
+    pub count: u64,
+    pub sum: i128,
+    pub squares: BigUint,
+    pub min: i64,
+    pub max: i64,
+    /// By histogram: a bucket, and the counts from that one on.
+    pub buckets: Vec<(usize, Vec<u64>)>,
+}
+
+impl Batch {
+    pub fn repeated(sample: i64, count: u64, layouts: &[Layout]) -> Self {
+        Self {
+            count,
+            sum: i128::from(sample) * i128::from(count),
+            squares: BigUint::from(sample.unsigned_abs()).pow(2) * count,
+            min: sample,
+            max: sample,
+            buckets: layouts.iter().map(|layout| (layout.bucket(sample), vec![count])).collect(),
+        }
+    }
+}
+
 impl Statistics {
+    pub fn add_batch(&mut self, batch: &Batch, layouts: &[Layout]) {
+        if self.count == 0 {
+            self.min = batch.min;
+            self.max = batch.max;
+            self.histograms = layouts.iter().map(|layout| vec![0; layout.buckets()]).collect();
+        }
+        self.count += batch.count;
+        self.sum += batch.sum;
+        self.min = self.min.min(batch.min);
+        self.max = self.max.max(batch.max);
+        let mut words = batch.squares.iter_u64_digits();
+        let [low, middle, high] = [(); 3].map(|()| words.next().unwrap_or(0));
+        let (low, has_wrapped) =
+            self.squares.0.overflowing_add(u128::from(middle) << 64 | u128::from(low));
+        self.squares = (low, self.squares.1 + high + u64::from(has_wrapped));
+        for (counts, (first, more)) in self.histograms.iter_mut().zip(&batch.buckets) {
+            for (count, more) in counts[*first..].iter_mut().zip(more) {
+                *count += more;
+            }
+        }
+    }
+
     #[inline]
     pub fn add(&mut self, sample: i64, layouts: &[Layout]) {
         if self.count == 0 {

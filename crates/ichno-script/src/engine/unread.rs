@@ -9,8 +9,11 @@ use crate::program::node::Statistic;
 use crate::value::Value;
 
 pub(super) fn show(program: &Program, State { globals, output, .. }: &mut State) {
-    for (global, store) in
-        program.globals.iter().zip(globals).filter(|(g, _)| g.is_written && !g.is_read)
+    for (global, store) in program
+        .globals
+        .iter()
+        .zip(globals)
+        .filter(|(g, _)| g.is_written && !g.is_read && !g.is_embedded)
     {
         let mut entries: Vec<_> = match &*store {
             Store::Scalar(cell) => vec![(Default::default(), cell)],

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ichno_capture::Arithmetic;
 
-use super::{Group, Target, Term};
+use super::{Target, Term};
 use crate::diagnostic::{Result, Span};
 use crate::program::node::{Node, Op};
 use crate::program::{Body, Program};
@@ -12,7 +12,7 @@ use crate::syntax::expression::Operator;
 use crate::value::Value;
 
 /// The terms that one value may be.
-const CHOICES: usize = 8;
+pub(crate) const CHOICES: usize = 8;
 const TERM_SIZE: usize = 64;
 const STEPS: usize = 10_000_000;
 /// Calls that are followed, in one another.
@@ -20,7 +20,7 @@ const DEPTH: usize = 8;
 
 /// Why a value cannot be known before the handler runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Opaque {
+pub(crate) enum Opaque {
     Global(usize),
     Loop,
     Computed,
@@ -35,7 +35,8 @@ type Choices = Vec<(Vec<Term>, Term)>;
 pub(super) enum Found {
     Terms(Choices),
     List(Term),
-    Group(Group),
+    /// A group or a whole.
+    Whole(Term),
     Defined(bool),
 }
 
@@ -259,9 +260,9 @@ impl<'a> Flow<'a> {
                 let Op::Access(_, term) = &parts[0].op else { return Ok(constant(1)) };
                 let terms = self.terms(term, &parts[0])?;
                 let is_defined = terms.is_ok_and(|terms| {
-                    terms
-                        .iter()
-                        .all(|(_, term)| matches!(term, Term::Group(_)) || self.target.has(term))
+                    terms.iter().all(|(_, term)| {
+                        matches!(term, Term::Group(_) | Term::Whole { .. }) || self.target.has(term)
+                    })
                 });
                 self.found.insert(*access, (node.span, Found::Defined(is_defined)));
                 constant(is_defined.into())
@@ -335,7 +336,9 @@ impl<'a> Flow<'a> {
 
     fn access(&mut self, access: usize, term: &Term, node: &Node) -> Result<Maybe> {
         let whole = match term {
-            Term::Group(group) => Some(Found::Group(*group)),
+            Term::Group(_) | Term::Whole { .. } if node.parts.is_empty() => {
+                Some(Found::Whole(term.clone()))
+            }
             Term::Element(list, index)
                 if **index == Term::Input(0) && self.target.is_list(list) =>
             {
@@ -348,8 +351,9 @@ impl<'a> Flow<'a> {
             self.found.insert(access, (node.span, found));
             return Ok(Err(Opaque::Computed));
         }
-        let terms =
-            self.terms(term, node)?.map_err(|opaque| node.span.says(self.refusal(opaque)))?;
+        let terms = self
+            .terms(term, node)?
+            .map_err(|opaque| node.span.says(opaque.refusal(self.program)))?;
         let values = terms.iter().map(|(_, term)| term.clone()).collect();
         if let (_, Found::Terms(known)) =
             self.found.entry(access).or_insert((node.span, Found::Terms(Vec::new())))
@@ -360,14 +364,16 @@ impl<'a> Flow<'a> {
         }
         Ok(either(Ok(Vec::new()), Ok(values)))
     }
+}
 
-    fn refusal(&self, opaque: Opaque) -> String {
+impl Opaque {
+    pub fn refusal(self, program: &Program) -> String {
         let why = "probes capture memory at the hit, and handlers run afterwards";
-        match opaque {
+        match self {
             Opaque::Global(global) => format!(
                 "cannot read through an address that is kept in the global `{}`\n {why}\n \
                  at a return, @entry gives a value of the same call, as in user_string(@entry($buffer))",
-                self.program.globals[global].name
+                program.globals[global].name
             ),
             Opaque::Loop => format!(
                 "cannot read through a value that changes in a loop\n {why}\n write out each step, as in $p->next->next"

@@ -6,9 +6,16 @@
 
 mod flow;
 mod term;
+mod whole;
 
+use ichno_capture::Outline;
+use std::sync::Arc;
+
+pub(crate) use flow::{CHOICES, Opaque};
 use flow::{Flow, Found};
+use ichno_capture::routine::Routine;
 pub use term::{Group, Term};
+pub(crate) use whole::{Piece, Printer};
 
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::program::{Handler, Program, Type};
@@ -27,6 +34,14 @@ pub trait Target {
     /// Whether the call's entry brings the term as a string, in place of the string's address.
     fn is_string_of_entry(&self, _term: &Term) -> bool {
         false
+    }
+    /// `None` where its type is not known.
+    fn outline(&mut self, _term: &Term) -> Option<Outline> {
+        None
+    }
+    /// Its value, if that is the same at every hit.
+    fn constant(&self, _term: &Term) -> Option<i64> {
+        None
     }
     /// Whether hits bring the term as a whole array.
     fn is_list(&mut self, _term: &Term) -> bool {
@@ -54,9 +69,11 @@ pub(crate) enum Binding {
     One(Source),
     /// Of a list, at the access's last input.
     Element(Source),
-    /// For each set of inputs, the value.
+    /// For each set of inputs, the value. A source after the inputs is 0 where that was not read.
     Choices(Vec<(Vec<Source>, Source)>),
-    Group(Vec<(String, Option<Source>)>),
+    Pieces(Vec<Piece<Source>>),
+    /// It is read when the handler runs, with the inputs as the routine's registers.
+    Late(Arc<Routine>),
 }
 
 /// By the number of the access, in order.
@@ -100,16 +117,21 @@ pub(crate) fn plan(
     for (access, (span, found)) in flow.found {
         let mut capture =
             Capture { plan: &mut plan, target, first_kept: handler.entries.len(), span };
-        let binding = capture
-            .bind(access, found, wanted[access])
-            .map_err(|reason| unreadable(program, span, &reason))?;
+        let binding = match capture.bind(access, found, wanted[access]) {
+            Err(_) if program.options.skips_bad_variables && wanted[access] != Some(Type::Text) => {
+                Binding::One(Source::Constant(0))
+            }
+            bound => bound.map_err(|reason| unreadable(program, span, &reason))?,
+        };
         plan.bindings.push((access, binding));
     }
     Ok(plan)
 }
 
 pub(crate) fn unreadable(program: &Program, span: Span, reason: &str) -> Diagnostic {
-    span.says(format!("cannot read `{}`: {reason}", program.source.quote(span)))
+    // Where it begins with a macro, it reaches back to that macro's definition.
+    let text = program.source.quote(span).lines().last().unwrap_or_default().trim_start();
+    span.says(format!("cannot read `{text}`: {reason}"))
 }
 
 pub(crate) fn capture(
@@ -118,10 +140,14 @@ pub(crate) fn capture(
     wanted: Option<Type>,
 ) -> Result<Slot, String> {
     let slot = target.capture(term, wanted)?;
-    let Some(wanted) = wanted.filter(|wanted| *wanted != slot.found) else { return Ok(slot) };
+    check_type(slot.found, wanted).map(|()| slot)
+}
+
+pub(crate) fn check_type(found: Type, wanted: Option<Type>) -> Result<(), String> {
+    let Some(wanted) = wanted.filter(|wanted| *wanted != found) else { return Ok(()) };
     let hint =
         if wanted == Type::Text { "\n user_string() reads the string at an address" } else { "" };
-    Err(format!("it is {}, where {} is needed{hint}", slot.found.name(), wanted.name()))
+    Err(format!("it is {}, where {} is needed{hint}", found.name(), wanted.name()))
 }
 
 struct Capture<'a> {
@@ -140,6 +166,7 @@ impl Capture<'_> {
     ) -> Result<Source, String> {
         match term {
             Term::Constant(number) => Ok(Source::Constant(*number)),
+            _ if let Some(number) = self.target.constant(term) => Ok(Source::Constant(number)),
             Term::Text(address)
                 if let Term::Entry(inner) = &**address
                     && self.target.is_string_of_entry(inner) =>
@@ -183,15 +210,25 @@ impl Capture<'_> {
                 });
                 Binding::Choices(choices.collect::<Result<_, String>>()?)
             }
-            Found::Group(group) => {
-                let members = self.target.variables(group).into_iter().map(|name| {
-                    let mut term = Term::Variable(name.clone());
+            Found::Whole(term) => {
+                let target = std::cell::RefCell::new(&mut *self.target);
+                let printer = Printer {
+                    variables: &mut |group| target.borrow_mut().variables(group),
+                    outline: &mut |term| {
+                        let mut target = target.borrow_mut();
+                        let mut term = term.clone();
+                        term.fill(&[], &|name| target.is_of_entry(name));
+                        target.outline(&term)
+                    },
+                    pieces: Vec::new(),
+                    values: 0,
+                };
+                let pieces = printer.pieces(&term);
+                let mut source = |mut term: Term| {
                     term.fill(&[], &|name| self.target.is_of_entry(name));
-                    let source =
-                        self.target.has(&term).then(|| self.source(&term, None, None).ok());
-                    (name, source.flatten())
-                });
-                Binding::Group(members.collect())
+                    self.target.has(&term).then(|| self.source(&term, None, None).ok())?
+                };
+                Binding::Pieces(pieces.into_iter().map(|piece| piece.map(&mut source)).collect())
             }
         })
     }

@@ -1,8 +1,10 @@
 //! A value of the traced program, in the words of the script.
 
 use std::fmt;
+use std::sync::Arc;
 
 use ichno_capture::Arithmetic;
+use ichno_capture::routine::{Context, StepId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Term {
@@ -25,6 +27,12 @@ pub enum Term {
     /// `returnval()`
     Result,
     Register(String),
+    /// In the kernel, it is as the thread had it when it entered.
+    UserRegister(String),
+    /// `addr()`
+    Instruction,
+    /// `user_mode()`
+    IsUser,
     Load {
         address: Box<Term>,
         bytes: u8,
@@ -34,6 +42,18 @@ pub enum Term {
     Binary(Arithmetic, Box<Term>, Box<Term>),
     /// As it was when the call began.
     Entry(Box<Term>),
+    /// An address and a length.
+    Bytes(Box<Term>, Box<Term>),
+    /// A load, a text or bytes, in the kernel's memory.
+    Kernel(Box<Term>),
+    Context(Context),
+    /// A value that a routine has, and the term whose type that has.
+    Step(StepId, Option<Arc<Term>>),
+    /// `$p$`, or with `is_deep`, `$p$$`. A target is asked for its parts.
+    Whole {
+        inner: Box<Term>,
+        is_deep: bool,
+    },
     /// No target is asked for this one, but for its members.
     Group(Group),
     /// Nor for this one: what the script computes there takes its place.
@@ -61,7 +81,7 @@ impl Group {
 }
 
 impl Term {
-    fn operands(&mut self) -> Vec<&mut Self> {
+    pub(crate) fn operands(&mut self) -> Vec<&mut Self> {
         match self {
             Self::Member(inner, _)
             | Self::AddressOf(inner)
@@ -69,8 +89,12 @@ impl Term {
             | Self::Argument { number: inner, .. }
             | Self::Load { address: inner, .. }
             | Self::Text(inner)
+            | Self::Kernel(inner)
+            | Self::Whole { inner, .. }
             | Self::Entry(inner) => vec![inner],
-            Self::Element(left, right) | Self::Binary(_, left, right) => vec![left, right],
+            Self::Element(left, right)
+            | Self::Bytes(left, right)
+            | Self::Binary(_, left, right) => vec![left, right],
             _ => Vec::new(),
         }
     }
@@ -106,6 +130,19 @@ impl Term {
         }
     }
 
+    /// The module that a `@cast` or a `@var` at its root names.
+    pub fn module(&self) -> Option<&str> {
+        match self {
+            Self::Cast(_, _, module) | Self::Global(_, module) => module.as_deref(),
+            Self::Member(inner, _)
+            | Self::Element(inner, _)
+            | Self::AddressOf(inner)
+            | Self::Entry(inner) => inner.module(),
+            Self::Step(_, typed) => typed.as_ref()?.module(),
+            _ => None,
+        }
+    }
+
     fn root(&self) -> Option<&str> {
         match self {
             Self::Variable(name) => Some(name),
@@ -138,7 +175,9 @@ impl fmt::Display for Term {
                 write!(f, "{}_arg_{number}", integer(bytes, is_signed))
             }
             Self::Result => f.write_str("returnval"),
-            Self::Register(name) => write!(f, "register_{name}"),
+            Self::IsUser => f.write_str("user_mode"),
+            Self::Instruction => f.write_str("addr"),
+            Self::Register(name) | Self::UserRegister(name) => write!(f, "register_{name}"),
             Self::Load { address, bytes, is_signed } => {
                 write!(f, "{address}__{}", integer(bytes, is_signed))
             }
@@ -147,7 +186,8 @@ impl fmt::Display for Term {
                 write!(f, "{}_{left}_{right}", format!("{operator:?}").to_lowercase())
             }
             Self::Entry(inner) => write!(f, "{inner}__entry"),
-            Self::Group(_) | Self::Input(_) => Ok(()),
+            // No trace holds any of the others.
+            _ => f.write_str("-"),
         }
     }
 }

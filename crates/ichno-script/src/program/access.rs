@@ -1,6 +1,7 @@
 //! From `$p->field`, `@cast`, `user_string` and their kin to accesses.
 
 use ichno_capture::machine;
+use ichno_capture::routine::Context;
 
 use super::Type;
 use super::library::Library;
@@ -51,7 +52,9 @@ fn literal(tree: &Expression) -> Result<String> {
 impl Lowering {
     pub(super) fn is_access(&self, tree: &Expression) -> bool {
         match &tree.form {
-            Form::Name(name) => name.starts_with('$'),
+            Form::Name(name) => {
+                name.starts_with('$') && !self.scope.has(name) && Library::of_site(name).is_none()
+            }
             Form::Member(_) | Form::Unary("&") => true,
             Form::Index => self.is_access(&tree.parts[0]),
             Form::Call(name) => name == "@var" || name == "@cast",
@@ -68,7 +71,7 @@ impl Lowering {
     pub(super) fn access(&mut self, tree: &Expression) -> Result<Typed> {
         let mut inputs = Vec::new();
         let term = self.term(tree, &mut inputs)?;
-        let known = matches!(term, Term::Group(_)).then_some(Type::Text);
+        let known = matches!(term, Term::Group(_) | Term::Whole { .. }).then_some(Type::Text);
         Ok(self.made(term, inputs, known, tree.span))
     }
 
@@ -87,16 +90,26 @@ impl Lowering {
                 }
             });
         }
+        if let Form::Name(name) | Form::Member(name) = form
+            && let stem = name.trim_end_matches('$')
+            && stem.len() < name.len()
+        {
+            let inner = match form {
+                Form::Name(_) if !stem.is_empty() => {
+                    Expression { form: Form::Name(stem.into()), ..tree.clone() }
+                }
+                Form::Name(_) => return Err(span.says("a variable's name is missing")),
+                _ if stem.is_empty() => parts[0].clone(),
+                _ => Expression { form: Form::Member(stem.into()), ..tree.clone() },
+            };
+            let is_deep = name.len() - stem.len() > 1;
+            return Ok(Term::Whole { inner: self.term(&inner, inputs)?.into(), is_deep });
+        }
         let is_inner_access = parts.first().is_some_and(|inner| self.is_access(inner));
         let mut part = |index: usize| self.term(&parts[index], inputs).map(Box::new);
         let optional = |index: usize| parts.get(index).map(literal).transpose();
         Ok(match (form, parts.len()) {
             (Form::Name(name), _) if let Some(group) = Group::find(name) => Term::Group(group),
-            (Form::Name(name) | Form::Member(name), _) if name.ends_with('$') => {
-                return Err(
-                    span.says("a whole structure cannot be printed\n name its members with `->`")
-                );
-            }
             (Form::Name(name), _) => Term::Variable(name[1..].to_owned()),
             (Form::Member(name), _) => Term::Member(part(0)?, name.clone()),
             (Form::Index, 2) => Term::Element(part(0)?, part(1)?),
@@ -158,12 +171,20 @@ impl Lowering {
         let mut inputs = Vec::new();
         let term = match (name, parts) {
             ("returnval", []) => Term::Result,
-            ("uaddr", []) => Term::Register("ip".into()),
+            ("uaddr", []) => Term::UserRegister("ip".into()),
+            ("addr", []) => Term::Instruction,
+            ("user_mode", []) => Term::IsUser,
+            ("task_current", []) => Term::Context(Context::Task),
+            ("backtrace" | "ubacktrace", []) => {
+                let stack =
+                    if name == "backtrace" { Context::KernelStack } else { Context::UserStack };
+                return Ok(Some(self.made(Term::Context(stack), inputs, Some(Type::Text), span)));
+            }
             ("register" | "u_register", [register]) => {
-                let name = literal(register)?;
-                machine::register(&name)
+                let own = literal(register)?;
+                machine::register(&own)
                     .ok_or_else(|| register.span.says("no probe can read such a register"))?;
-                Term::Register(name)
+                if name == "register" { Term::Register(own) } else { Term::UserRegister(own) }
             }
             (_, [number])
                 if let Some((bytes, is_signed)) = name.strip_suffix("_arg").and_then(integer) =>
@@ -171,19 +192,29 @@ impl Lowering {
                 Term::Argument { number: self.term(number, &mut inputs)?.into(), bytes, is_signed }
             }
             (_, [_, ..]) if let Some(what) = name.strip_prefix("user_") => {
-                return self.memory(what, parts, span);
+                return self.memory(what, false, parts, span);
+            }
+            (_, [_, ..]) if let Some(what) = name.strip_prefix("kernel_") => {
+                return self.memory(what, true, parts, span);
             }
             _ => return Ok(None),
         };
         Ok(Some(self.made(term, inputs, Some(Type::Number), span)))
     }
 
-    fn memory(&mut self, what: &str, parts: &[Expression], span: Span) -> Result<Option<Typed>> {
+    fn memory(
+        &mut self,
+        what: &str,
+        is_in_kernel: bool,
+        parts: &[Expression],
+        span: Span,
+    ) -> Result<Option<Typed>> {
         let mut words: Vec<_> =
             what.split('_').map(|word| if word == "n2" { "n" } else { word }).collect();
         let manner = words.pop_if(|last| ["warn", "error", "nofault", "quoted"].contains(last));
-        // SystemTap gives 0 for a number that it cannot read, and says nothing.
-        let manner = manner.or(words.first().and_then(|name| integer(name)).map(|_| "warn"));
+        // SystemTap gives 0 for a program's number that it cannot read, and says nothing.
+        let is_lenient = !is_in_kernel && words.first().is_some_and(|name| integer(name).is_some());
+        let manner = manner.or(is_lenient.then_some("warn"));
         let mut inputs = Vec::new();
         let mut rest = parts[1..].iter();
         let (term, found) = match words[..] {
@@ -194,8 +225,13 @@ impl Lowering {
                 Term::Load { address: self.term(&parts[0], &mut inputs)?.into(), bytes, is_signed },
                 Type::Number,
             ),
+            ["bytes"] if let Some(length) = rest.next() => {
+                let address = self.term(&parts[0], &mut inputs)?;
+                (Term::Bytes(address.into(), self.term(length, &mut inputs)?.into()), Type::Text)
+            }
             _ => return Ok(None),
         };
+        let term = if is_in_kernel { Term::Kernel(term.into()) } else { term };
         let mut node = self.made(term, inputs, Some(found), span).0;
         if words.len() == 2 {
             let length =

@@ -2,11 +2,11 @@
 
 use ichno_stream::nearest;
 
-use super::Type;
 use super::format::Format;
 use super::library::{self, LIBRARY};
 use super::lower::{Lowering, Typed};
 use super::node::{Node, Op, Statistic};
+use super::{Type, tapsets};
 use crate::diagnostic::{Result, Span};
 use crate::engine::Layout;
 use crate::syntax::expression::{Expression, Form};
@@ -15,7 +15,11 @@ use crate::value::Value;
 impl Lowering {
     pub(super) fn call(&mut self, name: &str, parts: &[Expression], span: Span) -> Result<Typed> {
         let own = self.signatures.get(name).into_iter().flatten();
-        let own: Vec<_> = own.filter(|own| own.parameters.len() == parts.len()).collect();
+        let mut own: Vec<_> = own.filter(|own| own.parameters.len() == parts.len()).collect();
+        // A script's function hides a tapset's of the same name, but not from the tapsets.
+        if own.iter().any(|own| own.is_embedded == span.is_embedded()) || span.is_embedded() {
+            own.retain(|own| own.is_embedded == span.is_embedded());
+        }
         if let Some(first) = own.first() {
             let wanted = first.parameters.clone();
             let result = first.result;
@@ -50,8 +54,12 @@ impl Lowering {
                     "long_arg",
                     "returnval",
                 ])
+                .chain(tapsets::function_names())
+                .filter(|name| !name.starts_with("__"))
                 .collect();
-            return Err(span.says(if names.contains(&name) {
+            return Err(span.says(if name.starts_with("set_") || ["raise", "panic", "mdelay", "udelay"].contains(&name) {
+                format!("there is no function `{name}`\n a script cannot change the program that it probes")
+            } else if names.contains(&name) {
                 format!("`{name}` does not take {} arguments", parts.len())
             } else {
                 format!("there is no function `{name}`{}", nearest(name, &names))

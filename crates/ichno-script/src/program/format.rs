@@ -89,7 +89,7 @@ impl Format {
                 }
                 Some(b'm' | b'M') => {
                     return Err(
-                        "%m and %M read memory late\n user_string_n() and user_uint8() capture it"
+                        "%m and %M read memory late\n user_bytes() and kernel_bytes() capture it"
                             .into(),
                     );
                 }

@@ -23,7 +23,32 @@ pub(crate) enum Library {
         is_of_thread: bool,
         is_depth: bool,
     },
-    Symbol,
+    /// What is known of an address.
+    Symbol {
+        is_in_kernel: bool,
+        part: SymbolPart,
+    },
+    /// `$$name` and `$$provider`.
+    SiteName,
+    Provider,
+    LocalDate,
+    ErrorName,
+    SyscallName,
+    SyscallNumber,
+    Ipv6Address,
+    ParseFloat,
+    SquareRoot,
+    Argument,
+    OwnPid,
+    /// The kernel's ticks in a second.
+    Hz,
+    IsInTarget,
+    JoinTarget,
+    /// The process of a thread, in a trace.
+    PidOfThread,
+    System,
+    SwitchFile,
+    Abort,
     Exit,
     Warn,
     Error,
@@ -46,7 +71,62 @@ pub(crate) enum Library {
     Groups,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SymbolPart {
+    Name,
+    /// The name, the offset, the size and the module.
+    Data,
+    Module,
+    File,
+    Line,
+    FileAndLine,
+}
+
 use Library::*;
+
+impl Library {
+    pub fn of_site(variable: &str) -> Option<Self> {
+        match variable {
+            "$$name" => Some(SiteName),
+            "$$provider" => Some(Provider),
+            _ => None,
+        }
+    }
+
+    /// Whether it does more than give a value.
+    pub fn acts(self) -> bool {
+        matches!(
+            self,
+            Indent { .. }
+                | Exit
+                | Abort
+                | Warn
+                | Error
+                | Assert
+                | Log
+                | Random
+                | System
+                | SwitchFile
+                | JoinTarget
+        )
+    }
+
+    /// Whether its value depends on the hit.
+    pub fn depends_on_hit(self) -> bool {
+        matches!(
+            self,
+            Tid | Pid | Cpu | Name | Clock { .. } | Symbol { is_in_kernel: false, .. } | IsInTarget
+        )
+    }
+}
+
+const fn user(part: SymbolPart) -> Library {
+    Symbol { is_in_kernel: false, part }
+}
+
+const fn kernel(part: SymbolPart) -> Library {
+    Symbol { is_in_kernel: true, part }
+}
 
 const fn day(power: u8) -> Library {
     Clock { is_of_day: true, power }
@@ -81,7 +161,34 @@ pub(super) const LIBRARY: &[(&str, &str, Library)] = &[
     ("thread_indent_depth", "nn", Indent { is_of_thread: true, is_depth: true }),
     ("indent", "ns", Indent { is_of_thread: false, is_depth: false }),
     ("indent_depth", "nn", Indent { is_of_thread: false, is_depth: true }),
-    ("usymname", "ns", Symbol),
+    ("usymname", "ns", user(SymbolPart::Name)),
+    ("usymdata", "ns", user(SymbolPart::Data)),
+    ("umodname", "ns", user(SymbolPart::Module)),
+    ("usymfile", "ns", user(SymbolPart::File)),
+    ("usymline", "ns", user(SymbolPart::Line)),
+    ("usymfileline", "ns", user(SymbolPart::FileAndLine)),
+    ("symname", "ns", kernel(SymbolPart::Name)),
+    ("symdata", "ns", kernel(SymbolPart::Data)),
+    ("modname", "ns", kernel(SymbolPart::Module)),
+    ("symfile", "ns", kernel(SymbolPart::File)),
+    ("symline", "ns", kernel(SymbolPart::Line)),
+    ("symfileline", "ns", kernel(SymbolPart::FileAndLine)),
+    ("__local_date", "nss", LocalDate),
+    ("errno_str", "ns", ErrorName),
+    ("syscall_name", "ns", SyscallName),
+    ("syscall_num", "sn", SyscallNumber),
+    ("__ipv6_address", "ss", Ipv6Address),
+    ("string_to_fp", "sn", ParseFloat),
+    ("fp_sqrt", "nn", SquareRoot),
+    ("__argument", "ns", Argument),
+    ("stp_pid", "n", OwnPid),
+    ("HZ", "n", Hz),
+    ("target_set_pid", "nn", IsInTarget),
+    ("__join_target", "nnn", JoinTarget),
+    ("__pid_of_thread", "nn", PidOfThread),
+    ("system", "sn", System),
+    ("switch_file", "n", SwitchFile),
+    ("abort", "n", Abort),
     ("exit", "n", Exit),
     ("warn", "sn", Warn),
     ("error", "sn", Error),

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 
 use ichno_stream::nearest;
 
+use super::library::Library;
 use super::node::{Node, Op};
 use super::{Body, Global, Type, Types, Unknown};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::filter::pattern;
 use crate::syntax::expression::{Expression, Form, Operator};
-use crate::syntax::script::{Literal, Point, Script};
+use crate::syntax::lexer::NO_C;
+use crate::syntax::point::{Literal, Point};
+use crate::syntax::script::Script;
 use crate::syntax::statement::Statement;
 use crate::value::Value;
 
@@ -22,6 +25,7 @@ pub(super) struct Signature {
     pub index: usize,
     pub parameters: Vec<Unknown>,
     pub result: Unknown,
+    pub is_embedded: bool,
 }
 
 pub(super) struct Lowering {
@@ -50,6 +54,14 @@ pub(super) struct Scope {
     /// In a handler of returns.
     pub entries: Option<Vec<Body>>,
     pub loops: usize,
+    /// The tapsets' globals that it has named so far.
+    globals: Vec<usize>,
+}
+
+impl Scope {
+    pub fn has(&self, name: &str) -> bool {
+        self.locals.contains_key(name)
+    }
 }
 
 impl Lowering {
@@ -80,6 +92,7 @@ impl Lowering {
                 size: global.size.map(|size| size as usize),
                 wraps: global.wraps,
                 histograms: Vec::new(),
+                is_embedded: span.is_embedded(),
                 is_read: false,
                 is_written: false,
             });
@@ -106,7 +119,12 @@ impl Lowering {
                 |stated: Option<Type>| stated.map_or_else(|| self.types.fresh(), Into::into);
             let parameters =
                 function.parameters.iter().map(|parameter| unknown(parameter.1)).collect();
-            let signature = Signature { index, parameters, result: unknown(function.result) };
+            let signature = Signature {
+                index,
+                parameters,
+                result: unknown(function.result),
+                is_embedded: function.span.is_embedded(),
+            };
             self.signatures.entry(function.name.clone()).or_default().push(signature);
         }
         let bodies = script.functions.iter().enumerate().map(|(index, function)| {
@@ -131,7 +149,12 @@ impl Lowering {
     }
 
     pub fn handler(&mut self, point: &Point, body: &Expression) -> Result<(Body, Vec<Body>)> {
-        let scope = Scope { entries: point.has("return").then(Vec::new), ..Scope::default() };
+        let mut scope = Scope { entries: point.has("return").then(Vec::new), ..Scope::default() };
+        if ["procfs", "__input"].contains(&point.family()) {
+            scope.locals.insert("$value".into(), 0);
+            scope.types.push(Type::Text.into());
+            scope.unset.push(None);
+        }
         if !point.has("oneshot") {
             return self.body(scope, body);
         }
@@ -168,7 +191,8 @@ impl Lowering {
                     "`{name}` is never given a value\n is it a global that is not declared?"
                 ))
             };
-            self.warnings.extend(scope.unset[local].map(warning));
+            self.warnings
+                .extend(scope.unset[local].filter(|span| !span.is_embedded()).map(warning));
         }
         let result = scope.result.unwrap_or(found);
         self.bodies += 1;
@@ -200,20 +224,40 @@ impl Lowering {
     }
 
     pub fn variable(&mut self, name: &str, span: Span) -> Result<Typed> {
-        if !self.scope.locals.contains_key(name) && self.global_indexes.contains_key(name) {
-            let global = self.array(name, Some(0), span)?;
-            return Ok((
-                Node::new(Op::Global(global), Vec::new(), span),
-                self.globals[global].value,
-            ));
+        if !self.is_global(name) {
+            return Ok(self.local(name, span));
         }
+        if span.is_embedded() && !self.globals[self.global_indexes[name]].is_embedded {
+            // A tapset knows nothing of the script's globals.
+            return Ok(self.local(&format!("{name} in a tapset"), span));
+        }
+        let global = self.array(name, Some(0), span)?;
+        if self.globals[global].is_embedded {
+            self.scope.globals.push(global);
+        }
+        Ok((Node::new(Op::Global(global), Vec::new(), span), self.globals[global].value))
+    }
+
+    /// A script that sets a variable before it reads it has its own, whatever the tapsets call theirs.
+    fn claim(&mut self, place: &Expression) {
+        if let Form::Name(name) = &place.form
+            && let Some(&global) = self.global_indexes.get(name)
+            && self.globals[global].is_embedded
+            && !place.span.is_embedded()
+            && !self.scope.globals.contains(&global)
+        {
+            self.local(name, place.span);
+        }
+    }
+
+    fn local(&mut self, name: &str, span: Span) -> Typed {
         let Scope { locals, types, unset, .. } = &mut self.scope;
         let local = *locals.entry(name.to_owned()).or_insert_with(|| {
             types.push(self.types.fresh());
             unset.push(Some(span));
             types.len() - 1
         });
-        Ok((Node::new(Op::Local(local), Vec::new(), span), types[local]))
+        (Node::new(Op::Local(local), Vec::new(), span), types[local])
     }
 
     pub fn is_global(&self, name: &str) -> bool {
@@ -312,6 +356,10 @@ impl Lowering {
                 made(Op::Constant(Value::Float(*number)), Vec::new(), Type::Number)
             }
             Form::Text(text) => made(Op::Constant(Value::text(text)), Vec::new(), Type::Text),
+            Form::EmbeddedC => Err(span.says(NO_C)),
+            Form::Name(name) if let Some(function) = Library::of_site(name) => {
+                made(Op::Library(function), Vec::new(), Type::Text)
+            }
             _ if self.is_access(tree) => self.access(tree),
             Form::Index
                 if let Form::Call(name) = &parts[0].form
@@ -368,6 +416,9 @@ impl Lowering {
                 ))
             }
             Form::Assign(operator) => {
+                if operator.is_none() {
+                    self.claim(&parts[0]);
+                }
                 let (place, found) = self.scalar(&parts[0])?;
                 let wanted =
                     if *operator == Some(Operator::Join) { Type::Text } else { Type::Number };

@@ -5,33 +5,41 @@ mod aliases;
 mod calls;
 pub(crate) mod format;
 pub(crate) mod library;
+mod link;
 mod lint;
 mod lower;
 pub(crate) mod node;
+mod options;
+mod prologue;
+mod rewrite;
 mod statements;
+mod tapsets;
 mod types;
 
 pub use aliases::Miss;
-use aliases::{Expansion, expand};
+use aliases::{Expansion, Leaf};
 use library::Library;
 pub(crate) use lint::{CURE, StartTime};
 use lower::Lowering;
 use node::{Node, Op};
+pub use options::Options;
+pub use rewrite::CALLED_FROM;
+use tapsets::Tapsets;
 pub use types::Type;
 pub(crate) use types::{Types, Unknown};
 
-use crate::diagnostic::{Diagnostic, Result, Source, Span};
+use crate::diagnostic::{Diagnostic, Result, Source, Sources, Span};
 use crate::engine::Layout;
 use crate::syntax::Parser;
-use crate::syntax::lexer::{Kind, lex};
-use crate::syntax::preprocess::preprocess;
-use crate::syntax::script::Point;
+use crate::syntax::lexer::{Kind, Token, lex};
+use crate::syntax::point::Point;
 use crate::value::Value;
 
 pub const SOURCE_BYTES: usize = 16 << 20;
 
 pub struct Program {
-    pub source: Source,
+    pub source: Sources,
+    pub options: Options,
     pub warnings: Vec<Diagnostic>,
     pub(crate) globals: Vec<Global>,
     pub(crate) functions: Vec<Body>,
@@ -52,8 +60,20 @@ pub(crate) struct Global {
     pub size: Option<usize>,
     pub wraps: bool,
     pub histograms: Vec<Layout>,
+    pub is_embedded: bool,
     pub is_read: bool,
     pub is_written: bool,
+}
+
+impl Global {
+    /// What is said when it has no room for another entry.
+    pub fn full(&self, size: usize) -> String {
+        let name = &self.name;
+        format!(
+            "`{name}` is full, at its limit of {size} entries\n declare a size, as in `global {name}[{}]`, or let it drop the oldest with `global {name}%`",
+            10 * size
+        )
+    }
 }
 
 pub(crate) struct Body {
@@ -72,6 +92,8 @@ pub(crate) struct Handler {
     pub point: Point,
     /// The point as the script's probe has it, which may be an alias.
     pub written: String,
+    /// Those that its aliases offer.
+    pub variables: Vec<String>,
     pub body: Body,
     /// The operand of each `@entry`.
     pub entries: Vec<Body>,
@@ -84,42 +106,55 @@ pub struct Needs {
     pub details: bool,
     /// The text of the probe point.
     pub point: bool,
+    /// The names of addresses in programs, and in the kernel.
     pub symbols: bool,
+    pub kernel_symbols: bool,
+    /// Which processes are the target's.
+    pub target_set: bool,
 }
 
 impl Program {
     /// The error is rendered.
-    pub fn compile(source: Source, arguments: &[String]) -> Result<Self, String> {
-        if source.text.len() > SOURCE_BYTES {
+    pub fn compile(source: Source, options: Options) -> Result<Self, String> {
+        let files = options.tapsets.iter().chain([&source]);
+        if files.map(|file| file.text.len()).sum::<usize>() > SOURCE_BYTES {
             return Err(format!("{} is past the limit of {} MiB", source.name, SOURCE_BYTES >> 20));
         }
-        Self::build(source.clone(), arguments).map_err(|error| source.render(&error))
+        let mut sources = Sources::default();
+        let tokens = lex(&source.text);
+        sources.add(source, false);
+        let built = tokens.and_then(|tokens| Self::build(&tokens, &mut sources, options));
+        let mut program = built.map_err(|error| sources.render(&error))?;
+        program.options.set_globals(&mut program.globals, &mut program.types)?;
+        Ok(program)
     }
 
-    fn build(source: Source, arguments: &[String]) -> Result<Self> {
-        let script = Parser::new(preprocess(&lex(&source.text)?, arguments)?).script()?;
+    fn build(tokens: &[Token], sources: &mut Sources, options: Options) -> Result<Self> {
+        let mut tapsets = Tapsets::new(sources, &options)?;
+        let mut script = tapsets.parse(tokens, false)?;
         if script.probes.is_empty() {
             return Err(Span::default().says("the script has no probe"));
         }
+        let (leaves, probes) = link::link(&mut script, &mut tapsets)?;
         let mut lowering = Lowering::new(&script)?;
+        lowering.warnings = tapsets.warnings;
         let functions = lowering.functions(&script)?;
         let mut handlers = Vec::new();
-        let probes = expand(&script, &mut |point, written, body| {
-            let (body, entries) = lowering.handler(&point, body)?;
-            handlers.push(Handler { point, written, body, entries });
-            Ok(handlers.len() - 1)
-        })?;
+        for Leaf { point, written, variables, body } in leaves {
+            let (body, entries) = lowering.handler(&point, &body)?;
+            handlers.push(Handler { point, written, variables, body, entries });
+        }
         let Lowering { globals, accesses, types, warnings, .. } = lowering.finish()?;
-        let start_times = Vec::new();
         let mut program = Self {
-            source,
+            source: std::mem::take(sources),
+            options,
             warnings,
             globals,
             functions,
             handlers,
             accesses,
             types,
-            start_times,
+            start_times: Vec::new(),
             probes,
         };
         program.find_accesses();
@@ -166,6 +201,16 @@ impl Program {
         &self.handlers[handler].point
     }
 
+    /// The point as the script has it, and the variables that its aliases offer.
+    pub fn written(&self, handler: usize) -> (&str, &[String]) {
+        (&self.handlers[handler].written, &self.handlers[handler].variables)
+    }
+
+    /// Whether the user has written its probe, and no embedded tapset has brought that along.
+    pub fn is_asked_for(&self, handler: usize) -> bool {
+        !self.point(handler).span.is_embedded()
+    }
+
     pub fn points(&self) -> impl Iterator<Item = &Point> {
         self.handlers.iter().map(|handler| &handler.point)
     }
@@ -188,7 +233,9 @@ impl Program {
         Needs {
             details: uses(|f| matches!(f, Library::Name | Library::Cpu | Library::Indent { .. })),
             point: uses(|f| f == Library::Point),
-            symbols: uses(|f| f == Library::Symbol),
+            symbols: uses(|f| matches!(f, Library::Symbol { is_in_kernel: false, .. })),
+            kernel_symbols: uses(|f| matches!(f, Library::Symbol { is_in_kernel: true, .. })),
+            target_set: uses(|f| f == Library::IsInTarget),
         }
     }
 }
@@ -196,6 +243,6 @@ impl Program {
 /// A probe point by itself.
 pub fn parse_point(text: &str) -> Result<Point> {
     let mut parser = Parser::new(lex(text)?);
-    let point = parser.point()?;
+    let point = parser.points()?.swap_remove(0).point;
     (*parser.peek() == Kind::End).then_some(point).ok_or_else(|| parser.expected("`.`"))
 }

@@ -131,6 +131,11 @@ impl Node {
         Self::new(Op::Constant(value), Vec::new(), span)
     }
 
+    /// It tells the node from every other of its program.
+    pub fn identity(&self) -> usize {
+        std::ptr::from_ref(self) as usize
+    }
+
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.parts.iter().any(|part| part.any(test))
     }

@@ -4,11 +4,20 @@ use std::cmp::Ordering;
 
 use wildmatch::WildMatch;
 
+use super::config;
 use super::lexer::{Kind, Token};
 use crate::diagnostic::{Result, Span};
 
 /// The SystemTap whose manual this language follows.
-const VERSION: &str = "4.8";
+pub const VERSION: &str = "4.8";
+const WRONG: &str = "this is no comparison of two literals, or of a setting such as `arch`";
+
+enum Operand {
+    Number(i64),
+    Text(Vec<u8>),
+    /// A glob of the kernel's options can have several values.
+    Setting(Vec<String>),
+}
 
 pub(super) fn holds(tokens: &[Token], span: Span) -> Result<bool> {
     let mut any = false;
@@ -21,54 +30,94 @@ pub(super) fn holds(tokens: &[Token], span: Span) -> Result<bool> {
 
 fn compare(tokens: &[Token], span: Span) -> Result<bool> {
     let span = tokens.iter().map(|token| token.span).reduce(Span::to).unwrap_or(span);
-    let wrong =
-        || span.says("this is no comparison of two literals, or of a setting such as `arch`");
     let kinds: Vec<_> = tokens.iter().map(|token| &token.kind).collect();
     let is_relation =
         |kind: &&Kind| matches!(kind, Kind::Sign("<" | "<=" | "==" | "!=" | ">" | ">="));
-    let at = kinds.iter().position(is_relation).ok_or_else(wrong)?;
-    let number = |kinds: &[&Kind]| match kinds {
-        [Kind::Integer(number)] => Some(*number as i64),
-        [Kind::Sign("-"), Kind::Integer(number)] => Some((*number as i64).wrapping_neg()),
-        [Kind::Word(word)] if word == "guru_mode" => Some(0),
-        _ => None,
-    };
-    let order = match (&kinds[..at], &kinds[at + 1..]) {
-        ([Kind::Text(left)], [Kind::Text(right)]) => left.cmp(right),
-        ([Kind::Word(name)], [Kind::Text(right)]) => {
-            let left = setting(name).ok_or_else(wrong)?;
-            let right = String::from_utf8_lossy(right);
-            if WildMatch::new(&right).matches(&left) {
-                Ordering::Equal
-            } else {
-                numbers(&left).cmp(&numbers(&right)).then(left.as_str().cmp(&right))
-            }
+    let at = kinds.iter().position(is_relation).ok_or_else(|| span.says(WRONG))?;
+    let left = operand(&kinds[..at]).map_err(|reason| span.says(reason))?;
+    let right = operand(&kinds[at + 1..]).map_err(|reason| span.says(reason))?;
+    let orders = match (left, right) {
+        (Operand::Number(left), Operand::Number(right)) => vec![left.cmp(&right)],
+        (Operand::Text(left), Operand::Text(right)) => vec![left.cmp(&right)],
+        (Operand::Setting(values), Operand::Number(right)) => {
+            values.iter().map(|value| number(value).cmp(&right)).collect()
         }
-        (left, right) => number(left).ok_or_else(wrong)?.cmp(&number(right).ok_or_else(wrong)?),
+        (Operand::Setting(values), Operand::Text(right)) => {
+            values.iter().map(|value| order(value, &String::from_utf8_lossy(&right))).collect()
+        }
+        (Operand::Setting(values), Operand::Setting(right)) => {
+            values.iter().map(|value| order(value, &right[0])).collect()
+        }
+        _ => return Err(span.says(WRONG)),
     };
+    let any = |test: fn(Ordering) -> bool| orders.iter().copied().any(test);
     Ok(match kinds[at] {
-        Kind::Sign("<") => order.is_lt(),
-        Kind::Sign("<=") => order.is_le(),
-        Kind::Sign("==") => order.is_eq(),
-        Kind::Sign("!=") => order.is_ne(),
-        Kind::Sign(">") => order.is_gt(),
-        _ => order.is_ge(),
+        Kind::Sign("<") => any(Ordering::is_lt),
+        Kind::Sign("<=") => any(Ordering::is_le),
+        Kind::Sign("==") => any(Ordering::is_eq),
+        Kind::Sign("!=") => !any(Ordering::is_eq),
+        Kind::Sign(">") => any(Ordering::is_gt),
+        _ => any(Ordering::is_ge),
     })
 }
 
+fn operand(kinds: &[&Kind]) -> Result<Operand, String> {
+    Ok(match kinds {
+        [Kind::Integer(number)] => Operand::Number(*number as i64),
+        [Kind::Sign("-"), Kind::Integer(number)] => {
+            Operand::Number((*number as i64).wrapping_neg())
+        }
+        [Kind::Text(text)] => Operand::Text(text.clone()),
+        [Kind::Word(word)] if word == "guru_mode" => Operand::Number(0),
+        [Kind::Word(word), ..] if word.starts_with("CONFIG_") => option(kinds)?,
+        [Kind::Word(name)] => Operand::Setting(vec![setting(name).ok_or(WRONG)?]),
+        _ => return Err(WRONG.into()),
+    })
+}
+
+fn option(kinds: &[&Kind]) -> Result<Operand, String> {
+    let parts = kinds.iter().map(|kind| match kind {
+        Kind::Word(word) => Ok(&**word),
+        Kind::Sign(sign @ ("*" | "?")) => Ok(*sign),
+        _ => Err(WRONG),
+    });
+    let name: String = parts.collect::<Result<_, _>>()?;
+    let values = config::values(&name).ok_or_else(|| {
+        format!(
+            "{name} is not known, since the kernel's configuration cannot be found\n \
+             it is looked for in /proc/config.gz and /boot/config-{}",
+            config::release()
+        )
+    })?;
+    Ok(Operand::Setting(values.into_iter().map(str::to_owned).collect()))
+}
+
 fn setting(name: &str) -> Option<String> {
-    let release = || rustix::system::uname().release().to_string_lossy().into_owned();
     Some(match name {
-        "kernel_vr" => release(),
-        "kernel_v" => release().split('-').next()?.to_owned(),
+        "kernel_vr" => config::release(),
+        "kernel_v" => config::release().split('-').next()?.to_owned(),
         "arch" => std::env::consts::ARCH.replace("aarch64", "arm64"),
         "systemtap_v" => VERSION.into(),
         "systemtap_privilege" => "stapusr".into(),
         "runtime" => "ichno".into(),
-        // No script here depends on how the kernel was built.
-        _ if name.starts_with("CONFIG_") => String::new(),
         _ => return None,
     })
+}
+
+/// As a version, unless it matches `other` as a glob.
+fn order(value: &str, other: &str) -> Ordering {
+    if WildMatch::new(other).matches(value) {
+        Ordering::Equal
+    } else {
+        numbers(value).cmp(&numbers(other)).then(value.cmp(other))
+    }
+}
+
+/// An option that is not set, or is no number, counts as 0.
+fn number(value: &str) -> i64 {
+    let hexadecimal =
+        value.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    hexadecimal.map(|number| number as i64).or(value.parse().ok()).unwrap_or(0)
 }
 
 fn numbers(version: &str) -> Vec<u64> {

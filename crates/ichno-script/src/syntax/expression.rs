@@ -126,12 +126,20 @@ pub enum Form {
         is_after: bool,
     },
     Statement(Statement),
+    EmbeddedC,
 }
 
 impl Expression {
     pub fn new(form: Form, parts: Vec<Self>, span: Span) -> Self {
         let height = 1 + parts.iter().map(|part| part.height).max().unwrap_or(0);
         Self { form, parts, span, height }
+    }
+
+    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        for part in &self.parts {
+            part.visit(visit);
+        }
     }
 }
 
@@ -233,6 +241,12 @@ impl Parser {
                     (Form::Member(self.word("a member's name")?), Vec::new())
                 }
                 Kind::Sign("[") => (Form::Index, self.keys()?),
+                // After a name, the lexer has already taken such signs as part of it.
+                Kind::Word(ref signs) if signs == "$" || signs == "$$" => {
+                    let form = Form::Member(signs.clone());
+                    self.take();
+                    (form, Vec::new())
+                }
                 Kind::Sign(sign @ ("++" | "--")) => {
                     self.take();
                     (
@@ -275,6 +289,7 @@ impl Parser {
         let form = match self.peek().clone() {
             Kind::Integer(number) => Form::Integer(number),
             Kind::Float(number) => Form::Float(number),
+            Kind::EmbeddedC => Form::EmbeddedC,
             Kind::Text(_) => {
                 let text = self.text();
                 return self.node(Form::Text(text), Vec::new(), start);

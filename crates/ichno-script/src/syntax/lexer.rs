@@ -10,6 +10,8 @@ pub enum Kind {
     Float(f64),
     Text(Vec<u8>),
     Sign(&'static str),
+    /// `%{ ... %}`. It is an error only where it would run.
+    EmbeddedC,
     End,
 }
 
@@ -27,14 +29,22 @@ const SIGNS: [&str; 53] = [
     "]", "{", "}",
 ];
 
+pub const NO_C: &str = "embedded C cannot be run\n ichno has no compiler and no kernel module";
+
 /// The tokens of `text`, without one for its end.
 pub fn lex(text: &str) -> Result<Vec<Token>> {
+    lex_at(text, 0)
+}
+
+/// `base` is the offset of the text's first byte.
+pub fn lex_at(text: &str, base: u32) -> Result<Vec<Token>> {
     let mut tokens = Vec::new();
     let mut at = 0;
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
     while let Some(first) = text[at..].chars().next() {
         let rest = &text[at..];
-        let span = |length: usize| Span { start: at as u32, end: (at + length) as u32 };
+        let span =
+            |length: usize| Span { start: base + at as u32, end: base + (at + length) as u32 };
         let (kind, length) = match first {
             _ if first.is_whitespace() || first == '\u{feff}' => (None, first.len_utf8()),
             _ if first == '#' || rest.starts_with("//") => {
@@ -46,9 +56,9 @@ pub fn lex(text: &str) -> Result<Vec<Token>> {
                 (None, end + 4)
             }
             _ if rest.starts_with("%{") => {
-                return Err(span(2).says(
-                    "embedded C cannot be run\n ichno has no compiler and no kernel module",
-                ));
+                let end = rest[2..].find("%}").ok_or_else(|| span(2).says(NO_C))?;
+                tokens.push(Token { kind: Kind::EmbeddedC, span: span(2) });
+                (None, end + 4)
             }
             _ if rest.starts_with("$#") || rest.starts_with("@#") => {
                 (Some(Kind::Word(rest[..2].into())), 2)

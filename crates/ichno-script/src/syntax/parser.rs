@@ -1,6 +1,6 @@
 //! A cursor over tokens. The grammar is in the modules beside this one.
 
-use super::lexer::{Kind, Token};
+use super::lexer::{Kind, NO_C, Token};
 use crate::diagnostic::{Diagnostic, Result, Span};
 
 /// Brackets and blocks inside one another.
@@ -70,6 +70,7 @@ impl Parser {
             Kind::Integer(_) | Kind::Float(_) => "a number",
             Kind::Text(_) => "a string",
             Kind::End => "the end",
+            Kind::EmbeddedC => return self.span().says(NO_C),
         };
         self.span().says(format!("expected {what}, found {found}"))
     }

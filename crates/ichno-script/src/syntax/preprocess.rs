@@ -9,8 +9,17 @@ use crate::diagnostic::{Result, Span};
 const TOKENS: usize = 4_000_000;
 const NESTING: usize = 100;
 
-pub fn preprocess(tokens: &[Token], arguments: &[String]) -> Result<Vec<Token>> {
+/// `libraries` are files of macros. A later file's macro takes the place of an earlier one's.
+pub fn preprocess(
+    tokens: &[Token],
+    libraries: &[Vec<Token>],
+    arguments: &[String],
+) -> Result<Vec<Token>> {
     let mut macros = Macros::default();
+    for library in libraries {
+        macros.expand(library, &HashMap::new(), 0, &mut Vec::new())?;
+        macros.earlier.extend(macros.defined.drain());
+    }
     let mut expanded = Vec::new();
     let mut chosen = Vec::new();
     macros.expand(tokens, &HashMap::new(), 0, &mut expanded)?;
@@ -52,6 +61,8 @@ fn until<'a>(
 struct Macros<'a> {
     /// The parameters and the body.
     defined: HashMap<String, (Vec<String>, &'a [Token])>,
+    /// Those of other files.
+    earlier: HashMap<String, (Vec<String>, &'a [Token])>,
     work: usize,
 }
 
@@ -75,7 +86,10 @@ impl<'a> Macros<'a> {
             match name {
                 Some("define") => self.define(&mut rest, token.span)?,
                 Some(name) if let Some(tokens) = given.get(name) => out.extend_from_slice(tokens),
-                Some(name) if let Some((parameters, body)) = self.defined.get(name).cloned() => {
+                Some(name)
+                    if let Some((parameters, body)) =
+                        self.defined.get(name).or(self.earlier.get(name)).cloned() =>
+                {
                     let mut values = Vec::new();
                     if !parameters.is_empty() && rest.first().is_some_and(|next| is(next, "(")) {
                         rest = &rest[1..];
@@ -94,12 +108,19 @@ impl<'a> Macros<'a> {
                             .span
                             .says(format!("this macro takes {wanted} arguments")));
                     }
+                    let start = out.len();
                     self.expand(
                         body,
                         &parameters.into_iter().zip(values).collect(),
                         depth + 1,
                         out,
                     )?;
+                    // No tree may have its two ends in two files.
+                    if !self.defined.contains_key(name) {
+                        for made in &mut out[start..] {
+                            made.span = token.span;
+                        }
+                    }
                 }
                 _ => out.push(token.clone()),
             }

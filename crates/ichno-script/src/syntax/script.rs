@@ -1,10 +1,9 @@
 //! A whole script: globals, functions, probes and aliases.
 
-use std::fmt;
-
 use super::Parser;
 use super::expression::Expression;
 use super::lexer::Kind;
+use super::point::{Literal, Point, Written};
 use crate::diagnostic::{Result, Span};
 use crate::program::Type;
 
@@ -49,55 +48,6 @@ pub struct Alias {
     pub epilogue: Option<Expression>,
 }
 
-/// A probe point with what may follow it.
-#[derive(Clone, Debug)]
-pub struct Written {
-    pub point: Point,
-    /// `?` or `!`: it may match nothing.
-    pub is_optional: bool,
-    /// `!`: if it matches, the rest of its list is left out.
-    pub is_sufficient: bool,
-    pub condition: Option<Expression>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Point {
-    pub components: Vec<Component>,
-    pub span: Span,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Component {
-    pub name: String,
-    pub argument: Option<Literal>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Literal {
-    Integer(i64),
-    Text(Vec<u8>),
-}
-
-impl Point {
-    pub fn has(&self, name: &str) -> bool {
-        self.components.iter().any(|component| component.name == name)
-    }
-}
-
-impl fmt::Display for Point {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Component { name, argument }) in self.components.iter().enumerate() {
-            write!(f, "{}{name}", if index == 0 { "" } else { "." })?;
-            match argument {
-                Some(Literal::Integer(number)) => write!(f, "({number})")?,
-                Some(Literal::Text(text)) => write!(f, "({:?})", String::from_utf8_lossy(text))?,
-                None => {}
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Parser {
     pub fn script(&mut self) -> Result<Script> {
         let mut script = Script::default();
@@ -110,13 +60,15 @@ impl Parser {
                 }
                 () if self.eat("probe") => self.probe(&mut script)?,
                 () if self.eat(";") => {}
+                // A tapset's C serves only its functions in C, which are refused where they are called.
+                () if *self.peek() == Kind::EmbeddedC => drop(self.take()),
                 () => return Err(self.expected("`probe`, `global` or `function`")),
             }
         }
         Ok(script)
     }
 
-    fn commas<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn commas<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {
             items.push(item(self)?);
@@ -131,7 +83,7 @@ impl Parser {
         Ok((number as i64).wrapping_mul(sign))
     }
 
-    fn literal(&mut self) -> Result<Literal> {
+    pub(super) fn literal(&mut self) -> Result<Literal> {
         match self.peek() {
             Kind::Text(_) => Ok(Literal::Text(self.text())),
             _ => self.integer().map(Literal::Integer),
@@ -169,49 +121,18 @@ impl Parser {
     }
 
     fn probe(&mut self, script: &mut Script) -> Result<()> {
-        let points = self.commas(Self::written)?;
+        let points = self.points()?;
         let is_epilogue = self.eat("+=");
         if !is_epilogue && !self.eat("=") {
             script.probes.push(Probe { points, body: self.block()? });
             return Ok(());
         }
         let names = points.into_iter().map(|written| written.point).collect();
-        let points = self.commas(Self::written)?;
+        let points = self.points()?;
         let first = Some(self.block()?);
         let second = (!is_epilogue && self.eat(",")).then(|| self.block()).transpose()?;
         let (prologue, epilogue) = if is_epilogue { (None, first) } else { (first, second) };
         script.aliases.push(Alias { names, points, prologue, epilogue });
         Ok(())
-    }
-
-    fn written(&mut self) -> Result<Written> {
-        let point = self.point()?;
-        let is_sufficient = self.eat("!");
-        let is_optional = is_sufficient || self.eat("?");
-        let condition = self.eat("if").then(|| self.bracketed()).transpose()?;
-        Ok(Written { point, is_optional, is_sufficient, condition })
-    }
-
-    pub fn point(&mut self) -> Result<Point> {
-        let start = self.span();
-        let mut components = Vec::new();
-        while components.is_empty() || self.eat(".") {
-            let mut name = String::new();
-            loop {
-                if self.eat("*") {
-                    name.push('*');
-                } else if name.is_empty()
-                    || (name.ends_with('*') && matches!(self.peek(), Kind::Word(w) if w != "if"))
-                {
-                    name += &self.word("a probe point")?;
-                } else {
-                    break;
-                }
-            }
-            let argument = self.eat("(").then(|| self.literal()).transpose()?;
-            argument.as_ref().map_or(Ok(()), |_| self.expect(")"))?;
-            components.push(Component { name, argument });
-        }
-        Ok(Point { components, span: self.since(start) })
     }
 }

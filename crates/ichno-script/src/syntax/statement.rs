@@ -43,6 +43,10 @@ pub struct Order {
 impl Parser {
     pub fn block(&mut self) -> Result<Expression> {
         let start = self.span();
+        if *self.peek() == Kind::EmbeddedC {
+            self.take();
+            return self.node(Form::EmbeddedC, Vec::new(), start);
+        }
         let mut parts = Vec::new();
         self.expect("{")?;
         while !self.eat("}") {

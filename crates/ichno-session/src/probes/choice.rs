@@ -50,6 +50,14 @@ fn prepare(
     observer: &mut dyn Observer,
 ) -> Result<Vec<Patches>, Unpatchable> {
     let Target::Command(words) = target else { return Err(Unpatchable::NotStarted) };
+    let mut sites = files
+        .iter()
+        .flat_map(|file| file.plan.sites.iter().map(move |site| (&file.plan.binary, site)));
+    if sites.clone().any(|(_, site)| site.capture.routine.is_some()) {
+        return Err(Unpatchable::Routine);
+    } else if sites.any(|(binary, site)| binary.linked_slot(site.address).is_some()) {
+        return Err(Unpatchable::LinkageTable);
+    }
     let command = reach::open_command(words);
     let programs =
         command.iter().map(|(_, file)| file).chain(files.iter().map(|file| &*file.plan.file));

@@ -109,6 +109,7 @@ impl Prober {
             has_details: context.needs.names || context.needs.cpu,
             has_target: !matches!(target, Target::All),
             tracks_calls: is_matching || sites().any(|site| matches!(site.role, Role::Return(_))),
+            has_routines: sites().any(|site| site.capture.routine.is_some()),
             allows_multi,
         };
         let min_stamps = limits.min_time.map_or(0, |time| clock.stamps_in(time));

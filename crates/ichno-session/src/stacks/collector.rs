@@ -166,13 +166,8 @@ impl Collector {
         is_busy
     }
 
-    /// A process that was there before the recording has its mappings read when they are first needed.
     fn space(spaces: &mut HashMap<u32, Space>, pid: u32) -> &mut Space {
-        spaces.entry(pid).or_insert_with(|| {
-            let mut space = Space::default();
-            space.is_stale = true;
-            space
-        })
+        spaces.entry(pid).or_insert_with(Space::stale)
     }
 
     fn take(&mut self, record: Record) -> Option<Collected> {
@@ -205,10 +200,7 @@ impl Collector {
                 return None;
             }
             Content::Name { is_exec: true, .. } => {
-                let mut space = Space::default();
-                space.start = time;
-                space.threads = 1;
-                self.spaces.insert(pid, space);
+                self.spaces.insert(pid, Space::begun(time));
             }
             &Content::Fork { parent_pid, .. } => {
                 let parent = Self::space(&mut self.spaces, parent_pid);
@@ -260,6 +252,7 @@ impl Collector {
             pid,
             tid,
             map_bytes: None,
+            addresses: None,
         }
         .unwind(sample);
         Some(Collected::Stack { origin, reason, frames })

@@ -11,10 +11,10 @@ mod collector;
 mod files;
 mod following;
 mod jit;
-mod kernel_symbols;
 mod namer;
 mod source;
 mod space;
+mod spaces;
 mod unwinder;
 
 use std::sync::mpsc::{Receiver, channel};
@@ -23,6 +23,7 @@ pub(crate) use buffers::Wanted;
 use collector::Collector;
 use ichno_bpf::perf::Record;
 use source::StackSource;
+pub use spaces::Spaces;
 
 use crate::context::Context;
 use crate::target::Aim;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 
 use foldhash::HashMap;
+use ichno_bpf::{KernelSymbol, KernelSymbols};
 use ichno_symbols::{Binary, source_name};
 
 use super::collector::Collected;
 use super::files::{CodeFile, Content};
 use super::jit::{JitMap, JitProcess};
-use super::kernel_symbols::{KernelSymbols, is_tracing};
 use super::unwinder::Frame;
 use crate::{Origin, StackReason, libraries, versions};
 
@@ -154,12 +154,13 @@ impl Namer {
 
     fn kernel_function(&mut self, address: u64) -> (u32, bool) {
         *self.kernel_places.entry(address).or_insert_with(|| {
-            let name = self
+            let symbol = self
                 .kernel
                 .get_or_insert_with(KernelSymbols::read)
-                .name(address)
-                .unwrap_or(UNKNOWN);
-            (self.labels.number(name, KERNEL), is_tracing(name))
+                .at(address)
+                .map(|(symbol, _)| symbol);
+            let name = symbol.map_or(UNKNOWN, KernelSymbol::name);
+            (self.labels.number(name, KERNEL), symbol.is_some_and(KernelSymbol::is_tracing))
         })
     }
 

@@ -47,6 +47,16 @@ pub(super) struct Space {
 }
 
 impl Space {
+    /// Of a process that was there before, whose mappings are read when they are first needed.
+    pub fn stale() -> Self {
+        Self { is_stale: true, ..Self::default() }
+    }
+
+    /// Of a process that has just begun a program.
+    pub fn begun(start: u64) -> Self {
+        Self { start, threads: 1, ..Self::default() }
+    }
+
     pub fn forked(&self) -> Self {
         let Self { regions, images, start, is_stale, .. } = self;
         Self {

@@ -31,6 +31,8 @@ pub(super) struct Unwinder<'a> {
     pub tid: u32,
     /// `None` until the stack has had generated code.
     pub map_bytes: Option<u64>,
+    /// It gets the address of each frame in the process.
+    pub addresses: Option<&'a mut Vec<u64>>,
 }
 
 impl Unwinder<'_> {
@@ -63,6 +65,9 @@ impl Unwinder<'_> {
         for _ in 0..MOST_FRAMES {
             let address = self.own_address(&mut registers, is_return_address)?;
             let before = registers[STACK_POINTER];
+            if let Some(addresses) = &mut self.addresses {
+                addresses.push(registers[PROGRAM_COUNTER]);
+            }
             let (frame, step) = self.step(address, &mut registers, &read)?;
             frames.push(frame);
             match step.unwrap_or_else(|| {

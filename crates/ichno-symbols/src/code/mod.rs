@@ -1,5 +1,6 @@
 //! What x86-64 machine code tells of a function. On other machines, it tells nothing.
 
+mod calls;
 mod exits;
 mod faults;
 mod imports;

@@ -19,7 +19,9 @@ fn is_emulated(instruction: &Instruction) -> bool {
 }
 
 pub fn is_emulated_at(binary: &Binary, address: u64) -> bool {
-    instructions(binary, address..address + 15).next().is_some_and(|first| is_emulated(&first))
+    instructions(binary, address..address.saturating_add(15))
+        .next()
+        .is_some_and(|first| is_emulated(&first))
 }
 
 /// The first instruction that is cheap to probe, if every call reaches it once, with its stack, its
@@ -28,7 +30,7 @@ pub fn cheap_place(binary: &Binary, address: u64, is_read: impl Fn(u16) -> bool)
     let mut factory = InstructionInfoFactory::new();
     for instruction in rest(binary, address).take(REACH) {
         if is_emulated(&instruction) {
-            let skipped = address + 1..=instruction.ip();
+            let skipped = address.saturating_add(1)..=instruction.ip();
             let is_entered =
                 !skipped.is_empty() && jumps(binary, address).any(|to| skipped.contains(&to));
             return if is_entered { address } else { instruction.ip() };
@@ -52,7 +54,9 @@ pub fn cheap_place(binary: &Binary, address: u64, is_read: impl Fn(u16) -> bool)
 pub fn probeable_place(binary: &Binary, address: u64) -> Option<u64> {
     const REFUSED: &[u8] = b"\x06\x07\x0E\x16\x17\x1E\x1F\x27\x2F\x37\x3F\x60\x61\x62\x6C\x6D\x6E\x6F\x82\x9A\xCC\xCD\xCE\xCF\xD4\xD5\xD6\xE4\xE5\xE6\xE7\xEA\xEC\xED\xEE\xEF\xF1\xF4\xFA\xFB";
     let mut factory = InstructionInfoFactory::new();
-    for instruction in instructions(binary, address..address + 15 * REACH as u64).take(REACH) {
+    for instruction in
+        instructions(binary, address..address.saturating_add(15 * REACH as u64)).take(REACH)
+    {
         let bytes = &binary.bytes_at(instruction.ip())[..instruction.len()];
         // It takes the opcode of a vector instruction for an older one's.
         let opcode = match bytes {

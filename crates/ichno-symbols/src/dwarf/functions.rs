@@ -168,6 +168,35 @@ impl Dwarf {
         })
     }
 
+    /// The line of the code at `address`.
+    pub fn line_at(&self, address: u64) -> Option<Line> {
+        let unit = self.unit_at(address)?;
+        let rows = self.rows(unit);
+        let row = rows[..rows.partition_point(|row| row.address <= address)].last()?;
+        Some(Line { file: self.file_name(unit, row.file)?, number: row.line })
+    }
+
+    /// The symbol of its function, where that has a mangled one.
+    pub fn symbol(&self, instance: &Instance) -> Option<String> {
+        self.linkage_name(instance.die)
+    }
+
+    /// The instance's labels that still have code, each with its address.
+    pub fn labels(&self, instance: &Instance) -> Vec<(String, u64)> {
+        let mut labels = Vec::new();
+        let mut waiting = self.children(instance.die);
+        while let Some(die) = waiting.pop() {
+            let address =
+                || self.unit(die.unit)?.attr_address(self.own(die, dw::DW_AT_low_pc)?).ok()?;
+            match self.tag(die) {
+                dw::DW_TAG_label => labels.extend(self.name(die).zip(address())),
+                dw::DW_TAG_lexical_block => waiting.extend(self.children(die)),
+                _ => {}
+            }
+        }
+        labels
+    }
+
     /// Each of the instance's own lines, with the address at which it is first met.
     pub fn lines(&self, instance: &Instance) -> Vec<(Line, u64)> {
         let Some(own) = self.declared(instance) else { return Vec::new() };

@@ -167,6 +167,13 @@ impl Dwarf {
     }
 
     fn ranges(&self, die: Die) -> Vec<Range<u64>> {
+        // gimli adds a size to its address without a check.
+        if let Some(AttributeValue::Udata(size)) = self.own(die, dw::DW_AT_high_pc)
+            && let Some(AttributeValue::Addr(start)) = self.own(die, dw::DW_AT_low_pc)
+            && start.checked_add(size).is_none()
+        {
+            return Vec::new();
+        }
         let ranges = || self.unit(die.unit)?.die_ranges(&self.entry(die)?).ok();
         let mut ranges = ranges();
         let all = std::iter::from_fn(|| ranges.as_mut()?.next().ok()?);

@@ -1,6 +1,6 @@
 //! Objects in C's sense: a type and a location. Members and elements lead from one to the next.
 
-use ichno_capture::{Arithmetic, Kind, LocationExpression, Output};
+use ichno_capture::{Arithmetic, Kind, LocationExpression, Outline, Output};
 
 use super::Scope;
 use super::location::Location;
@@ -79,6 +79,45 @@ impl Scope<'_> {
         };
         let value = LocationExpression::AtEntry(self.value(&object)?.expression.into());
         Ok(Object { of, at: Location::Value(value) })
+    }
+
+    /// An object of the same type, which has this as its [value](Self::value).
+    pub fn with_value(&self, object: Object, value: LocationExpression) -> Object {
+        let is_aggregate =
+            matches!(self.dwarf.shape(&object.of), Shape::Array(_) | Shape::Record(_));
+        Object {
+            at: if is_aggregate { Location::Memory(value) } else { Location::Value(value) },
+            ..object
+        }
+    }
+
+    pub fn outline(&self, object: &Object) -> Outline {
+        let is_character = |of: &Type| {
+            self.dwarf
+                .plain_entry(of)
+                .and_then(|die| self.dwarf.name(die))
+                .is_some_and(|name| name == "char")
+        };
+        let members =
+            |record| self.dwarf.members(record, 0).into_iter().map(|member| member.name).collect();
+        match self.dwarf.shape(&object.of) {
+            Shape::Integer { .. } if is_character(&object.of) => Outline::Character,
+            Shape::Integer { is_signed: false, .. } => Outline::Unsigned,
+            Shape::Pointer(of) | Shape::Array(of) if is_character(&of) => {
+                Outline::Text { is_in_kernel: false }
+            }
+            Shape::Pointer(of) => match self.dwarf.shape(&of) {
+                Shape::Record(record) => {
+                    Outline::Record { members: members(record), is_pointer: true }
+                }
+                _ => Outline::Pointer,
+            },
+            Shape::Array(_) => Outline::Array,
+            Shape::Record(record) => {
+                Outline::Record { members: members(record), is_pointer: false }
+            }
+            _ => Outline::Signed,
+        }
     }
 
     /// A member of a structure, or of the structure that a pointer points to.

@@ -99,10 +99,12 @@ impl Table {
         let by_header = || {
             let header =
                 EhFrameHdr::new(&self.eh_frame_hdr, NativeEndian).parse(&self.bases, 8).ok()?;
-            header
-                .table()?
-                .fde_for_address(&eh_frame, &self.bases, address, EhFrame::cie_from_offset)
-                .ok()
+            // gimli's own `fde_for_address` overflows where the header is damaged.
+            let entry = header.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
+            let offset = entry.checked_sub(header.eh_frame_ptr().direct().ok()?)? as usize;
+            let entry =
+                eh_frame.fde_from_offset(&self.bases, offset.into(), EhFrame::cie_from_offset);
+            entry.ok().filter(|entry| entry.contains(address))
         };
         match by_header().or_else(|| self.look_up(&eh_frame, &self.eh_index, address)) {
             Some(entry) => self.rule(&eh_frame, &entry, address),

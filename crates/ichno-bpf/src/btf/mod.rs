@@ -1,16 +1,22 @@
 //! Reads the kernel's type information, as its `Documentation/bpf/btf.rst` defines it.
 
+mod types;
+
 use std::ffi::CStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aya_obj::generated::*;
 use foldhash::HashMap;
+pub use types::Function;
 
 const MAGIC: u16 = 0xEB9F;
 /// A type has a name, a word with its kind and its count of parts, and a size or another type.
 const TYPE_WORDS: usize = 3;
 /// How many typedefs, qualifiers or nameless members are followed.
 const HOPS: usize = 32;
+/// The nameless members that are searched for one name.
+const NAMELESS_MEMBERS: usize = 1000;
+pub const FOLDER: &str = "/sys/kernel/btf";
 
 pub type TypeId = u32;
 
@@ -45,10 +51,19 @@ pub struct Btf {
     starts: Vec<u32>,
     strings: Vec<u8>,
     /// By kind: the types that have names. Of the functions, only those of tracepoints are kept.
-    named: HashMap<u32, HashMap<Box<str>, TypeId>>,
+    named: Names,
+    /// All of them, which only scripts need.
+    all_named: OnceLock<Names>,
 }
 
+type Names = HashMap<u32, HashMap<Box<str>, TypeId>>;
+
 impl Btf {
+    /// The running kernel's, or that of one of its modules.
+    pub fn read(name: &str, base: Option<Arc<Self>>) -> Option<Self> {
+        Self::parse(&std::fs::read(format!("{FOLDER}/{name}")).ok()?, base)
+    }
+
     pub fn parse(bytes: &[u8], base: Option<Arc<Self>>) -> Option<Self> {
         let word = |index: usize| {
             Some(u32::from_ne_bytes(*bytes.get(4 * index..)?.first_chunk()?) as usize)
@@ -64,6 +79,7 @@ impl Btf {
             starts: Vec::new(),
             strings: body.get(word(4)?..)?.get(..word(5)?)?.to_vec(),
             named: HashMap::default(),
+            all_named: OnceLock::new(),
         };
         let mut start = 0;
         while let Some(&[name, info, _]) = btf.words[start..].first_chunk() {
@@ -144,6 +160,9 @@ impl Btf {
                 BTF_KIND_PTR => Shape::Pointer(size),
                 BTF_KIND_ARRAY => Shape::Array(parts[0]),
                 BTF_KIND_STRUCT | BTF_KIND_UNION => Shape::Record(id, self.string(name)),
+                BTF_KIND_FWD if let Some(whole) = self.structure(self.string(name)) => {
+                    Shape::Record(whole, self.string(name))
+                }
                 BTF_KIND_TYPEDEF | BTF_KIND_CONST | BTF_KIND_VOLATILE | BTF_KIND_RESTRICT
                 | BTF_KIND_TYPE_TAG => {
                     id = size;
@@ -157,10 +176,10 @@ impl Btf {
 
     /// As in C, it may lie inside a member that has no name.
     pub fn member(&self, record: TypeId, name: &str) -> Option<Member> {
-        self.member_within(record, name, HOPS)
+        self.member_within(record, name, &mut { NAMELESS_MEMBERS })
     }
 
-    fn member_within(&self, record: TypeId, name: &str, hops: usize) -> Option<Member> {
+    fn member_within(&self, record: TypeId, name: &str, hops: &mut usize) -> Option<Member> {
         let Shape::Record(record, _) = self.shape(record) else { return None };
         let ([_, info, _], parts) = self.get(record)?;
         parts.as_chunks().0.iter().find_map(|&[own, of, place]| {
@@ -169,8 +188,9 @@ impl Btf {
             if own != 0 {
                 return (self.string(own) == name).then_some(Member { of, bit_offset, bits });
             }
-            let inner = self.member_within(of, name, hops.checked_sub(1)?)?;
-            Some(Member { bit_offset: bit_offset + inner.bit_offset, ..inner })
+            *hops = hops.checked_sub(1)?;
+            let inner = self.member_within(of, name, hops)?;
+            Some(Member { bit_offset: bit_offset.checked_add(inner.bit_offset)?, ..inner })
         })
     }
 

@@ -1,25 +1,29 @@
 //! `ichno probe`.
 
+mod console;
+mod script;
+pub mod stap;
+
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueEnum};
+use console::{Console, Manner, Messages};
 use ichno_probe::{Caveats, Files, Live, LiveError, Planned, Replay};
-use ichno_script::{Program, SOURCE_BYTES, Source};
-use ichno_session::{Backend, Mode, Observer, Remark, Target, listed};
+use ichno_script::Program;
+use ichno_session::{Backend, Mode, Target};
 use ichno_stream::Cast;
+use script::ScriptArguments;
 
 use crate::follow::Followed;
 use crate::progress;
 use crate::record::{AttachArguments, values};
 use crate::repairs::Repairs;
-use crate::report::{self, Failure, Notes, Outcome, printable, say};
+use crate::report::{self, Failure, Notes, Outcome, printable};
 use crate::select::Selection;
-use crate::units::counted;
 
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("subject").arg("targets")))]
@@ -30,6 +34,8 @@ pub struct Arguments {
     /// The script itself, instead of its file
     #[arg(short = 'e', long = "script", value_name = "TEXT")]
     text: Option<String>,
+    #[command(flatten)]
+    script: ScriptArguments,
     /// Run COMMAND, and probe it and its children
     #[arg(short, long, group = "subject")]
     command: Option<String>,
@@ -93,38 +99,11 @@ enum ModeName {
     Block,
 }
 
-struct Console {
-    output: File,
-    failure: Option<io::Error>,
-}
-
-impl ichno_probe::Console for Console {
-    fn write(&mut self, output: &[u8]) -> bool {
-        progress::aside(|| {
-            self.failure = self.failure.take().or_else(|| self.output.write_all(output).err())
-        });
-        self.failure.is_none()
-    }
-
-    fn warn(&mut self, text: &str) {
-        say(format_args!("warning: {text}"));
-    }
-}
-
-struct Messages;
-
-impl Observer for Messages {
-    fn remark(&mut self, remark: &Remark) {
-        let is_warning =
-            !matches!(remark, Remark::Patching | Remark::UsingKernel(_) | Remark::Lingering);
-        say(format_args!("{}: {remark}", if is_warning { "warning" } else { "ichno" }));
-    }
-
-    /// The session ends at once, and its error is the command's.
-    fn failed(&mut self, _: &ichno_session::Error) {}
-}
-
 pub fn run(arguments: &Arguments) -> Outcome {
+    run_as(arguments, &Manner::default())
+}
+
+fn run_as(arguments: &Arguments, manner: &Manner) -> Outcome {
     let (target, files) = target(arguments)?;
     if arguments.trace.is_empty() && arguments.repairs != Repairs::default() {
         let message = "--sync, --trace-offset, --time-field and --resync go with --trace";
@@ -142,20 +121,23 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let reader = (!arguments.trace.is_empty() && !is_followed)
         .then(|| selection.open(false, None))
         .transpose()?;
+    let options = arguments.script.options(!arguments.trace.is_empty())?;
     if let Some(point) = &arguments.list {
-        let lines = reader.map_or_else(
-            || ichno_probe::list(point, files),
-            |reader| ichno_probe::list_trace(point, &reader),
-        );
-        let text: String =
-            lines.map_err(Failure::Error)?.iter().map(|line| printable(line) + "\n").collect();
+        let lines = match reader {
+            Some(reader) => ichno_probe::list_trace(point, options, &reader),
+            None => ichno_probe::list(point, options, files),
+        };
+        let line = |(point, variables): (String, String)| {
+            printable(&(point + if manner.lists_names_only { "" } else { &variables })) + "\n"
+        };
+        let text: String = lines.map_err(Failure::Error)?.into_iter().map(line).collect();
         return Ok(report::stdout()?.write_all(text.as_bytes())?);
     }
-    let program = compile(arguments)?;
+    let program = script::compile(arguments.text.as_deref(), &arguments.words, options)?;
+    let mut console = Console::new(manner)?;
     for warning in &program.warnings {
-        say(format_args!("warning: {}", program.source.render(warning)));
+        console.advise(&program.source.render(warning));
     }
-    let mut console = Console { output: report::stdout()?, failure: None };
     let mut notes = Notes::default();
     let caveats = match reader {
         Some(reader) => {
@@ -170,8 +152,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         None => run_live(arguments, &program, target, files, &mut console)?,
     };
     progress::end();
-    console.failure.map_or(Ok(()), Err)?;
-    describe(&caveats);
+    console.finish(&caveats)?;
     notes.finish()
 }
 
@@ -192,26 +173,6 @@ fn follow(
         replay.advance(followed.time_ns());
     }
     replay.finish().map_err(Failure::Error)
-}
-
-fn compile(arguments: &Arguments) -> Result<Program, Failure> {
-    let (source, words) = match (&arguments.text, &arguments.words[..]) {
-        (None, [name, words @ ..]) => {
-            // One byte more shows that it is too long.
-            let read = |from: &mut dyn Read| io::read_to_string(from.take(SOURCE_BYTES as u64 + 1));
-            let text = match &**name {
-                "-" => read(&mut io::stdin()),
-                _ => File::open(name).and_then(|mut file| read(&mut file)),
-            };
-            let text =
-                text.map_err(|error| Failure::Error(format!("cannot read {name}: {error}")))?;
-            (Source { name: name.clone(), text }, words)
-        }
-        (text, words) => {
-            (Source { name: "-e".into(), text: text.clone().unwrap_or_default() }, words)
-        }
-    };
-    Program::compile(source, words).map_err(Failure::Error)
 }
 
 /// As in SystemTap, a command goes through the shell only if it needs one.
@@ -242,12 +203,17 @@ fn run_live(
     program: &Program,
     target: Target,
     files: Files,
-    console: &mut Console,
+    console: &mut Console<'_>,
 ) -> Result<Caveats, Failure> {
-    let planned =
-        Planned::new(program, files, arguments.output.is_some()).map_err(Failure::Error)?;
+    let is_for_kernel = !matches!(target, Target::Command(_))
+        || arguments.backend.is_some_and(|name| name != BackendName::Patch);
+    let planned = Planned::new(program, files, arguments.output.is_some(), is_for_kernel)
+        .map_err(Failure::Error)?;
     for warning in &planned.warnings {
-        say(format_args!("warning: {warning}"));
+        console.advise(warning);
+    }
+    if console.manner.only_checks {
+        return Ok(Caveats::default());
     }
     if planned.wants_tracepoints() && matches!(target, Target::All) {
         return Err(Failure::Usage(
@@ -268,51 +234,9 @@ fn run_live(
         budget: arguments.attach.given_budget(),
         output: arguments.output.clone(),
     };
-    live.run(planned, console, &mut Messages).map_err(|error| match error {
+    let mut messages = Messages(console.manner);
+    live.run(planned, console, &mut messages).map_err(|error| match error {
         LiveError::Session(error) => error.into(),
-        LiveError::Script(message) => Failure::Error(message),
+        other => Failure::Error(other.to_string()),
     })
-}
-
-fn describe(Caveats { unmatched, dropped, cut_strings, cost_ns, too_short }: &Caveats) {
-    let lines = [
-        (
-            *dropped,
-            "hit",
-            "dropped from a full buffer; raise --buffer-size or, with patches, use --mode block",
-        ),
-        (
-            unmatched.without_return,
-            "call",
-            "gave no sample, for having no return: left by longjmp or an exception, still open, or lost",
-        ),
-        (
-            unmatched.without_entry,
-            "return",
-            "gave no sample, for having no entry: begun before the probe or a fork, or lost",
-        ),
-        (unmatched.across_loss, "call", "gave no sample, for overlapping lost hits"),
-    ];
-    for (count, noun, text) in lines {
-        if count > 0 {
-            say(format_args!("warning: {} {text}", counted(count, noun)));
-        }
-    }
-    if *cut_strings > 0 {
-        say(format_args!(
-            "ichno: the saved trace has {} cut at the limit of 511 bytes",
-            counted(*cut_strings, "string")
-        ));
-    }
-    if let Some(cost) = cost_ns {
-        say(format_args!(
-            "ichno: timing a call cost the program {cost} ns, part of which is in each duration"
-        ));
-    }
-    if !too_short.is_empty() {
-        say(format_args!(
-            "  too short to time, since most calls took less than twice that: {}",
-            listed(too_short)
-        ));
-    }
 }

@@ -1,0 +1,285 @@
+//! The hooks that one of the kernel's probe points stands for.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ichno_bpf::KernelSymbol;
+use ichno_bpf::btf::{Btf, Shape};
+use ichno_bpf::hooks::{Hook, PerfEvent, Typed};
+use ichno_capture::machine::Convention;
+use ichno_script::{Names, Point};
+use ichno_stream::nearest;
+use ichno_symbols::{Pattern, alternatives};
+
+use super::point::Modules;
+use super::{Kernel, KernelPoint, Place, syscall_named};
+use crate::point::{Code, Kind, Selector};
+use crate::sites::{ProbeSite, find_sites};
+
+pub(super) const HIDDEN: &str =
+    "the kernel hides its addresses\n run as root, with kernel.kptr_restrict below 2";
+const EVENT_FOLDERS: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
+
+pub struct Found {
+    pub hook: Hook,
+    pub place: Place,
+    pub is_return: bool,
+    pub names: Names,
+}
+
+impl Kernel {
+    /// The error says why there are none.
+    pub fn find(&self, wanted: &KernelPoint, point: &Point) -> Result<Vec<Found>, String> {
+        let perf = |event| Found {
+            hook: Hook::Perf(event),
+            place: Place::Perf,
+            is_return: false,
+            names: Names::new(point.to_string(), ""),
+        };
+        Ok(match wanted {
+            KernelPoint::Tracepoint(glob) => self.tracepoints(glob)?,
+            KernelPoint::Code { modules, code } => self.code(modules, code)?,
+            KernelPoint::Perf(event) | KernelPoint::Data { symbol: None, event } => {
+                vec![perf(*event)]
+            }
+            KernelPoint::Data { symbol: Some(name), event } => {
+                let address = self
+                    .symbols()
+                    .address(name)
+                    .ok_or_else(|| format!("the kernel has no symbol `{name}`"))?;
+                vec![perf(PerfEvent { address, ..*event })]
+            }
+            KernelPoint::Syscall { name, is_return } => {
+                let call = name
+                    .as_ref()
+                    .map(|name| {
+                        syscall_named(name).ok_or(format!("there is no system call `{name}`"))
+                    })
+                    .transpose()?;
+                let stem =
+                    name.as_ref().map_or("syscall_any".into(), |name| format!("syscall.{name}"));
+                let names = Names::new(
+                    stem + if *is_return { ".return" } else { "" },
+                    name.as_deref().unwrap_or_default(),
+                );
+                vec![Found {
+                    hook: Hook::Syscall(call.map(|call| call.usual_name)),
+                    place: Place::Syscall(call),
+                    is_return: *is_return,
+                    names,
+                }]
+            }
+            KernelPoint::Switched => return Err("only a trace has this probe point".into()),
+        })
+    }
+
+    fn tracepoints(&self, text: &str) -> Result<Vec<Found>, String> {
+        let (system, glob) = text.split_once(':').unwrap_or(("*", text));
+        let is_glob = glob.contains(['*', '?', '{']);
+        let found = |name: &str, btf: Option<Arc<Btf>>| Found {
+            hook: Hook::Tracepoint(name.to_owned()),
+            place: Place::Tracepoint(btf, name.to_owned()),
+            is_return: false,
+            names: Names::new(format!("kernel.trace({name:?})"), name),
+        };
+        let btf = match self.btf() {
+            Err(_) if !is_glob => return Ok(vec![found(glob, None)]),
+            btf => btf?,
+        };
+        let pattern = Pattern::new(alternatives(glob));
+        let members = (is_glob && system != "*").then(|| members_of(system)).transpose()?;
+        let is_wanted = |name: &&str| {
+            pattern.matches(name)
+                && members.as_ref().is_none_or(|members| members.iter().any(|own| own == name))
+        };
+        let of = |btf: &Arc<Btf>| {
+            Vec::from_iter(
+                btf.tracepoints().filter(is_wanted).map(|name| found(name, Some(btf.clone()))),
+            )
+        };
+        let mut all = of(btf);
+        if all.is_empty() || is_glob {
+            all.extend(
+                Self::modules()
+                    .iter()
+                    .flat_map(|module| self.btf_of(Some(module)))
+                    .flat_map(|btf| of(&btf)),
+            );
+        }
+        all.sort_by(|a, b| a.names.name.cmp(&b.names.name));
+        all.dedup_by(|a, b| a.hook == b.hook);
+        if all.is_empty() {
+            return Err(format!(
+                "this kernel has no tracepoint `{text}`{}",
+                nearest(glob, &Vec::from_iter(btf.tracepoints()))
+            ));
+        }
+        Ok(all)
+    }
+
+    fn code(&self, modules: &Modules, code: &Code) -> Result<Vec<Found>, String> {
+        let selector = Selector::new(&code.text)?;
+        if self.symbols().0.is_empty() {
+            return Err(HIDDEN.into());
+        }
+        let modules_pattern = if let Modules::Matching(glob) = modules {
+            Some(Pattern::new([glob.replace('-', "_")]))
+        } else {
+            None
+        };
+        let is_inside = |symbol: &&KernelSymbol| match (&modules_pattern, &symbol.module) {
+            (Some(pattern), module) => {
+                module.as_ref().is_some_and(|module| pattern.matches(module))
+            }
+            (None, Some(module)) => matches!(modules, Modules::All) && **module != *"bpf",
+            (None, None) => true,
+        };
+        // A part of a function is no call of it.
+        let is_whole = |symbol: &&KernelSymbol| {
+            symbol.is_code && !symbol.symbol.contains(".cold") && !symbol.symbol.contains(".part")
+        };
+        let all = || self.symbols().0.iter().filter(is_inside).filter(is_whole);
+        // Few of the kernel's many symbols get past the first test, which is quick.
+        let stem = selector.name.split(['*', '?', '[', '{']).next().unwrap_or_default();
+        let has_name = |symbol: &&KernelSymbol| {
+            symbol.symbol.starts_with(stem) && selector.pattern.matches(symbol.name())
+        };
+        let named: Vec<_> = self.symbols().0.iter().filter(has_name).collect();
+        let mut symbols: Vec<_> =
+            named.iter().copied().filter(is_inside).filter(is_whole).collect();
+        symbols.dedup_by_key(|symbol| symbol.address);
+
+        // One function of that name can be only the one in that file.
+        let is_plain = !selector.has_file()
+            || (symbols.len() == 1 && !selector.has_lines() && !selector.name.contains(['*', '?']));
+        if is_plain && !matches!(code.kind, Kind::Statement | Kind::Inline) && !symbols.is_empty() {
+            return Ok(self.functions(&symbols, &named, code.kind));
+        } else if let Modules::Matching(glob) = modules {
+            return Err(match all().next() {
+                None => format!("no module `{glob}` is loaded"),
+                Some(_) if is_plain && symbols.is_empty() => {
+                    format!("the module `{glob}` has no function `{}`", selector.name)
+                }
+                Some(_) => "a module's files, lines and inlined functions cannot be probed".into(),
+            });
+        }
+        let (binary, slide) = self.debug_file().map_err(|reason| {
+            if !is_plain || !symbols.is_empty() {
+                return reason;
+            }
+            // An optional point gets here too, and comparing all names would delay the start.
+            let wanted = selector.name.as_bytes();
+            let is_like = |name: &&str| {
+                let name = name.as_bytes();
+                name.len().abs_diff(wanted.len()) <= 2
+                    && (name.first() == wanted.first() || name.last() == wanted.last())
+            };
+            let names: Vec<_> = self
+                .symbols()
+                .0
+                .iter()
+                .filter(|symbol| symbol.is_code)
+                .map(|symbol| &*symbol.symbol)
+                .filter(is_like)
+                .collect();
+            format!(
+                "this kernel has no function `{}`, or has inlined it everywhere{}",
+                selector.name,
+                nearest(&selector.name, &names)
+            )
+        })?;
+        let (calls, inner): (Vec<_>, Vec<_>) = find_sites(binary, code, true, &mut Vec::new())?
+            .into_iter()
+            .partition(|site| matches!(site.kind, Kind::Call | Kind::Return));
+        symbols.retain(|symbol| {
+            calls.iter().any(|site| site.address.wrapping_add(*slide) == symbol.address)
+        });
+        Ok(self
+            .functions(&symbols, &named, code.kind)
+            .into_iter()
+            .chain(inner.into_iter().map(|site| instruction(site, *slide)))
+            .collect())
+    }
+
+    /// `named` has every symbol that shares a name with one of these.
+    fn functions(
+        &self,
+        symbols: &[&KernelSymbol],
+        named: &[&KernelSymbol],
+        kind: Kind,
+    ) -> Vec<Found> {
+        let mut counts: HashMap<&str, usize> = HashMap::default();
+        for symbol in named {
+            *counts.entry(&symbol.symbol).or_default() += 1;
+        }
+        let function = |symbol: &&KernelSymbol| {
+            let name = symbol.name();
+            let module = symbol.module.as_deref();
+            // BTF goes by names, and the compiler changes the parameters of its own copies.
+            let btf = match () {
+                () if *symbol.symbol != *name => {
+                    Err(format!("the compiler has changed the parameters of `{name}`"))
+                }
+                () if counts[name] > 1 => Err(format!("several functions are called `{name}`")),
+                () => self.btf_of(module),
+            };
+            let typed = btf.as_ref().ok().and_then(|btf| {
+                let function = btf.function(name)?;
+                let is_word =
+                    |of| matches!(btf.shape(of), Shape::Integer { .. } | Shape::Pointer(_));
+                let fits = function.parameters.len() <= Convention::C.argument_registers().len()
+                    && function.parameters.iter().all(|(_, of)| is_word(*of))
+                    && (function.result == 0 || is_word(function.result));
+                fits.then(|| Typed {
+                    id: function.id,
+                    module: module.map(str::to_owned),
+                    parameters: function.parameters.len(),
+                })
+            });
+            let owner = module.map_or("kernel".into(), |module| format!("module({module:?})"));
+            let suffix = match kind {
+                Kind::Return => ".return",
+                Kind::Call => ".call",
+                _ => "",
+            };
+            Found {
+                hook: Hook::Function { name: name.to_owned(), address: symbol.address, typed },
+                place: Place::Function { name: name.to_owned(), address: symbol.address, btf },
+                is_return: kind == Kind::Return,
+                names: Names::new(format!("{owner}.function({name:?}){suffix}"), name),
+            }
+        };
+        symbols.iter().map(function).collect()
+    }
+}
+
+fn instruction(site: ProbeSite, slide: u64) -> Found {
+    let line = site
+        .line
+        .as_ref()
+        .map(|line| format!("@{}:{}", line.file, line.number))
+        .unwrap_or_default();
+    let place = format!("{}{line}", site.function);
+    let point = if site.kind == Kind::Inline {
+        format!("kernel.function({place:?}).inline")
+    } else {
+        format!("kernel.statement({place:?})")
+    };
+    Found {
+        hook: Hook::Instruction {
+            function: site.function.clone(),
+            address: site.address.wrapping_add(slide),
+        },
+        names: Names::new(point, &site.function),
+        place: Place::Instruction(site.into()),
+        is_return: false,
+    }
+}
+
+/// The tracepoints of the systems that match. Only tracefs tells them.
+fn members_of(system: &str) -> Result<Vec<String>, String> {
+    let folder = EVENT_FOLDERS.iter().find(|folder| std::fs::exists(folder).unwrap_or(false));
+    let folder = folder.ok_or_else(|| format!("without tracefs, the tracepoints of a system are not known\n match their names, as in \"{system}_*\""))?;
+    let paths = glob::glob(&format!("{folder}/{system}/*")).into_iter().flatten().flatten();
+    Ok(paths.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
+}

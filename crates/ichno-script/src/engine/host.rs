@@ -1,0 +1,50 @@
+//! What the engine asks of the world outside the script.
+
+use ichno_capture::routine::Machine;
+
+use crate::diagnostic::Diagnostic;
+
+/// Only a script that runs live has the methods that have a default.
+pub trait Host {
+    /// Returns whether anyone still reads.
+    fn write(&mut self, output: &[u8]) -> bool;
+    fn warn(&mut self, warning: &Diagnostic);
+    /// Whether hits of the thread may be missing between these times.
+    fn is_broken(&mut self, tid: u32, begin: i64, end: i64) -> bool;
+    /// Without a process, the address is the kernel's.
+    fn symbol(&mut self, _pid: Option<u32>, _address: u64, _wants_line: bool) -> Symbol {
+        Symbol::default()
+    }
+    /// The error says why the kernel's memory cannot be read.
+    fn machine(&mut self) -> Result<&mut dyn Machine, String> {
+        Err("a trace has no memory".into())
+    }
+    /// Visits what the kernel has summed up until `time`, and has not told yet. `take` says whether it
+    /// knows the witness.
+    fn folded(&mut self, _time: i64, _take: &mut dyn FnMut(&Folded<'_>) -> bool) {}
+    /// Only a trace has this.
+    fn pid_of_thread(&mut self, _tid: u32) -> Option<u32> {
+        None
+    }
+    /// The output goes on in the next file.
+    fn switch_file(&mut self) {}
+}
+
+/// What is known of an address.
+#[derive(Clone, Debug, Default)]
+pub struct Symbol {
+    /// The name, the address's distance from its start, and its size.
+    pub function: Option<(String, u64, u64)>,
+    pub module: Option<String>,
+    /// A file and a line.
+    pub line: Option<(String, u64)>,
+}
+
+/// Hits that were like an earlier one, their *witness*, and were only summed up.
+pub struct Folded<'a> {
+    pub witness: u64,
+    pub count: u64,
+    pub totals: &'a [u64],
+    /// No more hits will have this witness.
+    pub is_last: bool,
+}

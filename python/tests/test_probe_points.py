@@ -1,0 +1,125 @@
+"""Probe points in a program beyond its functions, what is read there, and scripts over kernel traces."""
+
+import collections
+import json
+import shutil
+
+import pytest
+from probing import KERNEL, compiled, ichno, needs_root, probe
+from traces import public
+
+SUM = """probe process.function("walk") {
+  for (node = $list; node; node = @cast(node, "Node")->next) total += @cast(node, "Node")->value
+  println(total) }"""
+
+
+@pytest.fixture(scope="module")
+def points(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("points"), "points.cpp", "-g", "-O0")
+
+
+def said(program, script, *more, backend="kernel", **options):
+    return probe(backend, [program], "-e", script, *more, **options)
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ('probe process.plt("getppid") { print($$name, " ") }', "getppid " * 3),
+        ('probe process.function("walk").callee("helper") { print($number) }', "0"),
+        ('probe process.function("walk").label("done") { print($total) }', "56"),
+        ('probe process.function("walk") { print(usymname(ustack(1))) }', "main"),
+        ('probe process.function("walk") { print(substr(caller(), 0, 7)) }', "main 0x"),
+        ('probe process.function("walk") { print(usymline(ustack(1))) }', "36"),
+        ('probe process.function("walk") { print(ppid() == stp_pid(), uid()) }', "10"),
+        (SUM, "55\n"),
+    ],
+)
+def test_what_only_the_kernel_serves(points, script, expected):
+    assert said(points, script).stdout == expected
+
+
+@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ('probe process.function("scale") { print($number) }', "12"),
+        ('probe process.function("scale(int)") { print($number) }', "1"),
+        ('probe process.function("scale(const char *, int)") { print($number) }', "2"),
+        ('probe process.function("{scale,helper}") { print($number) }', "1250"),
+        ('probe process.mark("w*") { print($$provider, ":", $$name) }', "points:walked"),
+        ('probe process.function("walk") { print($list->corner$) }', "{.x=3, .y=-4}"),
+    ],
+)
+def test_choices_and_whole_values(points, backend, script, expected):
+    assert said(points, script, backend=backend).stdout == expected
+
+
+def test_a_path_may_have_braces_and_globs(points, tmp_path):
+    for name in ["one", "two", "three"]:
+        shutil.copy(points, tmp_path / name)
+    for path, count in [("{one,two}", 2), ("t*", 2), ("*", 3)]:
+        lines = ichno("probe", "-L", f'process("{tmp_path}/{path}").function("walk")').stdout
+        assert len(lines.splitlines()) == count
+
+
+@needs_root
+def test_a_loop_that_is_longer_than_its_limit_says_so(points):
+    run = said(points, SUM, "-D", "MAXTURNS=5", status=1)
+    assert (run.stdout, "MAXTURNS" in run.stderr) == ("", True)
+    assert said(points, SUM, "-D", "MAXTURNS=10").stdout == "55\n"
+
+
+def events(trace):
+    return [json.loads(line) for line in ichno("print", "--json", trace).stdout.splitlines()]
+
+
+def counted(trace, script):
+    ending = 'probe end { foreach (key in seen) printf("%s\\t%d\\n", key, seen[key]) }'
+    run = ichno("probe", "--trace", trace, "-e", f"global seen {script} {ending}")
+    return {
+        key: int(count) for key, count in (line.split("\t") for line in run.stdout.splitlines())
+    }
+
+
+def test_switches_fire_on_a_trace_of_lttng():
+    trace = public("tc-kernel-scp-src")
+    named = collections.defaultdict(list)
+    for event in events(trace):
+        named[event["name"]].append(event["fields"])
+
+    def tally(name, key):
+        assert len(named[name]) > 5
+        return collections.Counter(str(key(fields)) for fields in named[name])
+
+    script = "probe scheduler.ctxswitch { seen[next_task_name]++ }"
+    assert counted(trace, script) == tally("sched_switch", lambda fields: fields["next_comm"])
+    script = "probe scheduler.cpu_on { seen[sprint(tid())]++ }"
+    assert counted(trace, script) == tally("sched_switch", lambda fields: fields["next_tid"])
+
+
+@needs_root
+def test_system_calls_fire_on_a_recorded_trace(tmp_path):
+    chores = compiled(tmp_path, "chores.c")
+    script = """probe syscall.open { seen[argstr]++ }
+    probe syscall.open.return { seen[retstr]++ }
+    probe syscall.*, syscall_any.return { if (name == "getppid") seen[pn()]++ }
+    probe syscall.ioctl { seen[sprint(fd, " ", request)]++ }"""
+    ichno("record", "--syscalls", "-o", tmp_path / "trace", "--", chores, "calls")
+    assert counted(tmp_path / "trace", script) == {
+        '"/proc/version", O_RDONLY': 20,
+        '"/no/such.tar.gz", O_RDONLY': 7,
+        "3": 20,
+        "-2 (ENOENT)": 7,
+        "syscall.getppid": 1000,
+        "syscall_any.return": 1000,
+        "3 21531": 5,
+    }
+    every = "probe syscall.* { seen[name] += strlen(argstr) } probe syscall.*.return { seen[name] += 0 }"
+    assert counted(tmp_path / "trace", every)["setpriority"] == len("0, 0, -1")
+
+
+def test_patches_say_that_they_cannot_follow_pointers_in_a_loop(points):
+    run = said(points, SUM, backend="patch", status=1)
+    assert (run.stdout, "in a loop" in run.stderr) == ("", True)
