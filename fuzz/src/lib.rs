@@ -2,6 +2,8 @@
 //!
 //! `cargo test` runs those, and every input under `found/`, which once showed a fault.
 
+pub mod btf;
+pub mod elf;
 pub mod metadata;
 pub mod packets;
 #[path = "../../crates/ichno-ctf/tests/round_trip/random.rs"]
@@ -14,13 +16,15 @@ use std::path::{Path, PathBuf};
 
 use ichno_ctf::model::Version;
 
-pub fn seeds() -> [(&'static str, Vec<Vec<u8>>); 5] {
+pub fn seeds() -> [(&'static str, Vec<Vec<u8>>); 7] {
     [
         ("tsdl", metadata::seeds(Version::Ctf1)),
         ("json", metadata::seeds(Version::Ctf2)),
         ("packets", packets::seeds()),
         ("script", script::seeds()),
         ("ring", ring::seeds()),
+        ("elf", elf::seeds()),
+        ("btf", btf::seeds()),
     ]
 }
 
@@ -45,6 +49,8 @@ fn no_seed_or_past_finding_shows_a_fault() {
         packets::run,
         script::run,
         ring::run,
+        elf::run,
+        btf::run,
     ];
     for ((name, seeds), run) in seeds().into_iter().zip(runs) {
         assert!(seeds.len() > 3);

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use ichno_probe::{Console, Replay};
-use ichno_script::{Program, Source, select};
+use ichno_script::{Options, Program, Source, select};
 use ichno_stream::Reader;
 
 const BY_HAND: [&str; 6] = [
@@ -39,7 +39,10 @@ pub fn run(input: &[u8]) {
         assert!(reader.items().count() <= READER.items().count());
     }
     let source = Source { name: "script".into(), text: text.into() };
-    if let Ok(program) = Program::compile(source, &["7".into()]) {
+    if let Ok(program) = Program::compile(
+        source,
+        Options { arguments: vec!["7".into()], is_for_trace: true, ..Options::default() },
+    ) {
         let mut console = Brief(0);
         let mut replay = Replay::new(&program, &mut console);
         let _ = replay.play(&READER, &mut drop).and_then(|()| replay.finish());
