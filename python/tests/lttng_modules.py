@@ -6,15 +6,15 @@ import subprocess
 from pathlib import Path
 
 from debian import unpacked
-from guest_image import PACKAGES
+from guest_image import MEMBERS, PACKAGES
 from needs import need_program
 from traces import ROOT
 
 
 def built(kernel):
     """The folder whose `lib/modules` has them."""
-    release = unpacked(PACKAGES[kernel], "*/vmlinuz-*", "*/virtio*.ko*").name
-    release = release.removeprefix("linux-image-").removesuffix("-unsigned")
+    [image] = unpacked(PACKAGES[kernel], *MEMBERS).glob("boot/vmlinuz-*")
+    release = image.name.removeprefix("vmlinuz-")
     modules = ROOT / f"target/lttng-modules-{release}"
     if not modules.exists():
         subprocess.run([ROOT / "scripts/install-packages", f"linux-headers-{release}"], check=True)

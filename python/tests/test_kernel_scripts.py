@@ -110,6 +110,12 @@ def test_the_lives_of_processes_and_the_target_set(beside):
     ]
 
 
+def test_the_target_set_is_reported_with_its_ancestry(beside):
+    head, *lines = beside("children", "probe end { target_set_report() }").stdout.splitlines()
+    target = re.fullmatch(r"target set of (\d+):", head)[1]
+    assert [line.split()[:2] for line in lines] == [[target, "begat"]] * 5
+
+
 def test_tasks_have_the_numbers_of_ichnos_own_namespace(guest):
     script = """probe syscall.getppid { if (pid() == target())
       println(pid(), " ", task_pid(task_current()), " ", ppid(), " ", pid2execname(1)) }"""

@@ -54,6 +54,7 @@ const EMBEDDED: &[Embedded] = embed![
     "tasks.stp",
     "syscall_any.stp": "syscall_any",
     "syscalls.stp": "syscall",
+    "live/ancestry.stp",
     "live/block.stp": "ioblock" "ioblock_trace",
     "live/interrupts.stp": "irq_handler" "softirq" "workqueue",
     "live/memory.stp": "vm",
