@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import analysis, kernel, probing, python, reading, recording, running, viewing
+from . import analysis, kernel, probing, python, reading, recording, running, scripts, viewing
 from .measure import Report
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "analysis": analysis.run,
     "probing": probing.run,
     "kernel": kernel.run,
+    "scripts": scripts.run,
     "running": running.run,
     "viewing": viewing.run,
 }
