@@ -135,8 +135,11 @@ def test_a_capture_past_a_limit_is_refused(tmp_path):
     program = build(tmp_path, source, "-g")
 
     def probe(body, status=0):
+        # Hits that are saved need a capture plan, so no routine can step in.
+        saved = ["-o", tmp_path / "saved"] if status else []
         return capped(
             "probe",
+            *saved,
             "-e",
             f'probe process.function("f").return {{ {body} }}',
             "--",

@@ -123,3 +123,10 @@ def test_system_calls_fire_on_a_recorded_trace(tmp_path):
 def test_patches_say_that_they_cannot_follow_pointers_in_a_loop(points):
     run = said(points, SUM, backend="patch", status=1)
     assert (run.stdout, "in a loop" in run.stderr) == ("", True)
+
+
+@needs_root
+def test_the_kernel_captures_more_values_than_a_patch_can(points):
+    reads = " + ".join(f'@var("nodes")[{index}]->value' for index in range(40))
+    script = f'probe process.function("main").return {{ print({reads}) }}'
+    assert said(points, script).stdout == "820"

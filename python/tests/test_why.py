@@ -86,10 +86,12 @@ def test_a_chain_through_pipes(wrapper, tmp_path):
 def test_the_recorder_inside_a_pid_namespace(guest, tmp_path):
     run = record(tmp_path, "lock", before=[*NAMESPACE, "--mount-proc"])
     why = run.why()
-    # Under emulation, the call's own running takes milliseconds.
+    # Under emulation, the call's own running takes milliseconds, and any request can be the slowest.
     assert_share(time_of(why["causes"], syscall="futex"), run, why)
-    assert 'blocked in futex under cache_get, woken by "flusher"' in why["summary"]
-    assert why["causes"][0]["by"]["tid"] < 100
+    wait = next(cause for cause in why["causes"] if cause["state"] == "blocked")
+    assert (wait["syscall"], wait["by"]["name"]) == ("futex", "flusher")
+    assert "cache_get" in wait["stack"]
+    assert wait["by"]["tid"] < 100
 
 
 def test_a_cpu_quota(guest, tmp_path):

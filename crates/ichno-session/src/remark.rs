@@ -235,7 +235,9 @@ pub enum Unreached {
 pub enum Unpatchable {
     #[error("only a program that ichno starts, with -c, can be patched")]
     NotStarted,
-    #[error("the script takes a stack, reads the kernel's memory, or follows pointers in a loop")]
+    #[error(
+        "the script takes a stack, reads the kernel's memory, follows pointers in a loop, or captures more than a patch can"
+    )]
     Routine,
     #[error("the linkage table cannot be patched")]
     LinkageTable,

@@ -114,8 +114,10 @@ impl Source {
         if self.detail == Detail::Headers {
             return chunk.entries.clear();
         }
-        if let Some(stage) = &self.stream.stage {
-            stage.select(chunk);
+        if let Some(stage) = &self.stream.stage
+            && let Some(is_given) = stage.selection(&chunk.packet)
+        {
+            chunk.entries.retain(|entry| is_given(entry.cycles));
         }
         if (self.begin, self.end) != (i64::MIN, i64::MAX) {
             chunk.entries.retain(|entry| (self.begin..=self.end).contains(&entry.time));

@@ -2,7 +2,6 @@
 
 use ichno_ctf::model::ClockScale;
 
-use crate::chunk::Chunk;
 use crate::packet::{Order, Packet};
 
 /// Its times are those of the trace's own clock, without any correction.
@@ -33,15 +32,14 @@ impl Stage {
         self.given_until(packet).is_some_and(|time| self.time(packet.end) <= time)
     }
 
-    pub fn select(&self, chunk: &mut Chunk) {
-        let after = self.given_until(&chunk.packet);
+    /// Tests whether this round gives the packet's event of those cycles. `None` means that it gives all.
+    pub fn selection(&self, packet: &Packet) -> Option<impl Fn(u64) -> bool + use<>> {
+        let (stage, after) = (*self, self.given_until(packet));
         // An event that is stamped after its packet's end goes with the rest of that.
-        let until = Some(self.until).filter(|&until| until < self.time(chunk.packet.end));
-        if after.is_some() || until.is_some() {
-            chunk.entries.retain(|entry| {
-                let time = self.time(Some(entry.cycles));
-                after.is_none_or(|after| time > after) && until.is_none_or(|until| time <= until)
-            });
-        }
+        let until = Some(self.until).filter(|&until| until < self.time(packet.end));
+        (after.is_some() || until.is_some()).then_some(move |cycles| {
+            let time = stage.time(Some(cycles));
+            after.is_none_or(|after| time > after) && until.is_none_or(|until| time <= until)
+        })
     }
 }

@@ -25,8 +25,8 @@ done:
     return total;
 }
 
+static Node nodes[40];
 int main() {
-    static Node nodes[40];
     for (int index = 0; index < 40; index++)
         nodes[index] = {index + 1, index == 9 || index == 39 ? nullptr : &nodes[index + 1], {3, -4}, "node"};
     scale(1);

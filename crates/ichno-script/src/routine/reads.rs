@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ichno_capture::routine::{Builder, Context, Delivered, Space, Step, StepId};
-use ichno_capture::{Kind, LocationExpression, Outline, machine};
+use ichno_capture::{Arithmetic, Kind, LocationExpression, Outline, machine};
 
 use super::Site;
 use super::symbol::{Number, Symbol};
@@ -75,7 +75,8 @@ impl Reader<'_, '_> {
             LocationExpression::Register(number) => self.code.add(Step::Register(*number)),
             // A return may be seen in the caller, so only the entry knows where the file is.
             LocationExpression::Address(address) if let Some((_, entry)) = &mut self.entry => {
-                self.code.add(Step::Saved(entry.add(Step::Address(*address))))
+                let base = self.code.add(Step::Saved(entry.add(Step::Address(0))));
+                self.code.with(Arithmetic::Add, base, *address as i64)
             }
             LocationExpression::Address(address) => self.code.add(Step::Address(*address)),
             LocationExpression::Step(step) => *step,
