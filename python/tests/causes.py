@@ -64,11 +64,11 @@ def meanwhile(causes, by):
 
 
 def foreign_time(causes):
-    """What the machine's other work has added, to the thread and to its wakers."""
+    """What interrupts and the machine's other work have added, to the thread and to its wakers."""
     kinds = [(cause, (cause["by"] or {}).get("kind")) for cause in causes]
     return sum(
         cause["ns"]
-        if cause["state"] == "unknown"
+        if cause["state"] in ("unknown", "interrupted")
         or (cause["state"] == "runnable" and kind in ("outsider", "idle"))
         else foreign_time(cause.get("meanwhile", []))
         for cause, kind in kinds
