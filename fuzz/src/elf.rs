@@ -7,12 +7,25 @@ use ichno_capture::{LocationExpression, Outline};
 use ichno_symbols::code::{self, ReturnAnalysis, Survey};
 use ichno_symbols::dwarf::{Object, Scope};
 use ichno_symbols::unwind::{Registers, STACK_POINTER, Table};
-use ichno_symbols::{Binary, Pattern, function_values};
+use ichno_symbols::{Binary, Pattern, function_values, link_module};
 
 /// A damaged table can name any number of functions and members, and a few show as much.
 const FEW: usize = 12;
+/// ELF's `e_type`, and its value in a kernel module.
+const TYPE_OFFSET: usize = 16;
+const RELOCATABLE: u8 = 1;
 
 pub fn run(input: &[u8]) {
+    examine(input);
+    let loaded_at = |section: &str| (section == ".text").then_some(0xffff_ffff_c000_0000);
+    if input.get(TYPE_OFFSET) == Some(&RELOCATABLE)
+        && let Some(linked) = link_module(input, &loaded_at)
+    {
+        examine(&linked);
+    }
+}
+
+fn examine(input: &[u8]) {
     let mut table = Table::parse(input);
     let Ok(binary) = Binary::parse_alone(Path::new("/fuzzed"), input.to_vec()) else { return };
     let _ = (binary.needed_libraries(), binary.is_static(), binary.unwinds(), binary.build_id());
@@ -82,6 +95,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         ["-O2", "-gdwarf-4"],
         ["-O1", "-gdwarf-2"],
         ["-O2", "-s"],
+        ["-c", "-g"],
     ]
     .map(build)
     .into()

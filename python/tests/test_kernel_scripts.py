@@ -125,6 +125,40 @@ def test_tasks_have_the_numbers_of_ichnos_own_namespace(guest):
     assert (of_task, parent, first) == (own, "1", "ichno")
 
 
+DEBUG_FILES = ["*/boot/vmlinux-*", "*/loop.ko", "*/dummy.ko"]
+
+
+@pytest.mark.slow
+@pytest.mark.guest
+@pytest.mark.spoils_guest
+def test_a_modules_debug_information_gives_lines_and_locals(move_to, tmp_path):
+    guest = move_to(QUICK_KERNEL)
+    release = shell("uname -r", tmp_path).stdout.strip()
+    modules = unpacked(f"linux-image-{release}-dbg", *DEBUG_FILES) / "usr/lib/debug/lib"
+    guest.share(modules)
+    (tmp_path / "script").write_text("""global seen
+      probe module("loop").statement("loop_configure@drivers/block/loop.c:*") {
+        try { seen["bytes", @choose_defined($file->f_inode->i_size, 0)] = 1 } catch {} }
+      probe module("loop").function("*@drivers/block/loop.c").inline { seen[ppfunc(), 0] = 1 }
+      probe module("loop").statement("lo_ioctl") { seen["most", @var("max_part")] = 1 }
+      probe end {
+        print(["bytes", 12288] in seen, ["get_loop_size", 0] in seen, ["most", 7] in seen) }""")
+    lines = """module("loop").statement("lo_ioctl@*:*")"""
+    run = shell("insmod /spare/loop.ko max_part=7; $ICHNO probe -l '" + lines + "'", tmp_path)
+    assert "the debug information of the module `loop` is not installed" in run.stderr
+    commands = f"""mkdir -p /usr/lib/debug; ln -s {modules} /usr/lib/debug/lib
+      head -c 12288 /dev/zero > /tmp/disk
+      $ICHNO probe script -c 'losetup /dev/loop0 /tmp/disk'"""
+    run = shell(commands, tmp_path, timeout=600)
+    assert run.stdout == "111", run.stderr
+    by_path = lines.replace("loop", str(next(modules.rglob("loop.ko"))), 1)
+    run = shell(f"rm -r /usr/lib/debug; $ICHNO probe -l '{by_path}'", tmp_path)
+    assert 'module("loop").statement("lo_ioctl@' in run.stdout, run.stderr
+    freed = by_path.replace("lo_ioctl", "loop_init")
+    assert "has been freed" in shell(f"$ICHNO probe -l '{freed}'", tmp_path).stderr
+    guest.stop()
+
+
 @pytest.mark.slow
 @pytest.mark.guest
 @pytest.mark.spoils_guest
@@ -132,7 +166,7 @@ def test_the_kernels_debug_information_gives_lines_and_locals(move_to, built, tm
     guest = move_to(QUICK_KERNEL)
     guest.stop(memory="5G")
     release = shell("uname -r", tmp_path).stdout.strip()
-    package = unpacked(f"linux-image-{release}-dbg", "*/boot/vmlinux-*")
+    package = unpacked(f"linux-image-{release}-dbg", *DEBUG_FILES)
     guest.share(package, built)
     (tmp_path / "script").write_text("""global seen
       probe kernel.statement("do_sys_openat2@fs/open.c:*") {

@@ -122,7 +122,9 @@ def test_system_calls_fire_on_a_recorded_trace(tmp_path):
 
 def test_patches_say_that_they_cannot_follow_pointers_in_a_loop(points):
     run = said(points, SUM, backend="patch", status=1)
-    assert (run.stdout, "in a loop" in run.stderr) == ("", True)
+    assert run.stdout == ""
+    assert "leave out --backend patch" in run.stderr
+    assert "->next" in run.stderr
 
 
 @needs_root

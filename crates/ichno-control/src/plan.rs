@@ -65,8 +65,7 @@ impl EventRule {
 
     pub(crate) fn matches(&self, class: &EventRecordClass) -> bool {
         let name = class.name();
-        let call =
-            ["syscall_entry_", "syscall_exit_"].iter().find_map(|prefix| name.strip_prefix(prefix));
+        let call = ichno_model::syscall_of(name).map(|(call, _)| call);
         let name = match (self.domain, call) {
             (Domain::Syscalls, Some(call)) => call,
             (Domain::Syscalls, None) | (Domain::Kernel, Some(_)) => return false,
@@ -237,10 +236,9 @@ impl Plan {
     }
 
     fn buffer_bytes(&self) -> u64 {
-        const RING_BYTES: u64 = 32 << 20;
         match self.storage.mode {
             Mode::Overwrite => self.storage.flight_bytes(),
-            _ => self.storage.buffer_bytes.unwrap_or(RING_BYTES),
+            mode => self.storage.buffer_bytes.unwrap_or(mode.usual_buffer_bytes()),
         }
     }
 

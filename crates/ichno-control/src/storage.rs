@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Complaints, Error, Occasions};
 
-const FLIGHT_BYTES: u64 = 8 << 20;
 /// A trigger's snapshot reaches back for seconds.
 const TRIGGERED_FLIGHT_BYTES: u64 = 32 << 20;
 
@@ -32,7 +31,7 @@ impl Storage {
         self.buffer_bytes.unwrap_or(if self.occasions.is_some() {
             TRIGGERED_FLIGHT_BYTES
         } else {
-            FLIGHT_BYTES
+            Mode::Overwrite.usual_buffer_bytes()
         })
     }
 

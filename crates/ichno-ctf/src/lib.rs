@@ -13,7 +13,6 @@
 pub mod decode;
 pub mod limits;
 pub mod model;
-pub mod presence;
 pub mod read;
 mod value;
 pub mod write;

@@ -58,7 +58,7 @@ pub use meaning::Meaning;
 pub use model::{Model, Options};
 pub use observer::{Change, CpuRun, Facts, Observer, Seen, Slice, State, StateSpan};
 pub use pairing::{Pairing, classes_matching};
-pub use producers::{Shortage, shortage_hint, thread_hint};
+pub use producers::{Shortage, shortage_hint, syscall_of, thread_hint};
 pub use reading::Input;
 pub use record::Record;
 pub use runs::Run;

@@ -26,9 +26,7 @@ mod syntax;
 mod value;
 
 pub use diagnostic::{Diagnostic, SelectionError, Source, Span};
-pub use engine::{
-    Engine, Folded, Host, Moment, Names, Opener, Outside, Symbol, Unmatched, jiffy_ns,
-};
+pub use engine::{Engine, Host, Moment, Names, Opener, Outside, Symbol, Unmatched, jiffy_ns};
 pub use filter::select;
 pub use plan::{Group, Slot, Target, Term};
 pub use program::{CALLED_FROM, Miss, Needs, Options, Program, SOURCE_BYTES, Type, parse_point};

@@ -201,3 +201,10 @@ pub enum Mode {
     Block,
     Overwrite,
 }
+
+impl Mode {
+    /// The size of a thread's buffer, unless the user chooses one.
+    pub fn usual_buffer_bytes(self) -> u64 {
+        if self == Self::Overwrite { 8 << 20 } else { 32 << 20 }
+    }
+}

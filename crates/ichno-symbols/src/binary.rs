@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{
-    Endianness, Object, ObjectKind, ObjectSegment, ObjectSymbol, RelocationFlags, SymbolFlags,
-    SymbolKind, elf,
+    Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, RelocationFlags,
+    SymbolFlags, SymbolKind, elf,
 };
 
 use crate::code::{Imports, throws_from_signal_handler};
@@ -79,15 +79,11 @@ impl Binary {
         let debug_search = DebugSearch::new(&path, root.unwrap_or(Path::new("/")));
         let debug = root.and_then(|_| find_debug_file(&file, &debug_search));
         let debug_file = debug.as_ref().and_then(|debug| object::File::parse(&*debug.bytes).ok());
-        let segments = file.segments().map(|segment| {
-            let (offset, size) = segment.file_range();
-            (segment.address()..segment.address().saturating_add(size), offset)
-        });
         let mut binary = Self {
             path,
             is_relocatable: file.kind() == ObjectKind::Dynamic,
             is_stripped: file.symbol_table().is_none() && debug_file.is_none(),
-            segments: segments.collect(),
+            segments: filled_ranges(&file),
             functions: function_symbols(&file, debug_file.as_ref()),
             bytes,
             debug_search,
@@ -329,6 +325,16 @@ impl Binary {
                 .map(move |entry| entry.d_val(endian))
         })
     }
+}
+
+/// The addresses that the file fills, with their offset in it. A kernel module has only sections.
+fn filled_ranges(file: &object::File<'_>) -> Vec<(Range<u64>, u64)> {
+    let range = |address: u64, (offset, size)| (address..address.saturating_add(size), offset);
+    if file.kind() == ObjectKind::Relocatable {
+        let loaded = file.sections().filter(|section| section.address() != 0);
+        return loaded.filter_map(|own| Some(range(own.address(), own.file_range()?))).collect();
+    }
+    file.segments().map(|segment| range(segment.address(), segment.file_range())).collect()
 }
 
 fn find_debug_file(file: &object::File<'_>, search: &DebugSearch) -> Option<DebugFile> {

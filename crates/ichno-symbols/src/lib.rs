@@ -16,6 +16,7 @@ mod indirect;
 mod layout;
 pub mod lttng;
 mod marks;
+mod module;
 mod names;
 pub mod search;
 mod statics;
@@ -27,6 +28,7 @@ pub use dwarf::Format;
 pub use error::{Error, MissingDebugInfo, ValueError};
 pub use layout::Layout;
 pub use marks::Mark;
+pub use module::link_module;
 pub use names::{
     Pattern, alternatives, are_same_parameters, signature, source_name, split_parameters,
 };

@@ -11,7 +11,7 @@
 use aya_obj::generated::BPF_NOEXIST;
 use foldhash::HashMap;
 use ichno_capture::Arithmetic::*;
-use ichno_capture::routine::{Comparison, Fold, StepId, Total};
+use ichno_capture::routine::{Comparison, Fold, Folded, StepId, Total};
 
 use super::Probe;
 use super::leaves::{CPU, FOLD_KEY, PLACE, WORDS};
@@ -29,15 +29,6 @@ const ENTRIES: u32 = 1 << 13;
 const WITNESS: usize = 0;
 const COUNT: usize = 1;
 const TOTALS: usize = 2;
-
-/// What entries have gained since they were last taken.
-pub struct Sums<'a> {
-    pub witness: u64,
-    pub count: u64,
-    pub totals: &'a [u64],
-    /// The entry is gone.
-    pub is_last: bool,
-}
 
 /// The words of a key, and the totals without their operands.
 type Shape = (usize, Vec<Total>);
@@ -77,7 +68,7 @@ impl Folds {
         &self.tables.iter().find(|(known, _)| *known == shape).expect("each has one").1
     }
 
-    pub fn drain(&mut self, time: u64, take: &mut dyn FnMut(&Sums<'_>) -> bool) {
+    pub fn drain(&mut self, time: u64, take: &mut dyn FnMut(&Folded<'_>) -> bool) {
         let now: u64 =
             self.intervals.iter().map(|interval| time.saturating_sub(self.start) / interval).sum();
         for ((_, totals), table) in &self.tables {
@@ -91,7 +82,7 @@ impl Folds {
                 // A hit may add to an entry just after its stretch has ended, so it stays for one more round.
                 let is_last = ticks < now && earlier == Some(&value);
                 let gained = difference(&value, earlier, totals);
-                if !take(&Sums {
+                if !take(&Folded {
                     witness,
                     count: gained[COUNT],
                     totals: &gained[TOTALS..],

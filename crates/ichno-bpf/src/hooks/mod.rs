@@ -19,9 +19,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use attach::Attacher;
 use folds::Folds;
-pub use folds::Sums;
 pub use hits::{Header, Hit, Hits};
-use ichno_capture::routine::{Frame, Routine};
+use ichno_capture::routine::{Folded, Frame, Routine};
 use state::State;
 
 use crate::btf::Btf;
@@ -121,7 +120,7 @@ impl Hooks {
     }
 
     /// Visits what was summed up until the kernel's `time`, and has not been taken yet.
-    pub fn folded(&mut self, time: u64, take: &mut dyn FnMut(&Sums<'_>) -> bool) {
+    pub fn folded(&mut self, time: u64, take: &mut dyn FnMut(&Folded<'_>) -> bool) {
         self.folds.drain(time, take);
     }
 }

@@ -67,6 +67,15 @@ pub enum Total {
     Buckets { index: StepId, count: u16 },
 }
 
+/// Hits that were like an earlier one, their *witness*, and were only summed up since they were last taken.
+pub struct Folded<'a> {
+    pub witness: u64,
+    pub count: u64,
+    pub totals: &'a [u64],
+    /// No more hits will have this witness.
+    pub is_last: bool,
+}
+
 impl Total {
     pub fn words(self) -> usize {
         match self {

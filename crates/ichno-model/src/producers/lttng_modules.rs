@@ -8,6 +8,13 @@ use crate::step::SliceKind;
 pub(super) const THREAD_HINT: &str = "record with `lttng enable-event --kernel sched_switch`, or \
                                       `lttng add-context --kernel --type tid`";
 
+/// The system call that events of this name begin or end, and whether they begin it.
+pub fn syscall_of(event: &str) -> Option<(&str, bool)> {
+    let name = event.strip_prefix("compat_").unwrap_or(event);
+    let entry = name.strip_prefix("syscall_entry_").map(|call| (call, true));
+    entry.or_else(|| Some((name.strip_prefix("syscall_exit_")?, false)))
+}
+
 pub(super) fn role(class: &Class<'_>, entities: &mut Entities) -> Option<Role> {
     let syscall = |naming, is_entry| Role::Call { kind: SliceKind::Syscall, naming, is_entry };
     let name = class.name().strip_prefix("compat_").unwrap_or(class.name());
@@ -15,10 +22,8 @@ pub(super) fn role(class: &Class<'_>, entities: &mut Entities) -> Option<Role> {
     let old_entry = name.strip_prefix("sys_").filter(|_| class.siblings.contains("exit_syscall"));
     if name == "exit_syscall" {
         Some(syscall(Naming::Innermost, false))
-    } else if let Some(call) = name.strip_prefix("syscall_exit_") {
-        Some(syscall(Naming::Fixed(entities.label(call)), false))
-    } else if let Some(call) = name.strip_prefix("syscall_entry_").or(old_entry) {
-        Some(syscall(Naming::Fixed(entities.label(call)), true))
+    } else if let Some((call, is_entry)) = syscall_of(name).or(old_entry.map(|call| (call, true))) {
+        Some(syscall(Naming::Fixed(entities.label(call)), is_entry))
     } else if name == "lttng_statedump_process_state" {
         let who = Who { pid: class.payload("pid"), ..class.who("tid", "name")? };
         Some(Role::Thread { news: News::Exists, who, detail: class.payload("vtid") })

@@ -15,6 +15,7 @@ use class::Class;
 pub use class::Shortage;
 use ichno_ctf::model::Scope;
 use ichno_stream::{Place, Producer, Trace};
+pub use lttng_modules::syscall_of;
 
 use crate::entities::Entities;
 use crate::meaning::{Meaning, Role, Who};

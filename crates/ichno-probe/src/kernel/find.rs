@@ -1,5 +1,7 @@
 //! The hooks that one of the kernel's probe points stands for.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,13 +13,12 @@ use ichno_script::{Names, Point};
 use ichno_stream::nearest;
 use ichno_symbols::{Pattern, alternatives};
 
+use super::debug_files::{DebugFile, HIDDEN, module_name};
 use super::point::Modules;
 use super::{Kernel, KernelPoint, Place, syscall_named};
 use crate::point::{Code, Kind, Selector};
 use crate::sites::{ProbeSite, find_sites};
 
-pub(super) const HIDDEN: &str =
-    "the kernel hides its addresses\n run as root, with kernel.kptr_restrict below 2";
 const EVENT_FOLDERS: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
 
 pub struct Found {
@@ -122,11 +123,10 @@ impl Kernel {
         if self.symbols().0.is_empty() {
             return Err(HIDDEN.into());
         }
-        let modules_pattern = if let Modules::Matching(glob) = modules {
-            Some(Pattern::new([glob.replace('-', "_")]))
-        } else {
-            None
-        };
+        let glob = if let Modules::Matching(glob) = modules { Some(glob) } else { None };
+        let path = glob.filter(|glob| glob.contains('/')).map(Path::new);
+        let modules_pattern = glob
+            .map(|glob| Pattern::new([path.map_or_else(|| glob.replace('-', "_"), module_name)]));
         let is_inside = |symbol: &&KernelSymbol| match (&modules_pattern, &symbol.module) {
             (Some(pattern), module) => {
                 module.as_ref().is_some_and(|module| pattern.matches(module))
@@ -154,16 +154,31 @@ impl Kernel {
             || (symbols.len() == 1 && !selector.has_lines() && !selector.name.contains(['*', '?']));
         if is_plain && !matches!(code.kind, Kind::Statement | Kind::Inline) && !symbols.is_empty() {
             return Ok(self.functions(&symbols, &named, code.kind));
-        } else if let Modules::Matching(glob) = modules {
-            return Err(match all().next() {
-                None => format!("no module `{glob}` is loaded"),
-                Some(_) if is_plain && symbols.is_empty() => {
-                    format!("the module `{glob}` has no function `{}`", selector.name)
+        } else if let Some(glob) = glob {
+            let loaded: BTreeSet<_> = all().filter_map(|symbol| symbol.module.as_deref()).collect();
+            let mut found = Vec::new();
+            let mut reason = format!("no module `{glob}` is loaded");
+            for module in loaded {
+                let described = self
+                    .debug_file(Some(module), path)
+                    .map_err(|reason| {
+                        if is_plain && symbols.is_empty() {
+                            return format!(
+                                "the module `{glob}` has no function `{}`",
+                                selector.name
+                            );
+                        }
+                        reason
+                    })
+                    .and_then(|file| self.described(&file, Some(module), code, &symbols, &named));
+                match described {
+                    Ok(own) => found.extend(own),
+                    Err(own) => reason = own,
                 }
-                Some(_) => "a module's files, lines and inlined functions cannot be probed".into(),
-            });
+            }
+            return if found.is_empty() { Err(reason) } else { Ok(found) };
         }
-        let (binary, slide) = self.debug_file().map_err(|reason| {
+        let file = self.debug_file(None, None).map_err(|reason| {
             if !is_plain || !symbols.is_empty() {
                 return reason;
             }
@@ -188,17 +203,39 @@ impl Kernel {
                 nearest(&selector.name, &names)
             )
         })?;
-        let (calls, inner): (Vec<_>, Vec<_>) = find_sites(binary, code, true, &mut Vec::new())?
-            .into_iter()
-            .partition(|site| matches!(site.kind, Kind::Call | Kind::Return));
-        symbols.retain(|symbol| {
-            calls.iter().any(|site| site.address.wrapping_add(*slide) == symbol.address)
+        self.described(&file, None, code, &symbols, &named)
+    }
+
+    /// The places that debug information gives. A call is probed as it would be without it.
+    fn described(
+        &self,
+        file: &Arc<DebugFile>,
+        module: Option<&str>,
+        code: &Code,
+        symbols: &[&KernelSymbol],
+        named: &[&KernelSymbol],
+    ) -> Result<Vec<Found>, String> {
+        let running = |site: &ProbeSite| site.address.wrapping_add(file.slide);
+        let (calls, mut inner): (Vec<_>, Vec<_>) =
+            find_sites(&file.binary, code, true, &mut Vec::new())?
+                .into_iter()
+                .partition(|site| matches!(site.kind, Kind::Call | Kind::Return));
+        inner.retain(|site| {
+            self.symbols()
+                .at(running(site))
+                .is_some_and(|(symbol, _)| symbol.module.as_deref() == module)
         });
-        Ok(self
-            .functions(&symbols, &named, code.kind)
-            .into_iter()
-            .chain(inner.into_iter().map(|site| instruction(site, *slide)))
-            .collect())
+        let mut called = symbols.to_vec();
+        called.retain(|symbol| calls.iter().any(|site| running(site) == symbol.address));
+        let mut found = self.functions(&called, named, code.kind);
+        found.extend(inner.into_iter().map(|site| instruction(site, file, module)));
+        if found.is_empty() {
+            return Err(format!(
+                "`{}` runs only at start-up, and its code has been freed",
+                code.text
+            ));
+        }
+        Ok(found)
     }
 
     /// `named` has every symbol that shares a name with one of these.
@@ -236,7 +273,7 @@ impl Kernel {
                     parameters: function.parameters.len(),
                 })
             });
-            let owner = module.map_or("kernel".into(), |module| format!("module({module:?})"));
+            let owner = owner(module);
             let suffix = match kind {
                 Kind::Return => ".return",
                 Kind::Call => ".call",
@@ -253,7 +290,13 @@ impl Kernel {
     }
 }
 
-fn instruction(site: ProbeSite, slide: u64) -> Found {
+/// The first part of a probe point.
+fn owner(module: Option<&str>) -> String {
+    module.map_or("kernel".into(), |module| format!("module({module:?})"))
+}
+
+fn instruction(site: ProbeSite, file: &Arc<DebugFile>, module: Option<&str>) -> Found {
+    let owner = owner(module);
     let line = site
         .line
         .as_ref()
@@ -261,17 +304,17 @@ fn instruction(site: ProbeSite, slide: u64) -> Found {
         .unwrap_or_default();
     let place = format!("{}{line}", site.function);
     let point = if site.kind == Kind::Inline {
-        format!("kernel.function({place:?}).inline")
+        format!("{owner}.function({place:?}).inline")
     } else {
-        format!("kernel.statement({place:?})")
+        format!("{owner}.statement({place:?})")
     };
     Found {
         hook: Hook::Instruction {
             function: site.function.clone(),
-            address: site.address.wrapping_add(slide),
+            address: site.address.wrapping_add(file.slide),
         },
         names: Names::new(point, &site.function),
-        place: Place::Instruction(site.into()),
+        place: Place::Instruction(site.into(), file.clone()),
         is_return: false,
     }
 }

@@ -1,23 +1,28 @@
 //! The running kernel, as a script sees it: its probe points, its types and its symbols.
 
+mod debug_files;
 mod find;
 mod objects;
 mod point;
 mod site;
 
 use std::cell::{OnceCell, RefCell};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use debug_files::DebugFile;
 pub use find::Found;
 use foldhash::HashMap;
 use ichno_bpf::KernelSymbols;
 use ichno_bpf::btf::{self, Btf};
 use ichno_bpf::events::OwnTask;
-use ichno_symbols::Binary;
 pub use point::{KernelPoint, syscall_named};
 pub use site::{KernelSite, Place, ProcessSite};
 
 const NO_BTF: &str = "this kernel has no BTF (CONFIG_DEBUG_INFO_BTF), which describes its types";
+
+/// A module, and the file that the script has named for it.
+type DebugKey = (Option<String>, Option<PathBuf>);
 
 /// Each part is read when it is first needed.
 #[derive(Default)]
@@ -25,8 +30,7 @@ pub struct Kernel {
     btf: OnceCell<Option<Arc<Btf>>>,
     modules: RefCell<HashMap<String, Option<Arc<Btf>>>>,
     symbols: OnceCell<KernelSymbols>,
-    /// With the distance by which the running kernel lies above it.
-    debug_file: OnceCell<Result<(Binary, u64), String>>,
+    debug_files: RefCell<HashMap<DebugKey, Result<Arc<DebugFile>, String>>>,
     namespace: OnceCell<Result<Option<(u32, u64)>, String>>,
 }
 
@@ -71,27 +75,17 @@ impl Kernel {
             .clone()
     }
 
-    pub fn debug_file(&self) -> Result<&(Binary, u64), String> {
-        self.debug_file.get_or_init(|| self.read_debug_file()).as_ref().map_err(Clone::clone)
-    }
-
-    fn read_debug_file(&self) -> Result<(Binary, u64), String> {
-        let release = rustix::system::uname().release().to_string_lossy().into_owned();
-        let paths = [
-            format!("/usr/lib/debug/boot/vmlinux-{release}"),
-            format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
-            format!("/lib/modules/{release}/build/vmlinux"),
-        ];
-        let path = paths.iter().find(|path| std::fs::exists(path).unwrap_or(false)).ok_or_else(|| {
-            format!("the kernel's debug information is not installed, and only that has files, lines and inlined functions\n it is looked for at {}", paths[0])
-        })?;
-        let binary = Binary::open(path.as_ref()).map_err(|error| error.to_string())?;
-        let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
-        if binary.build_id().is_none_or(|id| memchr::memmem::find(&notes, id).is_none()) {
-            return Err(format!("{path} is of another build than the running kernel"));
-        }
-        let both = self.symbols().address("_stext").zip(binary.symbol("_stext"));
-        let (running, linked) = both.ok_or(find::HIDDEN)?;
-        Ok((binary, running.wrapping_sub(linked)))
+    /// `None` is the kernel itself. `path` is the module's file, if the script has named one.
+    pub fn debug_file(
+        &self,
+        module: Option<&str>,
+        path: Option<&Path>,
+    ) -> Result<Arc<DebugFile>, String> {
+        let read = || match module {
+            Some(name) => DebugFile::of_module(name, path),
+            None => DebugFile::of_kernel(self.symbols()),
+        };
+        let key = (module.map(str::to_owned), path.map(Path::to_owned));
+        self.debug_files.borrow_mut().entry(key).or_insert_with(|| read().map(Arc::new)).clone()
     }
 }

@@ -12,6 +12,7 @@ use ichno_script::{Group, Located, Site, Term};
 use ichno_stream::nearest;
 
 use super::Kernel;
+use super::debug_files::DebugFile;
 use super::objects::Object;
 use crate::native::{Native, ONLY_AT_RETURN};
 use crate::sites::ProbeSite;
@@ -29,8 +30,8 @@ pub enum Place {
         address: u64,
         btf: Result<Arc<Btf>, String>,
     },
-    /// It is in the kernel's debug information.
-    Instruction(Arc<ProbeSite>),
+    /// It is in the debug information of the kernel or of a module.
+    Instruction(Arc<ProbeSite>, Arc<DebugFile>),
     Perf,
 }
 
@@ -220,7 +221,7 @@ impl KernelSite<'_> {
 
     fn number(&self, term: &Term) -> Result<LocationExpression, String> {
         let has_registers =
-            matches!(self.place, Place::Function { .. } | Place::Instruction(_) | Place::Perf);
+            matches!(self.place, Place::Function { .. } | Place::Instruction(..) | Place::Perf);
         Ok(match (term, self.place) {
             (Term::Constant(number), _) => LocationExpression::Constant(*number),
             (Term::Step(step, _), _) => LocationExpression::Step(*step),
@@ -294,9 +295,8 @@ impl KernelSite<'_> {
 
     /// The place in the debug information, if it has one there, with the distance to the running kernel.
     fn native(&self) -> Option<(Native<'_>, u64)> {
-        let Place::Instruction(site) = self.place else { return None };
-        let (binary, slide) = self.kernel.debug_file().ok()?;
-        Some((Native::new(binary, site, false), *slide))
+        let Place::Instruction(site, file) = self.place else { return None };
+        Some((Native::new(&file.binary, site, false), file.slide))
     }
 
     /// Each with the name of its type.

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use ichno_bpf::events::OwnTask;
 use ichno_bpf::hooks::Hooks;
 use ichno_capture::Captured;
-use ichno_capture::routine::{Context, Frame, KERNEL_FRAMES, Machine, Routine, Step};
-use ichno_script::{Diagnostic, Folded, Host, Program, Symbol, Value};
+use ichno_capture::routine::{Context, Folded, Frame, KERNEL_FRAMES, Machine, Routine, Step};
+use ichno_script::{Diagnostic, Host, Program, Symbol, Value};
 use ichno_session::maps::Mapping;
 use ichno_session::{Mappings, Spaces};
 use ichno_symbols::{Binary, source_name};
@@ -144,11 +144,13 @@ impl<'a> Surroundings<'a> {
         let Some((symbol, size)) = self.kernel.symbols().at(address) else {
             return Symbol::default();
         };
-        let debug_file = wants_line.then(|| self.kernel.debug_file().ok()).flatten();
+        let debug_file = wants_line
+            .then(|| self.kernel.debug_file(symbol.module.as_deref(), None).ok())
+            .flatten();
         Symbol {
             function: Some((symbol.name().to_owned(), address - symbol.address, size)),
             module: Some(symbol.module.as_deref().unwrap_or("kernel").to_owned()),
-            line: debug_file.and_then(|(binary, slide)| line(binary, address.wrapping_sub(*slide))),
+            line: debug_file.and_then(|file| line(&file.binary, address.wrapping_sub(file.slide))),
         }
     }
 }
@@ -187,14 +189,7 @@ impl Host for Surroundings<'_> {
 
     fn folded(&mut self, time: i64, take: &mut dyn FnMut(&Folded<'_>) -> bool) {
         if let Some(hooks) = &mut self.hooks {
-            hooks.folded((time - self.kernel_offset) as u64, &mut |sums| {
-                take(&Folded {
-                    witness: sums.witness,
-                    count: sums.count,
-                    totals: sums.totals,
-                    is_last: sums.is_last,
-                })
-            });
+            hooks.folded((time - self.kernel_offset) as u64, take);
         }
     }
 

@@ -7,6 +7,8 @@ use ichno_bpf::hooks::{Hook, Probe};
 use ichno_capture::Role;
 use ichno_script::{Call, Diagnostic, Engine, Miss, Names, Program, Routines, Side, Site};
 
+use ichno_session::Backend;
+
 use super::sites::Sites;
 use crate::Files;
 use crate::files::Named;
@@ -60,13 +62,12 @@ struct Planner<'a, 'b> {
 }
 
 impl<'a> Planned<'a> {
-    /// With `is_saved`, every hit brings what a trace needs. With `prefers_routines`, only the kernel can
-    /// probe the programs anyway, so it may as well apply their handlers' tests. An error is rendered.
+    /// With `is_saved`, every hit brings what a trace needs. An error is rendered.
     pub fn new(
         program: &'a Program,
         mut files: Files,
         is_saved: bool,
-        prefers_routines: bool,
+        backend: Backend,
     ) -> Result<Self, String> {
         let kernel = Kernel::default();
         let mut attempt = |has_routines: bool| {
@@ -93,17 +94,28 @@ impl<'a> Planned<'a> {
             Ok::<_, Diagnostic>((engine, warnings, sites, events, probes, routines))
         };
         let has_programs = program.points().any(|point| point.family() == "process");
-        let outcome = match attempt(false) {
-            Err(_) if has_programs && !is_saved => attempt(true),
-            Ok(plain) if has_programs && !is_saved && prefers_routines => {
-                let has_tests = |sites: &Sites| {
-                    sites.all.borrow().iter().any(|site| {
-                        site.capture.routine.as_ref().is_some_and(|routine| routine.0.has_test())
-                    })
-                };
-                Ok(attempt(true).ok().filter(|routined| has_tests(&routined.2)).unwrap_or(plain))
-            }
-            outcome => outcome,
+        let has_tests = |sites: &Sites| {
+            let sites = sites.all.borrow();
+            sites
+                .iter()
+                .filter_map(|site| site.capture.routine.as_ref())
+                .any(|own| own.0.has_test())
+        };
+        let outcome = match backend {
+            _ if is_saved || !has_programs => attempt(false),
+            Backend::Patch => attempt(false).map_err(|mut error| {
+                if attempt(true).is_ok() {
+                    error.message +=
+                        "\n only the kernel's probes can do this; leave out --backend patch";
+                }
+                error
+            }),
+            Backend::Automatic => attempt(false).or_else(|_| attempt(true)),
+            // A capture plan is cheaper than a routine, unless that keeps hits in the kernel.
+            Backend::Kernel { .. } => match attempt(true) {
+                Ok(routined) if has_tests(&routined.2) => Ok(routined),
+                routined => attempt(false).or(routined),
+            },
         };
         let (engine, mut warnings, sites, events, probes, routines) =
             outcome.map_err(|error| program.source.render(&error))?;
@@ -139,7 +151,8 @@ impl Planner<'_, '_> {
                     matches!(hook, Hook::Function { .. } | Hook::Instruction { .. })
                 };
                 if self.hooks.len() > KERNEL_FUNCTIONS
-                    && let count @ KERNEL_FUNCTIONS.. = self.hooks.iter().filter(is_code).count()
+                    && let count = self.hooks.iter().filter(is_code).count()
+                    && count > KERNEL_FUNCTIONS
                 {
                     let reason = format!(
                         "this makes {count} places in the kernel's code, which is past the limit of {KERNEL_FUNCTIONS}"

@@ -7,11 +7,8 @@ use crate::fields::Fields;
 
 /// The call's name as lttng-modules has it, if the class is that of its entry or, with `is_return`, its exit.
 pub fn call_of(class: &str, is_return: bool) -> Option<&str> {
-    class.trim_start_matches("compat_").strip_prefix(if is_return {
-        "syscall_exit_"
-    } else {
-        "syscall_entry_"
-    })
+    let (call, is_entry) = ichno_model::syscall_of(class)?;
+    (is_entry != is_return).then_some(call)
 }
 
 pub struct SyscallFields<'a> {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use ichno_capture::routine::Folded;
+
 use super::arrays::{Cell, Keys};
 use super::evaluate::Run;
 use super::statistics::Batch;
-use super::{Engine, Folded, Host, State};
+use super::{Engine, Host, State};
 use crate::diagnostic::Span;
 use crate::program::node::{Node, Op};
 use crate::program::{Global, Program};

@@ -1,6 +1,6 @@
 //! What the engine asks of the world outside the script.
 
-use ichno_capture::routine::Machine;
+use ichno_capture::routine::{Folded, Machine};
 
 use crate::diagnostic::Diagnostic;
 
@@ -38,13 +38,4 @@ pub struct Symbol {
     pub module: Option<String>,
     /// A file and a line.
     pub line: Option<(String, u64)>,
-}
-
-/// Hits that were like an earlier one, their *witness*, and were only summed up.
-pub struct Folded<'a> {
-    pub witness: u64,
-    pub count: u64,
-    pub totals: &'a [u64],
-    /// No more hits will have this witness.
-    pub is_last: bool,
 }

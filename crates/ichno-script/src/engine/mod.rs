@@ -29,7 +29,7 @@ use evaluate::{Run, Stop, pop_to};
 use foldhash::HashSet;
 use folding::Witnesses;
 pub(crate) use histogram::Layout;
-pub use host::{Folded, Host, Symbol};
+pub use host::{Host, Symbol};
 pub use outside::Outside;
 
 use crate::diagnostic::{Diagnostic, Result, Span};

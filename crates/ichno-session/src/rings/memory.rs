@@ -148,7 +148,7 @@ fn too_little(error: io::Error) -> Error {
 fn settings(wanted: &RingSettings) -> Result<Settings, Error> {
     // `ulimit -f` bounds a memfd too, though its pages are taken only when they are touched.
     let room = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-    let usual = if wanted.mode == Mode::Overwrite { 8 << 20 } else { 32 << 20 };
+    let usual = wanted.mode.usual_buffer_bytes();
     let default =
         wanted.default_buffer_bytes.unwrap_or(usual).clamp(SMALLEST_BUFFER, LARGEST_BUFFER);
     let buffer = wanted.buffer_bytes.unwrap_or((room / 16).clamp(SMALLEST_BUFFER, default));

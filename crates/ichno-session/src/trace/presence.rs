@@ -4,8 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use ichno_ctf::presence::{FOLLOWER_BYTE, PROGRESS_FILE, RECORDER_BYTE};
-use nix::fcntl::{FcntlArg, fcntl};
+use ichno_presence::{PROGRESS_FILE, Party};
 
 pub(super) struct Presence {
     path: PathBuf,
@@ -14,34 +13,17 @@ pub(super) struct Presence {
     progress: Option<File>,
 }
 
-fn lock(kind: libc::c_int, byte: i64) -> libc::flock {
-    libc::flock {
-        l_type: kind as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: byte,
-        l_len: 1,
-        l_pid: 0,
-    }
-}
-
 impl Presence {
     pub fn new(path: &Path) -> Self {
-        let is_locked = |folder: &File| {
-            fcntl(folder, FcntlArg::F_OFD_SETLK(&lock(libc::F_RDLCK, RECORDER_BYTE))).is_ok()
-        };
         Self {
             path: path.join(PROGRESS_FILE),
-            folder: File::open(path).ok().filter(is_locked),
+            folder: File::open(path).ok().filter(|folder| Party::Recorder.announce(folder)),
             progress: None,
         }
     }
 
     pub fn is_followed(&self) -> bool {
-        let mut rival = lock(libc::F_WRLCK, FOLLOWER_BYTE);
-        self.folder
-            .as_ref()
-            .is_some_and(|folder| fcntl(folder, FcntlArg::F_OFD_GETLK(&mut rival)).is_ok())
-            && libc::c_int::from(rival.l_type) != libc::F_UNLCK
+        self.folder.as_ref().is_some_and(|folder| Party::Follower.is_present(folder))
     }
 
     /// Says that the files have every event up to this value of the clock. Without it, a follower is only slower.

@@ -205,9 +205,17 @@ fn run_live(
     files: Files,
     console: &mut Console<'_>,
 ) -> Result<Caveats, Failure> {
-    let is_for_kernel = !matches!(target, Target::Command(_))
-        || arguments.backend.is_some_and(|name| name != BackendName::Patch);
-    let planned = Planned::new(program, files, arguments.output.is_some(), is_for_kernel)
+    let backend = match arguments.backend {
+        None => Backend::Automatic,
+        Some(BackendName::Patch) => Backend::Patch,
+        Some(name) => Backend::Kernel { allows_multi: name == BackendName::Kernel },
+    };
+    // Only the kernel can probe a program that ichno does not start.
+    let planned_for = match (backend, &target) {
+        (_, Target::Command(_)) => backend,
+        _ => Backend::Kernel { allows_multi: true },
+    };
+    let planned = Planned::new(program, files, arguments.output.is_some(), planned_for)
         .map_err(Failure::Error)?;
     for warning in &planned.warnings {
         console.advise(warning);
@@ -223,11 +231,7 @@ fn run_live(
     let live = Live {
         target,
         user: arguments.user.clone(),
-        backend: match arguments.backend {
-            None => Backend::Automatic,
-            Some(BackendName::Patch) => Backend::Patch,
-            Some(name) => Backend::Kernel { allows_multi: name == BackendName::Kernel },
-        },
+        backend,
         mode: if arguments.mode == ModeName::Block { Mode::Block } else { Mode::Discard },
         buffer_bytes: arguments.buffer_size,
         duration: arguments.duration,
