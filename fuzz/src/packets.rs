@@ -9,7 +9,7 @@ use ichno_ctf::Value;
 use ichno_ctf::model::Version;
 use ichno_ctf::write::Encoder;
 use ichno_export::text::{self, Fields, Names, Style};
-use ichno_export::{Format, TimeFormat, export, json};
+use ichno_export::{Format, TimeFormat, export, json, tree};
 use ichno_stream::{Reader, summarize};
 
 use crate::metadata::random;
@@ -62,10 +62,12 @@ pub fn run(input: &[u8]) {
         1 => text::write(&reader, &style(), &mut sink(), &mut drop).unwrap(),
         2 => drop(ichno_analysis::check::run(&reader, None, &mut drop)),
         3 => {
+            let options = tree::Options { why: true, ..tree::Options::default() };
+            drop(tree::write(&reader, &options, &mut sink(), &mut drop));
             let measure = Measure::Calls { binaries: Vec::new() };
             let _ = latency::run(
                 &reader,
-                &Options { measure, by: Vec::new(), slowest: 2, bucket_cases: true, why: true },
+                &Options { slowest: 2, bucket_cases: true, why: true, ..Options::new(measure) },
                 &mut drop,
             );
         }

@@ -19,6 +19,7 @@ class Selection:
     offsets: tuple[tuple[str, int], ...] = ()
     # The messages that set the clocks to agree, besides TCP segments; None leaves the clocks alone.
     sync: tuple[str, ...] | None = None
+    mapping: str | None = None
 
     def open(self) -> Reader:
         return self.apply(self.open_whole())
@@ -32,5 +33,6 @@ class Selection:
         return reader if self.sync is None else reader.synchronized(self.sync)
 
     def apply(self, reader: Reader) -> Reader:
+        reader = reader if self.mapping is None else reader.with_mapping(self.mapping)
         reader = reader if self.where is None else reader.filtered(self.where)
         return reader.between(self.begin_ns, self.end_ns)

@@ -60,12 +60,13 @@ def open(
     time_field: str | None = None,
     resync: bool = False,
     follow: bool = False,
+    mapping: PathLike | None = None,
 ) -> Trace:
     """Opens every trace in the folders, archives or perf.data files, merged by time.
 
     `begin` and `end` are included. Each is nanoseconds, a Time, a datetime, or a string as the
     command takes it. Damage raises DamageError after the sound events, unless `on_damage` is "warn".
-    The last five arguments are the command's options of the same names. With `follow`, or for a
+    The last six arguments are the command's options of the same names. With `follow`, or for a
     relay's `net://` address, the events go on until the recording ends.
     """
     if on_damage not in get_args(OnDamage):
@@ -83,6 +84,8 @@ def open(
     whole = Selection(
         paths, None, None, on_damage, where, casts, time_field, resync, offsets, messages
     )
+    if mapping is not None:
+        whole = replace(whole, mapping=_paths(mapping)[0])
     if follow or any(map(_is_relay, paths)):
         return _followed(whole, begin, end)
     reader = whole.open_whole()
@@ -212,17 +215,81 @@ class Trace:
         by: str | Iterable[str] = (),
         slowest: int = 5,
         why: bool = False,
+        fan_out: bool = False,
+        lookup: str | Iterable[str] = (),
     ) -> dict[str, Any]:
         """What `ichno latency --json` prints, with the options of the same names."""
-        matching, binaries = _listed(match), _paths(binary)
-        is_pair = bool(from_ or to or matching or across_threads)
-        asked = [is_pair, bool(period), calls or bool(binaries), syscalls]
-        if sum(asked) != 1 or (is_pair and not (from_ and to)):
-            raise TypeError("give one of: from_ and to, period, calls, syscalls")
-        measure = [(from_, to, matching, across_threads), period, binaries, None][asked.index(True)]
-        listener = self._listen()
-        columns = _listed(by) or []
-        return _parsed(_native.latency(self._reader, listener, measure, columns, slowest, why))
+        pair = (from_, to, _listed(match), across_threads, fan_out)
+        question = (
+            _measure(pair, period, calls, binary, syscalls),
+            _listed(by),
+            _listed(lookup),
+            why,
+        )
+        return _parsed(_native.latency(self._reader, self._listen(), question, slowest))
+
+    def diff(
+        self,
+        after: Trace,
+        from_: str | None = None,
+        to: str | None = None,
+        *,
+        match: str | Iterable[str] = (),
+        across_threads: bool = False,
+        fan_out: bool = False,
+        period: str | None = None,
+        calls: bool = False,
+        binary: PathLike | Iterable[PathLike] = (),
+        syscalls: bool = False,
+        ros2: bool = False,
+        profile: bool = False,
+        by: str | Iterable[str] = (),
+        lookup: str | Iterable[str] = (),
+        why: bool = False,
+    ) -> dict[str, Any]:
+        """What `ichno diff --json` prints. Each path of either trace is a run, or a folder of runs."""
+        pair = (from_, to, _listed(match), across_threads, fan_out)
+        subjects = {
+            "latency": any([*pair, period, calls, syscalls]),
+            "ros2": ros2,
+            "profile": profile,
+        }
+        asked = [subject for subject, is_asked in subjects.items() if is_asked]
+        if len(asked) > 1:
+            raise TypeError("give at most one of: a measure of latency, ros2, profile")
+        measure = _measure(pair, period, calls or not subjects["latency"], binary, syscalls)
+        question = (measure, _listed(by), _listed(lookup), why)
+        sides = (self._runs(), after._runs())
+        return _parsed(_native.diff(sides, self._listen(), question, "".join(asked)))
+
+    def _runs(self) -> list[Reader]:
+        runs = (run for path in self._selection.paths for run in _native.runs_in(path))
+        return [replace(self._selection, paths=tuple(run)).open() for run in runs]
+
+    def ros2(
+        self, *, chain: str | Iterable[str] = (), slowest: int = 5, why: bool = False
+    ) -> dict[str, Any]:
+        """What `ichno ros2 --json` prints. Each chain is its topics, with commas between them."""
+        chains = [topics.split(",") for topics in _listed(chain) or []]
+        return _parsed(_native.ros2(self._reader, self._listen(), chains, slowest, why, False))
+
+    def ros2_dot(self) -> str:
+        """What `ichno ros2 --dot` prints."""
+        return str(json.loads(_native.ros2(self._reader, self._listen(), [], 0, False, True)))
+
+    def tree(
+        self,
+        *,
+        slower_than_ns: int | None = None,
+        depth: int | None = None,
+        thread: int | None = None,
+        binary: PathLike | Iterable[PathLike] = (),
+        why: bool = False,
+    ) -> dict[str, Any]:
+        """What `ichno print --tree --json` prints, with the options of the same names."""
+        pruning = (slower_than_ns, depth, thread)
+        text = _native.tree(self._reader, self._listen(), pruning, _paths(binary), why)
+        return _parsed(json.loads(text))
 
     def profile(
         self, *, off_cpu: bool = False, tree: bool = False, by: str | None = None
@@ -257,6 +324,20 @@ class Trace:
 
     def _listen(self) -> Listener:
         return Listener(self._selection.on_damage, self._said)
+
+
+def _measure(
+    pair: tuple[str | None, str | None, list[str] | None, bool, bool],
+    period: str | None,
+    calls: bool,
+    binary: PathLike | Iterable[PathLike],
+    syscalls: bool,
+) -> object:
+    binaries = _paths(binary)
+    asked = [any(pair), bool(period), calls or bool(binaries), syscalls]
+    if sum(asked) != 1 or (any(pair) and not all(pair[:2])):
+        raise TypeError("give one of: from_ and to, period, calls, syscalls")
+    return [pair, period, binaries, None][asked.index(True)]
 
 
 def _paths(paths: PathLike | Iterable[PathLike]) -> list[str]:

@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 from recordings import CALLS, FINISHED, FUNCTION, recording
+from robots import Host, Node
 from traces import (
     COMMAND,
     KERNEL,
+    START,
     answer,
     build,
     command,
@@ -381,3 +383,70 @@ def test_an_unprobed_window_concerns_one_process(tmp_path, pid, kept):
         [group] = answer("latency", *measure, trace)["groups"]
         assert sorted(case["tid"] for case in group["slowest"]) == kept
         assert group["across_loss"] == 3 - len(kept)
+
+
+def test_fan_out_gives_a_beginning_every_end(tmp_path):
+    events = [
+        (1, 0, "sent", 7),
+        (2, 5, "got", 7),
+        (3, 9, "got", 7),
+        (1, 10, "sent", 8),
+        (3, 11, "got", 9),
+    ]
+    events += [(1, 20, "sent", 7), (2, 21, "got", 7), (1, 30, "sent", 8)]
+    trace = threaded(
+        tmp_path, {"sent": "id", "got": "id"}, [(tid, START + t, *rest) for tid, t, *rest in events]
+    )
+    pairing = ["--from=sent", "--to=got", "--match=id", "--across-threads", "--fan-out"]
+    [group] = answer("latency", *pairing, trace)["groups"]
+    assert [case["duration_ns"] for case in group["slowest"]] == [9, 5, 1]
+    assert (group["without_end"], group["without_beginning"]) == (2, 1)
+    groups = answer("latency", *pairing, "--by=vtid", trace)["groups"]
+    assert {group["key"]["vtid"]: group["total_ns"] for group in groups} == {1: 0, 2: 6, 3: 9}
+
+
+def test_a_lookup_takes_the_name_that_a_key_had_then(tmp_path, package):
+    classes = {"open": "ret file", "file": "file comm", "read": "fd", "done": "fd"}
+    events = [
+        (0, "file", 1, "a.txt"),
+        (1, "file", 2, "b.txt"),
+        (2, "open", 3, 1),
+        (10, "read", 3),
+        (11, "done", 3),
+    ]
+    events += [
+        (20, "open", 3, 2),
+        (30, "read", 3),
+        (32, "done", 3),
+        (40, "read", 4),
+        (43, "done", 4),
+    ]
+    trace = threaded(tmp_path, classes, [(1, START + time, *rest) for time, *rest in events])
+    lookups = ["fd=open[ret].file", "fd=file[file].comm"]
+    report = answer(
+        "latency", "--from=read", "--to=done", *(f"--lookup={own}" for own in lookups), trace
+    )
+    assert {group["key"]["fd"]: group["max_ns"] for group in report["groups"]} == {
+        "a.txt": 1,
+        "b.txt": 2,
+        4: 3,
+    }
+    assert package.open(trace).latency("read", "done", lookup=lookups) == report
+    wrong = command(
+        "latency", "--from=read", "--to=done", "--lookup=fd=open.file", trace, check=False
+    )
+    assert "`open` has no field `fd`" in wrong.stderr
+
+
+def test_a_lookup_keeps_to_its_own_process(tmp_path):
+    host = Host()
+    for pid, symbol in [(1, "first"), (2, "second")]:
+        node = Node(host, pid, symbol)
+        node.call(node.timer(10, symbol), 100, pid)
+    pair = ["--from=ros2:callback_start", "--to=ros2:callback_end"]
+    lookup = "--lookup=callback=ros2:rclcpp_callback_register.symbol"
+    groups = answer("latency", *pair, lookup, host.save(tmp_path))["groups"]
+    assert {group["key"]["callback"]: group["max_ns"] for group in groups} == {
+        "first": 1,
+        "second": 2,
+    }

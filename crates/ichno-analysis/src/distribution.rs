@@ -7,6 +7,7 @@ use hdrhistogram::Histogram;
 use ichno_model::{Doubt, Ending, Entities};
 use serde::Serialize;
 
+use crate::thinned::Thinned;
 use crate::why::report::Why;
 
 /// A group keeps this many samples; fewer, once all groups together keep many.
@@ -77,16 +78,27 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// What all groups of one analysis share.
+#[derive(Clone, Copy)]
 pub struct Budget {
     slowest: usize,
     bucket_cases: bool,
+    keeps_order: bool,
     samples: usize,
 }
 
 impl Budget {
     /// Each group lists its `slowest` cases.
     pub fn new(slowest: usize, bucket_cases: bool) -> Self {
-        Self { slowest, bucket_cases, samples: 0 }
+        Self { slowest, bucket_cases, keeps_order: false, samples: 0 }
+    }
+
+    pub fn keeping_order(self, keeps_order: bool) -> Self {
+        Self { keeps_order, ..self }
+    }
+
+    /// How many durations a group may hold.
+    fn room(&self) -> usize {
+        if self.samples > ALL_SAMPLES { FEW_SAMPLES } else { SAMPLES }
     }
 }
 
@@ -134,6 +146,9 @@ pub struct Summary {
     pub percentiles_are_exact: bool,
     pub histogram: Vec<Bucket>,
     pub slowest: Vec<Case>,
+    /// Only where the budget keeps the order.
+    #[serde(skip)]
+    pub(crate) ordered: Thinned,
 }
 
 /// Both ends are included.
@@ -167,6 +182,9 @@ impl Distribution {
             Some(buckets) => record(buckets, duration),
             None => self.keep(duration, budget),
         }
+        if budget.keeps_order {
+            self.summary.ordered.add(duration, budget.room() / 4);
+        }
         if budget.bucket_cases {
             match self.bucket_cases.iter_mut().find(|case| width(case.duration) == width(duration))
             {
@@ -186,7 +204,7 @@ impl Distribution {
     fn keep(&mut self, duration: u64, budget: &mut Budget) {
         self.samples.push(duration);
         budget.samples += 1;
-        if self.samples.len() > if budget.samples > ALL_SAMPLES { FEW_SAMPLES } else { SAMPLES } {
+        if self.samples.len() > budget.room() {
             budget.samples -= self.samples.len();
             let buckets =
                 self.buckets.insert(Histogram::new(3).expect("three digits are allowed").into());

@@ -16,11 +16,16 @@ pub enum Error {
     TooManyGroups { limit: usize },
     #[error(
         "the trace has no `sched_switch` events\n  record with `ichno record --sched`, \
-         `lttng enable-event --kernel 'sched_*'` or `perf sched record`"
+         `lttng enable-event --kernel 'sched_*'` or `perf sched record`; for firmware, name the \
+         switches with --mapping"
     )]
     NoSwitches,
     #[error(
         "the trace has no samples\n  record with `ichno record --sample`, or run `ichno profile -- COMMAND`"
     )]
     NoSamples,
+    #[error(
+        "the trace has no events of ROS 2\n  record with `ros2 trace`, or with `ichno record -- ros2 launch ...`"
+    )]
+    NoRos2,
 }

@@ -9,11 +9,15 @@
 //! This crate is internal to ichno and has no stable API.
 
 pub mod check;
+mod clocks;
+pub mod diff;
 pub mod distribution;
 mod error;
 pub mod latency;
 pub mod profile;
+pub mod ros2;
 pub mod sched;
+mod thinned;
 pub mod units;
 pub mod why;
 

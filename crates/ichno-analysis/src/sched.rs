@@ -7,7 +7,7 @@ use ichno_ctf::model::Scope;
 use ichno_model::sync::{Correction, corrections};
 use ichno_model::{
     Act, CpuRun, Doubt, Ending, Entities, Facts, Identity, Observer, Options, Seen, State,
-    StateSpan, Survey, Thread,
+    StateSpan, Survey, Thread, grown,
 };
 use ichno_stream::{Item, Notes, Reader};
 use serde::Serialize;
@@ -120,15 +120,6 @@ pub fn run(reader: &Reader, slowest: usize, notes: Notes<'_>) -> Result<Report, 
         notes,
     );
     Ok(totals.finish(reader, &facts.entities))
-}
-
-/// The element at `index`, which is made if need be.
-#[inline]
-fn grown<T: Default>(all: &mut Vec<T>, index: u32) -> &mut T {
-    if all.len() <= index as usize {
-        all.resize_with(index as usize + 1, T::default);
-    }
-    &mut all[index as usize]
 }
 
 impl Observer for Totals {

@@ -169,6 +169,7 @@ impl Occasions {
                 to,
                 matching: self.matching.clone(),
                 across_threads: self.across_threads,
+                fan_out: false,
             };
             survey.pair(&pairing).map_err(|error| error.to_string())?;
         }

@@ -16,6 +16,8 @@ pub enum Error {
     Analysis(#[from] ichno_analysis::Error),
     #[error("cannot write {path}: {cause}")]
     Unwritable { path: PathBuf, cause: Cause },
+    #[error("cannot keep the threads' text in a temporary file: {0}")]
+    Spool(std::io::Error),
     #[error("{0} is not empty\n  give a new folder")]
     NotEmpty(PathBuf),
     #[error("a cast cannot be written to CTF\n  cast when you read the new trace")]

@@ -85,7 +85,10 @@ fn event(
     out.push("}\n");
 }
 
-fn object<'a>(out: &mut Buffer, members: impl Iterator<Item = (&'a str, &'a str, Field<'a>)>) {
+pub(crate) fn object<'a>(
+    out: &mut Buffer,
+    members: impl Iterator<Item = (&'a str, &'a str, Field<'a>)>,
+) {
     list(out, *b"{}", members, |out, (prefix, name, field)| {
         match prefix {
             "" => string(out, name),

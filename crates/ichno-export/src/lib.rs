@@ -20,6 +20,7 @@ mod perfetto;
 mod profiles;
 pub mod table;
 pub mod text;
+pub mod tree;
 mod written;
 
 pub use clock::{TimeFormat, format_time};

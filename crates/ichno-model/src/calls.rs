@@ -64,7 +64,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         frames.settle(act, time, &mut |frame: &Frame<_>, callers: &mut [_], end: End| {
             let can_return = (frame.is_unique || self.is_crowded) && frame.phase == Phase::Running;
             if end.ending == Ending::Unknown && can_return {
-                self.observer.suspend(stack, frame, callers);
+                self.observer.suspend(stack, frame, callers, self.facts);
                 let key = self.key(stack, status, frame.frame, frame.kind, frame.label);
                 self.suspend(key, frame.clone());
             } else {
@@ -104,7 +104,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         if frame.kind != SliceKind::Syscall {
             return task.stack.push(frame.begin, || frame);
         }
-        self.observer.suspend(frame.thread, &frame, &mut task.stack);
+        self.observer.suspend(frame.thread, &frame, &mut task.stack, self.facts);
         let key = self.key(frame.thread, &task.status, 0, frame.kind, frame.label);
         self.suspend(key, frame);
     }
@@ -173,7 +173,7 @@ impl<O: Observer> Calls<'_, '_, O> {
             others.find_map(|other| Some((other, tasks.get(other).stack.find(callee)?)))?;
         let Task { status, stack, .. } = tasks.get(other);
         while let Some(mut frame) = stack.pop() {
-            self.observer.suspend(other, &frame, stack);
+            self.observer.suspend(other, &frame, stack, self.facts);
             if stack.len() == depth {
                 return Some(frame);
             }

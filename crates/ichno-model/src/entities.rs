@@ -12,6 +12,15 @@ use crate::runs::Run;
 /// A thread that is renamed more often keeps its first names and its last.
 const NAMES: usize = 32;
 
+/// The element at an entity's index, which is made if need be.
+#[inline]
+pub fn grown<T: Default>(all: &mut Vec<T>, index: u32) -> &mut T {
+    if all.len() <= index as usize {
+        all.resize_with(index as usize + 1, T::default);
+    }
+    &mut all[index as usize]
+}
+
 /// What tells a thread from the others that are alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
@@ -30,6 +39,11 @@ pub enum Identity {
     Contained {
         scheduled: u32,
         tid: u32,
+    },
+    /// A thread of a real-time operating system. Its id can be 0, and is often an address.
+    Task {
+        run: u32,
+        id: u32,
     },
     /// Of a CPU.
     Idle(u32),
@@ -50,7 +64,9 @@ impl Hash for Identity {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(match *self {
-            Self::Tid { run, tid } => u64::from(run) << 32 | u64::from(tid),
+            Self::Tid { run, tid } | Self::Task { run, id: tid } => {
+                u64::from(run) << 32 | u64::from(tid)
+            }
             Self::Namesake { run, tid, pid } => u64::from(run ^ pid << 8) << 32 | u64::from(tid),
             Self::Contained { scheduled, tid } => u64::from(!scheduled) << 32 | u64::from(tid),
             Self::Idle(index) | Self::Unknown(index) | Self::Unnamed(index) => !u64::from(index),
@@ -85,6 +101,7 @@ impl Thread {
         match self.identity {
             Identity::Tid { tid, .. }
             | Identity::Namesake { tid, .. }
+            | Identity::Task { id: tid, .. }
             | Identity::Contained { tid, .. } => Some(tid),
             Identity::Idle(_) => Some(0),
             _ => None,
@@ -159,8 +176,12 @@ impl Entities {
         entities
     }
 
+    pub(crate) fn known_label(&self, name: &str) -> Option<u32> {
+        self.label_indexes.get(name).copied()
+    }
+
     pub(crate) fn label(&mut self, name: &str) -> u32 {
-        if let Some(&label) = self.label_indexes.get(name) {
+        if let Some(label) = self.known_label(name) {
             return label;
         }
         let label = self.labels.len() as u32;

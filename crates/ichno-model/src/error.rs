@@ -18,6 +18,16 @@ pub enum Error {
     NoEvent(String),
     #[error("`{event}` has no field `{field}`{nearest}")]
     NoField { event: String, field: String, nearest: Nearest },
+    #[error("{path} is no mapping file\n{}", cause.to_string().trim_end())]
+    MappingSyntax { path: PathBuf, cause: Arc<toml::de::Error> },
+    #[error("{path}: `{event}` {fault}")]
+    Mapping { path: PathBuf, event: String, fault: String },
+    #[error("`{0}` is no lookup: write FIELD=EVENT.NAME, or FIELD=EVENT[KEY].NAME")]
+    BadLookup(String),
+    #[error("`{event}` gives more names than the limit of {limit}")]
+    TooManyNames { event: String, limit: usize },
+    #[error("no node publishes or takes the topic `{topic}`{nearest}")]
+    NoTopic { topic: String, nearest: Nearest },
     #[error(transparent)]
     Binary(Arc<ichno_symbols::Error>),
     #[error("`{0}` does not describe messages: write FROM,TO,FIELD")]

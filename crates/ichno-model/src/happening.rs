@@ -100,6 +100,16 @@ pub enum Happening<'a> {
         cpu: Option<u32>,
     },
     Interrupt(Edge, Source),
+    /// Whatever was told before, the thread has been blocked since then, and nobody has woken it.
+    Blocked {
+        thread: u32,
+        since: i64,
+    },
+    /// The lower its rank, the more urgent the thread.
+    Priority {
+        thread: u32,
+        rank: i32,
+    },
     /// For [`CallStacks::find`](crate::CallStacks::find). Only a sample has a period; any other stack
     /// belongs to its thread's event of the same time.
     Stack {

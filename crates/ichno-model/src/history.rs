@@ -2,6 +2,7 @@
 
 use crate::observer::Facts;
 use crate::scheduler::CpuState;
+use crate::task_event::RtosState;
 use crate::tasks::SavedTasks;
 use crate::waiting::Carried;
 
@@ -21,6 +22,7 @@ pub(crate) struct Save {
     pub threads: usize,
     pub cpus: Vec<Option<CpuState>>,
     pub run_ends: Vec<i64>,
+    pub rtos: RtosState,
 }
 
 impl<T> History<T> {

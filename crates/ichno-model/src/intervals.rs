@@ -15,6 +15,7 @@ pub(crate) struct Intervals<T> {
     pub waiting: Waiting<T>,
     pub given_up: u64,
     pub across_threads: bool,
+    pub fan_out: bool,
 }
 
 /// Where an end looks for its beginning.
@@ -26,7 +27,7 @@ pub(crate) struct Address<'a> {
     pub matched: &'a [u8],
 }
 
-impl<T> Intervals<T> {
+impl<T: Clone> Intervals<T> {
     #[inline]
     fn key(&self, thread: u32, address: Address<'_>) -> Key {
         let owner = if self.across_threads { [0, 0] } else { [thread, address.generation] };
@@ -45,7 +46,14 @@ impl<T> Intervals<T> {
         let step = &seen.step;
         let data = observer.begin(seen, SliceKind::Pair, step.class, 0, facts);
         let frame = Frame::new(Callee::frameless(SliceKind::Pair, None), step.class, step, data);
-        self.waiting.push(self.key(step.thread, address), frame);
+        let key = self.key(step.thread, address);
+        if self.fan_out
+            && let Some(earlier) =
+                self.waiting.pop(key.clone()).filter(|earlier| !earlier.has_ended)
+        {
+            without_end(earlier, Ending::Unknown, facts, observer);
+        }
+        self.waiting.push(key, frame);
         if self.waiting.len() > OPEN_PAIRS {
             self.given_up += self.give_up(OPEN_PAIRS / 2, Ending::Unknown, facts, observer);
         }
@@ -63,14 +71,18 @@ impl<T> Intervals<T> {
         observer: &mut O,
     ) {
         let step = &seen.step;
-        let Some(open) = self.waiting.pop(self.key(step.thread, address)) else {
+        let key = self.key(step.thread, address);
+        let open = if self.fan_out { self.waiting.share(&key) } else { self.waiting.pop(key) };
+        let Some(open) = open else {
             return observer.unmatched(seen, SliceKind::Pair, step.class, facts);
         };
         let doubt = if self.across_threads {
             let [first, last] = [open.thread, step.thread].map(|t| facts.entities.thread(t).run);
             if first != last && facts.entities.run(first).host == facts.entities.run(last).host {
                 // Nothing that began in one run ends in the next.
-                without_end(open, Ending::Unknown, facts, observer);
+                if !open.has_ended {
+                    without_end(open, Ending::Unknown, facts, observer);
+                }
                 return observer.unmatched(seen, SliceKind::Pair, step.class, facts);
             }
             let of = |run| {
@@ -106,7 +118,8 @@ impl<T> Intervals<T> {
         facts: &Facts,
         observer: &mut O,
     ) -> u64 {
-        let old = self.waiting.give_up(kept);
+        let mut old = self.waiting.give_up(kept);
+        old.retain(|open| !open.has_ended);
         let count = old.len() as u64;
         for open in old {
             without_end(open, ending, facts, observer);

@@ -3,6 +3,8 @@
 use foldhash::HashMap;
 use ichno_stream::{Item, Window};
 
+use crate::meaning::Process;
+
 /// With more windows than this, the older half become one. That changes no answer about an
 /// interval that ends after them.
 const WINDOWS: usize = 1 << 12;
@@ -251,6 +253,16 @@ impl Losses {
         let Some(tid) = tid else { return doubt(Scope::Anyone) };
         let of_process = doubt(pid.map_or(Scope::AnyProcess, Scope::Process));
         doubt(Scope::Thread(tid)).max(of_process).max(doubt(Scope::Everyone))
+    }
+
+    /// About the events of any thread of a process.
+    pub fn of_process(&self, topic: Topic, process: Process, begin: i64, end: i64) -> Doubt {
+        let Some(pid) = process.pid else {
+            return self.of_thread(topic, process.run, (None, None), begin, end);
+        };
+        let scopes = [Scope::ThreadOf(pid), Scope::Process(pid), Scope::Everyone];
+        let doubts = scopes.map(|scope| self.of_scope(topic, process.run, scope, begin, end));
+        doubts.into_iter().fold(self.at_least(begin, end), Doubt::max)
     }
 
     /// For a call that may have run on any thread of its process in between.

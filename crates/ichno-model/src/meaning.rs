@@ -3,17 +3,22 @@
 use std::sync::Arc;
 
 use ichno_ctf::model::Scope;
-use ichno_stream::Place;
+use ichno_stream::{Decoded, Place};
 
-use crate::circumstances::CircumstanceFields;
+use crate::circumstances::{CircumstanceFields, number};
 use crate::happening::{Edge, Source};
 use crate::step::{FrameMeaning, SliceKind};
+use crate::task_event::{TaskEvent, Verb};
 
 /// How an event names what it enters or leaves.
 #[derive(Clone, Debug)]
 pub(crate) enum Naming {
     Fixed(u32),
     Address(Place),
+    /// The address of one of ROS 2's callbacks.
+    Callback(Place),
+    /// A field's text, or the label of its number.
+    Text(Place),
     /// An index into these labels, and the call's frame.
     Listed {
         labels: Vec<u32>,
@@ -76,6 +81,8 @@ pub(crate) enum Role {
         naming: Naming,
         is_entry: bool,
     },
+    /// The end of this field's text says whether the event begins a span, ends one, or does neither.
+    Named(Place),
     /// `target_recorded` is the field that says whether the jump can lead to a recorded function.
     Jump {
         naming: Naming,
@@ -116,9 +123,18 @@ pub(crate) struct PairEnd {
     pub matching: Vec<Place>,
 }
 
+/// An address means something only within one of these. `pid` is `None` where the trace does not tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub run: u32,
+    pub pid: Option<u32>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Meaning {
     pub(crate) role: Role,
+    /// What it says of a real-time operating system's threads, besides its role.
+    pub(crate) task: Option<Box<TaskEvent>>,
     /// The thread that emitted the event.
     pub(crate) who: Who,
     /// All those fields are in the packet's context or the stream's.
@@ -129,16 +145,50 @@ pub struct Meaning {
     /// As a beginning, and as an end.
     pub(crate) pair_ends: [Option<PairEnd>; 2],
     pub(crate) trace: u32,
+    /// Where LTTng gave a process buffers of its own.
+    pub(crate) trace_pid: Option<u32>,
     pub(crate) run: u32,
     /// Its trace holds context switches, which tell who runs on each CPU.
     pub(crate) has_switches: bool,
+    /// A mapping file names its trace's switches. An event that names no CPU is then on CPU 0.
+    pub(crate) is_of_rtos: bool,
 }
 
 impl Meaning {
+    #[inline]
+    pub fn process(&self, event: &Decoded<'_>) -> Process {
+        let pid = number(event, self.who.pid).map(|pid| pid as u32);
+        Process { run: self.run, pid: pid.or(self.trace_pid) }
+    }
+
+    /// Whether the field only says which call its event begins or ends.
+    pub fn names_call(&self, place: Place) -> bool {
+        let own = match self.role {
+            Role::Call { naming: Naming::Listed { index, frame, .. }, .. }
+            | Role::Jump { naming: Naming::Listed { index, frame, .. }, .. } => [index, frame],
+            Role::Call {
+                naming: Naming::Address(own) | Naming::Callback(own) | Naming::Text(own),
+                ..
+            }
+            | Role::Call { naming: Naming::Numbered { number: own, .. }, .. } => [own; 2],
+            _ => return false,
+        };
+        own.contains(&place) || [self.goroutine, self.who.tid, self.who.name].contains(&Some(place))
+    }
+
+    pub fn is_callback(&self) -> bool {
+        matches!(self.role, Role::Call { naming: Naming::Callback(_), .. })
+    }
+
+    fn verb(&self) -> Option<Verb> {
+        self.task.as_ref().map(|task| task.verb)
+    }
+
     /// The kind of the calls that its events begin or end.
     pub fn call_kind(&self) -> Option<SliceKind> {
         match self.role {
             Role::Call { kind, .. } => Some(kind),
+            Role::Named(_) => Some(SliceKind::Span),
             Role::Jump { .. } | Role::Unwind { .. } => Some(SliceKind::Function),
             _ => None,
         }
@@ -160,6 +210,7 @@ impl Meaning {
         let labels = match naming {
             Naming::Fixed(label) => Some(std::slice::from_ref(label)),
             Naming::Listed { labels, .. } => Some(&labels[..]),
+            Naming::Callback(_) | Naming::Text(_) => return None,
             _ => None,
         };
         Some((*is_entry, labels))
@@ -198,7 +249,7 @@ impl Meaning {
     }
 
     pub fn is_switch(&self) -> bool {
-        matches!(self.role, Role::Switch { .. })
+        matches!(self.role, Role::Switch { .. }) || self.verb() == Some(Verb::Switch)
     }
 
     #[inline]
@@ -206,13 +257,15 @@ impl Meaning {
         matches!(
             self.role,
             Role::Thread { news: News::Waking | News::Woken | News::WokenFirst, .. }
-        )
+        ) || matches!(self.verb(), Some(Verb::Wake | Verb::Release))
     }
 
     /// Whether it tells who runs, what a thread is called, or when one begins or ends.
     pub(crate) fn shapes_threads(&self) -> bool {
         match self.role {
+            _ if self.task.is_some() => true,
             Role::Switch { .. } => true,
+            Role::Interrupt { .. } | Role::Call { kind: SliceKind::Syscall, .. } => self.is_of_rtos,
             Role::Thread { news, .. } => {
                 !matches!(news, News::Waking | News::Woken | News::Migrated)
             }
@@ -257,7 +310,7 @@ impl Meaning {
     /// The last scope that must be decoded.
     pub(crate) fn depth(&self) -> Scope {
         match self.role {
-            _ if self.goroutine.is_some() => Scope::Payload,
+            _ if self.goroutine.is_some() || self.task.is_some() => Scope::Payload,
             Role::Plain
             | Role::Call { naming: Naming::Fixed(_) | Naming::Innermost, .. }
             | Role::Interrupt { naming: SourceNaming::Fixed(_), .. } => {

@@ -22,6 +22,7 @@ use crate::scheduler::{CpuState, Scheduler};
 use crate::stacks::Ending;
 use crate::step::{Act, SliceKind, Step};
 use crate::survey::Survey;
+use crate::task_event::RtosState;
 use crate::tasks::Tasks;
 use crate::waiting::Waiting;
 
@@ -43,16 +44,17 @@ struct RunEnd(i64);
 pub struct Model<'a, O: Observer> {
     survey: &'a Survey,
     pairs_calls: bool,
-    facts: Facts,
+    pub(crate) facts: Facts,
     /// A replay already knows every loss.
     is_replay: bool,
     steps: u64,
-    tasks: Tasks<'a, O::Open>,
+    pub(crate) tasks: Tasks<'a, O::Open>,
     resolver: Resolver,
     cpus: Vec<Option<CpuState>>,
     run_ends: Vec<RunEnd>,
     intervals: Intervals<O::Open>,
     suspended: Waiting<O::Open>,
+    pub(crate) rtos: RtosState,
 }
 
 pub(crate) struct Paused<T: 'static> {
@@ -63,6 +65,7 @@ pub(crate) struct Paused<T: 'static> {
     run_ends: Vec<RunEnd>,
     intervals: Intervals<T>,
     suspended: Waiting<T>,
+    rtos: RtosState,
 }
 
 impl Survey {
@@ -90,6 +93,13 @@ impl Survey {
                 model.intervals.given_up
             )));
         }
+        if model.rtos.unwoken > 0 {
+            notes(Item::warning(format!(
+                "{} of the waits end with no event that wakes the thread, so all of their time counts as blocked\n  \
+                 a thread that blocks with no event counts as pre-empted, unless the CPU idles before it runs again",
+                model.rtos.unwoken
+            )));
+        }
         model.facts
     }
 
@@ -112,12 +122,18 @@ impl<'a, O: Observer> Model<'a, O> {
             resolver: Resolver::new(survey),
             cpus: Vec::new(),
             run_ends: vec![RunEnd(i64::MIN); survey.entities.runs.len()],
-            intervals: Intervals {
-                waiting: Waiting::new(),
-                given_up: 0,
-                across_threads: survey.pairs_across_threads,
-            },
+            intervals: Self::intervals(survey, Waiting::new()),
             suspended: Waiting::new(),
+            rtos: RtosState::default(),
+        }
+    }
+
+    fn intervals(survey: &Survey, waiting: Waiting<O::Open>) -> Intervals<O::Open> {
+        Intervals {
+            waiting,
+            given_up: 0,
+            across_threads: survey.pairs_across_threads,
+            fan_out: survey.pairs_fan_out,
         }
     }
 
@@ -136,13 +152,14 @@ impl<'a, O: Observer> Model<'a, O> {
             steps: self.steps,
             threads: self.tasks.count(),
             cpus: self.cpus.clone(),
+            rtos: self.rtos.clone(),
             run_ends: self.run_ends.iter().map(|end| end.0).collect(),
         });
     }
 
     /// A model as it was at the save with this number. It must be given the same events.
     pub fn resume(survey: &'a Survey, history: &'a History<O::Open>, save: u32) -> Self {
-        let Save { steps, threads, cpus, run_ends } = history.saves[save as usize].clone();
+        let Save { steps, threads, cpus, run_ends, rtos } = history.saves[save as usize].clone();
         Self {
             survey,
             pairs_calls: true,
@@ -153,12 +170,9 @@ impl<'a, O: Observer> Model<'a, O> {
             resolver: Resolver::new(survey),
             cpus,
             run_ends: run_ends.into_iter().map(RunEnd).collect(),
-            intervals: Intervals {
-                waiting: history.pairs.restore(save),
-                given_up: 0,
-                across_threads: survey.pairs_across_threads,
-            },
+            intervals: Self::intervals(survey, history.pairs.restore(save)),
             suspended: history.suspended.restore(save),
+            rtos,
         }
     }
 
@@ -195,8 +209,8 @@ impl<'a, O: Observer> Model<'a, O> {
 
     /// Its state, for the next round of a growing trace.
     pub(crate) fn pause(self) -> Paused<O::Open> {
-        let Self { facts, steps, tasks, cpus, run_ends, intervals, suspended, .. } = self;
-        Paused { facts, steps, tasks: tasks.unbound(), cpus, run_ends, intervals, suspended }
+        let Self { facts, steps, tasks, cpus, run_ends, intervals, suspended, rtos, .. } = self;
+        Paused { facts, steps, tasks: tasks.unbound(), cpus, run_ends, intervals, suspended, rtos }
     }
 
     /// `survey` is that of the next round, and has the paused model's entities.
@@ -206,15 +220,23 @@ impl<'a, O: Observer> Model<'a, O> {
         streams: Vec<StreamFacts>,
         paused: Option<Paused<O::Open>>,
     ) -> Self {
-        let Some(Paused { mut facts, steps, tasks, cpus, mut run_ends, intervals, suspended }) =
-            paused
+        let Some(Paused {
+            mut facts,
+            steps,
+            tasks,
+            cpus,
+            mut run_ends,
+            intervals,
+            suspended,
+            rtos,
+        }) = paused
         else {
             return Self::new(survey, options, Losses::new(streams, true));
         };
         facts.entities = survey.entities.clone();
         Arc::make_mut(&mut facts.losses).continue_with(streams);
         run_ends.resize(survey.entities.runs.len(), RunEnd(i64::MIN));
-        let intervals = Intervals { across_threads: survey.pairs_across_threads, ..intervals };
+        let intervals = Self::intervals(survey, intervals.waiting);
         let resolver = Resolver::new(survey);
         Self {
             survey,
@@ -228,6 +250,7 @@ impl<'a, O: Observer> Model<'a, O> {
             run_ends,
             intervals,
             suspended,
+            rtos,
         }
     }
 
@@ -273,8 +296,11 @@ impl<'a, O: Observer> Model<'a, O> {
                 seen.step.act = Act::Wake(thread);
             }
         }
+        let is_inner_interrupt = meaning.is_of_rtos
+            && self.follow_rtos(meaning, (record, record_bytes), &mut seen.step, observer);
         let step = &seen.step;
         match step.act {
+            _ if is_inner_interrupt => {}
             Act::Switch(switch) if let Some(cpu) = cpu => {
                 if running.is_none()
                     && let Some(unknown) =
@@ -304,7 +330,7 @@ impl<'a, O: Observer> Model<'a, O> {
     }
 
     #[inline(always)]
-    fn lookup<'b>(
+    pub(crate) fn lookup<'b>(
         &'b mut self,
         meaning: &'b Meaning,
         record: &'b Record,
@@ -353,12 +379,12 @@ impl<'a, O: Observer> Model<'a, O> {
         step: &Step,
         observer: &mut O,
     ) {
-        let [first, second] = record.values;
+        let first = record.values[0];
         let happening = match meaning.role {
             Role::Interrupt { edge, .. } => Happening::Interrupt(edge, Source::ALL[first as usize]),
             Role::Stack { period, .. } => Happening::Stack {
                 trace: meaning.trace,
-                functions: &record_bytes[(second >> 32) as usize..second as u32 as usize],
+                functions: record.written(record_bytes),
                 period_ns: period.map(|_| first),
             },
             _ => return,
@@ -366,7 +392,7 @@ impl<'a, O: Observer> Model<'a, O> {
         observer.happen(happening, step, &self.facts);
     }
 
-    fn scheduler<'b>(&'b mut self, observer: &'b mut O) -> Scheduler<'b, 'a, O> {
+    pub(crate) fn scheduler<'b>(&'b mut self, observer: &'b mut O) -> Scheduler<'b, 'a, O> {
         Scheduler { cpus: &mut self.cpus, tasks: &mut self.tasks, facts: &self.facts, observer }
     }
 
@@ -508,7 +534,7 @@ impl<'a, O: Observer> Model<'a, O> {
     }
 
     #[inline(never)]
-    fn end_thread(&mut self, thread: u32, time: i64, observer: &mut O) {
+    pub(crate) fn end_thread(&mut self, thread: u32, time: i64, observer: &mut O) {
         if std::mem::replace(&mut self.tasks.status(thread).is_dead, true) {
             return;
         }
@@ -527,7 +553,7 @@ impl<'a, O: Observer> Model<'a, O> {
         Calls { suspended, facts, observer, seen: None, is_crowded: false, trace: None }
     }
 
-    fn close_calls(&mut self, thread: u32, ending: Ending, observer: &mut O) {
+    pub(crate) fn close_calls(&mut self, thread: u32, ending: Ending, observer: &mut O) {
         let mut calls = Self::calls(&mut self.suspended, &self.facts, observer);
         calls.close_all(self.tasks.get(thread), thread, ending);
     }

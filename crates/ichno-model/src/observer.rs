@@ -159,7 +159,13 @@ pub trait Observer: Send {
 
     /// A call leaves `stack` because its caller goes on. It is in a coroutine that will return
     /// later, or `longjmp` has left it. Either way it will still [`end`](Self::end).
-    fn suspend(&mut self, stack: u32, call: &Frame<Self::Open>, callers: &mut [Frame<Self::Open>]) {
+    fn suspend(
+        &mut self,
+        stack: u32,
+        call: &Frame<Self::Open>,
+        callers: &mut [Frame<Self::Open>],
+        facts: &Facts,
+    ) {
     }
 
     /// An end has no beginning.

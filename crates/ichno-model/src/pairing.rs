@@ -1,11 +1,12 @@
 //! The user's description of the two events that make a pair.
 
-use ichno_stream::{Place, Reader, nearest};
+use ichno_ctf::model::EventRecordClass;
+use ichno_stream::{Place, Reader, Trace, nearest};
 
 use crate::error::Error;
 use crate::meaning::PairEnd;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pairing {
     /// A glob each. With commas in both, the first of one goes with the first of the other.
     pub from: String,
@@ -13,6 +14,8 @@ pub struct Pairing {
     /// Each is a field of both events, or `FROM_FIELD=TO_FIELD`.
     pub matching: Vec<String>,
     pub across_threads: bool,
+    /// A beginning has every end up to the next beginning with its key, and not only the first.
+    pub fan_out: bool,
 }
 
 impl Pairing {
@@ -24,14 +27,7 @@ impl Pairing {
             for (side, glob) in globs.into_iter().enumerate() {
                 for number in classes_matching(reader, glob)? {
                     let (trace, class) = classes[number];
-                    let place = |name: &str| match Place::find(trace, class, name) {
-                        Some((place, _)) => Ok(place),
-                        None => Err(Error::NoField {
-                            event: class.name().to_owned(),
-                            field: name.to_owned(),
-                            nearest: nearest(name, &Vec::from_iter(Place::names(trace, class))),
-                        }),
-                    };
+                    let place = |name| required_field(trace, class, name);
                     let matching = self.fields(side).map(place).collect::<Result<_, _>>()?;
                     ends[number][side].get_or_insert(PairEnd { pair, matching });
                 }
@@ -54,6 +50,19 @@ impl Pairing {
             names[side].trim()
         })
     }
+}
+
+pub(crate) fn required_field(
+    trace: &Trace,
+    class: &EventRecordClass,
+    name: &str,
+) -> Result<Place, Error> {
+    let (place, _) = Place::find(trace, class, name).ok_or_else(|| Error::NoField {
+        event: class.name().to_owned(),
+        field: name.to_owned(),
+        nearest: nearest(name, &Vec::from_iter(Place::names(trace, class))),
+    })?;
+    Ok(place)
 }
 
 /// The numbers of the classes whose names match, whatever is selected.

@@ -18,6 +18,7 @@ pub(crate) const UNRECORDED: u64 = 1 << 63;
 pub(crate) const UNKNOWN_THREAD: u32 = u32::MAX;
 /// The kernel's names of threads have this many bytes at most.
 const COMM_BYTES: usize = 15;
+const LABEL_BYTES: usize = 1 << 10;
 
 /// A thread as an event names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,6 +71,17 @@ impl Record {
         Some(&bytes[self.keys[0] as usize - from_here..][..length])
     }
 
+    /// They begin with what it says of a real-time operating system's threads.
+    pub(crate) fn after_keys<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.keys[2] as usize..]
+    }
+
+    /// The stack or the label that its role has written.
+    #[inline]
+    pub(crate) fn written<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[(self.values[1] >> 32) as usize..self.values[1] as u32 as usize]
+    }
+
     #[inline]
     pub(crate) fn key<'a>(&self, side: usize, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.keys[side] as usize..self.keys[side + 1] as usize]
@@ -112,10 +124,12 @@ impl<'a> Recorder<'a> {
         selected: Option<bool>,
     ) -> Record {
         // It goes before the names, which must end where the keys begin.
-        let stack = if let Role::Stack { functions, .. } = meaning.role {
-            Some(self.stack(event, functions))
-        } else {
-            None
+        let written = match meaning.role {
+            Role::Stack { functions, .. } => self.stack(event, functions),
+            Role::Named(place) | Role::Call { naming: Naming::Text(place), .. } => {
+                self.label(event, place)
+            }
+            _ => 0,
         };
         let mut name_lengths = [0; 3];
         let usual = event.usual_context.filter(|_| meaning.has_actor_in_context);
@@ -128,7 +142,7 @@ impl<'a> Recorder<'a> {
         };
         let value = |place| number(event, Some(place)).unwrap_or(0);
         let values = match meaning.role {
-            Role::Call { naming: Naming::Address(place), .. }
+            Role::Call { naming: Naming::Address(place) | Naming::Callback(place), .. }
             | Role::Call { naming: Naming::Numbered { number: place, .. }, .. } => {
                 [value(place), 0]
             }
@@ -165,8 +179,8 @@ impl<'a> Recorder<'a> {
                 ]
             }
             Role::Interrupt { naming, .. } => [source(event, naming) as u64, 0],
-            Role::Stack { period, .. } => [number(event, period).unwrap_or(0), stack.unwrap_or(0)],
-            _ => [0, 0],
+            Role::Stack { period, .. } => [number(event, period).unwrap_or(0), written],
+            _ => [0, written],
         };
         let mut keys = [self.bytes.len() as u32; 3];
         for (side, end) in meaning.pair_ends.iter().enumerate() {
@@ -175,13 +189,17 @@ impl<'a> Recorder<'a> {
             }
             keys[side + 1] = self.bytes.len() as u32;
         }
+        if let Some(task) = &meaning.task {
+            task.write(event, self.bytes);
+        }
+        let cpu = meaning.has_switches.then(|| number(event, meaning.cpu).unwrap_or(0) as u32);
         Record {
             time: event.entry.time,
             bytes: (event.entry.record.end - event.entry.record.start) / 8,
             class: event.class_number() as u32,
             stream: event.chunk.stream.rank as u32,
             actor,
-            cpu: number(event, meaning.cpu.filter(|_| meaning.has_switches)).map(|cpu| cpu as u32),
+            cpu,
             values,
             goroutine: number(event, meaning.goroutine).unwrap_or(0),
             selected,
@@ -206,6 +224,20 @@ impl<'a> Recorder<'a> {
             {
                 *place = (function.bits() as u32).to_le_bytes();
             }
+        }
+        start << 32 | self.bytes.len() as u64
+    }
+
+    /// Writes the text that names a slice, and returns where it is.
+    #[inline(never)]
+    fn label(&mut self, event: &Decoded<'_>, place: Place) -> u64 {
+        let start = self.bytes.len() as u64;
+        let field = event.get(place);
+        match (field.labels().first(), field.view()) {
+            (Some(label), _) => self.bytes.extend(label.as_bytes()),
+            (_, View::Text(text)) => self.bytes.extend(text.iter().take(LABEL_BYTES)),
+            (_, View::Integer(number)) => self.bytes.extend(number.to_string().as_bytes()),
+            _ => {}
         }
         start << 32 | self.bytes.len() as u64
     }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use crate::addresses::address_space;
 use crate::circumstances::{AFTER_GAP, FROM_OUTSIDER, THROTTLED, TO_OUTSIDER};
 use crate::entities::{Cpu, Entities, Identity};
-use crate::meaning::{Meaning, Naming, News, Role};
+use crate::meaning::{Meaning, Naming, News, Process, Role};
 use crate::record::{Ids, Record, UNKNOWN_THREAD, UNRECORDED};
 use crate::scheduler::departure;
 use crate::step::{Act, Callee, SliceKind, Step, Switch, Target};
 use crate::survey::Survey;
+use crate::task_event::TaskEvent;
 use crate::tasks::{Meeting, Tasks};
 
 /// The address space in which system calls' unknown numbers get their labels.
@@ -119,6 +120,9 @@ impl<T: Clone> Lookup<'_, '_, T> {
     pub fn first_on_cpu(&mut self, cpu: u32) -> (u32, Option<u32>) {
         let Cpu { run, number, .. } = self.entities.cpus[cpu as usize];
         match self.survey.first_switches.get(&(run, number)) {
+            Some(&(id, stream)) if self.meaning.is_of_rtos && id != UNKNOWN_THREAD => {
+                (self.task(id, true), Some(stream))
+            }
             Some(&(tid, stream)) => {
                 (self.running(Ids { tid: Some(tid), pid: None }, Some(cpu)), Some(stream))
             }
@@ -133,11 +137,49 @@ impl<T: Clone> Lookup<'_, '_, T> {
         self.tasks.special(self.entities, identity, self.meeting(), describe)
     }
 
+    pub fn idle(&mut self, cpu: u32) -> u32 {
+        self.of_cpu(Identity::Idle(cpu), cpu, "idle")
+    }
+
+    /// A thread of a real-time operating system. It is called by its id until it has a name.
+    #[inline(never)]
+    fn task(&mut self, id: u32, must_live: bool) -> u32 {
+        let identity = Identity::Task { run: self.meaning.run, id };
+        let known = self.tasks.find(self.entities, identity);
+        known.filter(|&thread| !(must_live && self.tasks.status(thread).is_dead)).unwrap_or_else(
+            || {
+                let thread = self.tasks.create(self.entities, identity, self.meeting());
+                let name =
+                    if id > 0xFFFF { format!("thread {id:#x}") } else { format!("thread {id}") };
+                let time = self.record.time;
+                self.tasks.describe(self.entities, thread, |thread| thread.rename(time, name));
+                thread
+            },
+        )
+    }
+
+    /// As [`task`](Self::task), for one that `event` names. An idle one gives way to its CPU's own.
+    pub fn described_task(
+        &mut self,
+        event: &TaskEvent,
+        (id, name): (u32, Option<&[u8]>),
+        cpu: u32,
+        must_live: bool,
+    ) -> u32 {
+        let thread = self.task(id, must_live);
+        if let Some(name) = name {
+            self.tasks.rename(self.entities, thread, self.record.time, name);
+        }
+        let name = String::from_utf8_lossy(name.unwrap_or_default());
+        self.tasks.status(thread).is_idle |= event.is_idle(id, &name);
+        if self.tasks.status(thread).is_idle { self.idle(cpu) } else { thread }
+    }
+
     /// A thread that is seen to run.
     #[inline(always)]
     fn running(&mut self, ids: Ids, cpu: Option<u32>) -> u32 {
         if let Some(cpu) = cpu.filter(|_| ids.tid == Some(0)) {
-            return self.of_cpu(Identity::Idle(cpu), cpu, "idle");
+            return self.idle(cpu);
         } else if let Some(cpu) = cpu.filter(|_| ids.tid == Some(UNKNOWN_THREAD)) {
             return self.of_cpu(Identity::Unknown(cpu), cpu, "unknown thread");
         }
@@ -157,6 +199,11 @@ impl<T: Clone> Lookup<'_, '_, T> {
         }
         if let Some(thread) = self.recent.thread(ids, self.tasks.ended) {
             return thread;
+        } else if self.meaning.is_of_rtos {
+            let thread = self.task(ids.tid.unwrap_or(0), true);
+            return cpu
+                .filter(|_| self.tasks.status(thread).is_idle)
+                .map_or(thread, |cpu| self.idle(cpu));
         }
         if !self.meaning.has_switches
             && !self.entities.inner_ids.is_empty()
@@ -267,6 +314,13 @@ impl<T: Clone> Lookup<'_, '_, T> {
         let mut step =
             Step { number, time, class, stream, thread, stack, cpu, act: Act::Plain, selected };
         step.act = match &self.meaning.role {
+            Role::Named(_) => return Step { act: self.named(record_bytes), ..step },
+            Role::Call { kind, naming: Naming::Text(_), is_entry } => {
+                let label =
+                    self.text_label(&String::from_utf8_lossy(self.record.written(record_bytes)));
+                let callee = Callee::frameless(*kind, Some(label));
+                if *is_entry { Act::Enter(callee) } else { Act::Leave(callee) }
+            }
             Role::Call { kind, naming, is_entry: true } => {
                 Act::Enter(self.callee(*kind, naming, values))
             }
@@ -294,6 +348,26 @@ impl<T: Clone> Lookup<'_, '_, T> {
         step
     }
 
+    /// What an event does whose name the program has chosen, such as `read_sensor_begin`.
+    #[inline(never)]
+    fn named(&mut self, record_bytes: &[u8]) -> Act {
+        let text = String::from_utf8_lossy(self.record.written(record_bytes));
+        let Some((stem, word)) = text.rsplit_once(['_', ' ', ':', '.', '-']) else {
+            return Act::Plain;
+        };
+        let act = match &*word.to_ascii_lowercase() {
+            "begin" | "start" | "enter" | "entry" => Act::Enter,
+            "end" | "stop" | "exit" => Act::Leave,
+            _ => return Act::Plain,
+        };
+        act(Callee::frameless(SliceKind::Span, Some(self.text_label(stem))))
+    }
+
+    #[inline(never)]
+    fn text_label(&mut self, text: &str) -> u32 {
+        self.entities.known_label(text).unwrap_or_else(|| Arc::make_mut(self.entities).label(text))
+    }
+
     #[inline(always)]
     fn switch(&mut self, cpu: Option<u32>, record_bytes: &[u8]) -> Switch {
         let [tids, details] = self.record.values;
@@ -315,7 +389,8 @@ impl<T: Clone> Lookup<'_, '_, T> {
             is_from_outsider: self.record.circumstances.has(FROM_OUTSIDER),
             is_to_outsider: self.record.circumstances.has(TO_OUTSIDER),
             is_after_gap: self.record.circumstances.has(AFTER_GAP),
-            priority: (details >> 32) as i32,
+            priority: matches!(self.meaning.role, Role::Switch { priority: Some(_), .. })
+                .then_some((details >> 32) as i32),
         }
     }
 
@@ -383,7 +458,8 @@ impl<T: Clone> Lookup<'_, '_, T> {
                 let label = labels.get(value as usize).copied().unwrap_or(Entities::UNKNOWN);
                 return Callee { kind, label: Some(label), frame, meaning: *meaning };
             }
-            Naming::Address(_) => {
+            Naming::Callback(_) if let Some(label) = self.callback(value) => Some(label),
+            Naming::Address(_) | Naming::Callback(_) => {
                 let space = address_space(self.meaning, self.record.actor);
                 Some(self.label_of((space, value), || format!("{value:#X}")))
             }
@@ -395,9 +471,19 @@ impl<T: Clone> Lookup<'_, '_, T> {
                     Some(self.label_of((SYSCALL_NUMBERS, value), || format!("syscall {value}")))
                 })
             }
-            Naming::Innermost => None,
+            Naming::Innermost | Naming::Text(_) => None,
         };
         Callee::frameless(kind, label)
+    }
+
+    #[inline]
+    fn callback(&self, address: u64) -> Option<u32> {
+        let process = Process {
+            run: self.meaning.run,
+            pid: self.record.actor.pid.or(self.meaning.trace_pid),
+        };
+        let (graph, labels) = self.survey.ros2.as_deref()?;
+        Some(labels[graph.callback(process, address, self.record.time)? as usize])
     }
 
     #[inline]

@@ -157,6 +157,16 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         self.change(thread, Some(since), time, true, selected);
     }
 
+    /// Another thread takes this one out of those that wait for a CPU.
+    pub fn suspend(&mut self, thread: u32, step: &Step) {
+        let state = self.tasks.status(thread).since.map(|since| since.state);
+        if matches!(state, Some(State::Woken | State::Preempted)) {
+            let &Step { time, selected, .. } = step;
+            let since = Since { state: State::Blocked, time, cpu: None, selected };
+            self.change(thread, Some(since), time, true, selected);
+        }
+    }
+
     /// After the entry or the exit of a system call.
     pub fn syscall(&mut self, step: &Step, is_entry: bool) {
         let state = if is_entry { State::Syscall } else { State::Running };

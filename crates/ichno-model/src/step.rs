@@ -73,8 +73,8 @@ pub struct Switch {
     pub is_to_outsider: bool,
     /// Switches between such threads were left out since the CPU's last one.
     pub is_after_gap: bool,
-    /// Of `to`, as the kernel counts.
-    pub priority: i32,
+    /// Of `to`, as Linux counts.
+    pub priority: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug)]

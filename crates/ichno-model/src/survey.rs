@@ -14,6 +14,9 @@ use crate::error::Error;
 use crate::losses::{StreamFacts, Topic};
 use crate::meaning::{Meaning, Naming, Role};
 use crate::pairing::Pairing;
+use crate::producers::Producers;
+use crate::record::UNKNOWN_THREAD;
+use crate::ros2::Graph;
 use crate::step::SliceKind;
 use crate::{addresses, producers, runs};
 
@@ -43,7 +46,10 @@ pub struct Survey {
     pub(crate) clocks: Vec<u32>,
     /// By run and CPU number: the thread that the first switch ends, and that switch's stream.
     pub(crate) first_switches: HashMap<(u32, u32), (u32, u32)>,
+    /// With the label of each callback.
+    pub(crate) ros2: Option<Arc<(Graph, Vec<u32>)>>,
     pub(crate) pairs_across_threads: bool,
+    pub(crate) pairs_fan_out: bool,
     /// The events that tell causes are read too.
     pub(crate) reads_causes: bool,
     pub(crate) pairs_syscalls: bool,
@@ -79,8 +85,9 @@ impl Survey {
         }
         let mut meanings = Vec::new();
         let mut traces = Vec::new();
+        let producers = Producers::new(reader)?;
         for trace in &catalog.traces {
-            let own = producers::meanings(trace, run_of[trace.number], &mut entities);
+            let own = producers.meanings(trace, run_of[trace.number], &mut entities);
             traces.push(TraceFacts::new(trace, &own, stream_counts[trace.number]));
             meanings.extend(own);
         }
@@ -91,7 +98,9 @@ impl Survey {
             traces,
             clocks: clocks(reader),
             first_switches: HashMap::default(),
+            ros2: None,
             pairs_across_threads: false,
+            pairs_fan_out: false,
             reads_causes: false,
             pairs_syscalls: true,
         };
@@ -110,7 +119,15 @@ impl Survey {
     /// none, and then tells nothing of threads. Those in `switching` are known to hold some.
     fn find_first_switches(&mut self, mut switching: HashSet<usize>) {
         let Self { reader, meanings, first_switches, .. } = self;
-        let is_switch = |class: usize| meanings[class].is_switch() && meanings[class].cpu.is_some();
+        let has_cpu = |meaning: &Meaning| meaning.cpu.is_some() || meaning.is_of_rtos;
+        let departing = |meaning: &Meaning| match (&meaning.role, &meaning.task) {
+            (Role::Switch { from, .. }, _) => from.tid,
+            (_, task) => task.as_ref()?.departing(),
+        };
+        let is_switch = |class: usize| {
+            let meaning = &meanings[class];
+            (meaning.is_switch() || departing(meaning).is_some()) && has_cpu(meaning)
+        };
         let holders = stream_classes(reader, is_switch);
         let switches = reader.unselected().0.narrowed(is_switch);
         let mut decoders = Decoders::default();
@@ -125,15 +142,13 @@ impl Survey {
                     &batch,
                     |_| Scope::Payload,
                     |event| {
-                        let Meaning { role, cpu, run, .. } = &meanings[event.class_number()];
-                        let Role::Switch { from, .. } = role else { return };
+                        let meaning @ Meaning { cpu, run, .. } = &meanings[event.class_number()];
                         is_of_one_cpu &=
-                            cpu.is_some_and(|place| place.scope() == Scope::PacketContext);
-                        let [cpu, tid] =
-                            [*cpu, from.tid].map(|place| number(event, place).unwrap_or(0));
-                        first_switches
-                            .entry((*run, cpu as u32))
-                            .or_insert((tid as u32, stream.rank as u32));
+                            cpu.is_none_or(|place| place.scope() == Scope::PacketContext);
+                        let cpu = number(event, *cpu).unwrap_or(0) as u32;
+                        let tid = number(event, departing(meaning))
+                            .map_or(UNKNOWN_THREAD, |tid| tid as u32);
+                        first_switches.entry((*run, cpu)).or_insert((tid, stream.rank as u32));
                     },
                 );
                 if is_of_one_cpu {
@@ -142,7 +157,7 @@ impl Survey {
             }
         }
         for meaning in meanings {
-            meaning.has_switches = meaning.cpu.is_some() && switching.contains(&meaning.trace());
+            meaning.has_switches = has_cpu(meaning) && switching.contains(&meaning.trace());
         }
     }
 
@@ -152,6 +167,7 @@ impl Survey {
             meaning.pair_ends = ends;
         }
         self.pairs_across_threads = pairing.across_threads;
+        self.pairs_fan_out = pairing.fan_out;
         Ok(())
     }
 
@@ -162,7 +178,13 @@ impl Survey {
         self.pairs_syscalls = pairs_syscalls;
     }
 
-    /// Gives addresses their names. This reads the trace once, if there are any `binaries`.
+    /// What ROS 2's start-up events say, after [`name_functions`](Self::name_functions).
+    pub fn ros2_graph(&self) -> Option<&Graph> {
+        self.ros2.as_deref().map(|(graph, _)| graph)
+    }
+
+    /// Gives addresses their names. This reads the trace once if there are any `binaries`, and once
+    /// for ROS 2's callbacks.
     pub fn name_functions(&mut self, binaries: &[PathBuf], notes: Notes<'_>) -> Result<(), Error> {
         let names = addresses::name(&self.reader, &self.meanings, binaries, notes)?;
         let entities = Arc::make_mut(&mut self.entities);
@@ -170,6 +192,10 @@ impl Survey {
             let label = entities.label(&name);
             entities.functions.insert(place, label);
         }
+        self.ros2 = Graph::read(&self.reader, &self.meanings).map(|graph| {
+            let labels = graph.callbacks.iter().map(|own| entities.label(&own.label())).collect();
+            (graph, labels).into()
+        });
         Ok(())
     }
 
@@ -267,7 +293,7 @@ impl TraceFacts {
             has_nameless_syscall_exits: meanings.iter().any(is_nameless_exit),
             is_of_target_alone: meanings.iter().any(Meaning::is_of_target_alone),
             has_old_task_states: producers::has_old_task_states(trace),
-            pid: class.environment_integer("vpid").and_then(|pid| pid.try_into().ok()),
+            pid: meanings.first().and_then(|meaning| meaning.trace_pid),
             process_name: class.environment_text("procname").map(str::to_owned),
         }
     }

@@ -37,6 +37,8 @@ pub(crate) struct Status {
     /// LTTng-UST keeps the name that a thread had at its first event, so the kernel's goes first.
     pub is_named_by_kernel: bool,
     pub is_listed_as_caller: bool,
+    /// It is the thread that a real-time operating system runs when no other can.
+    pub is_idle: bool,
     pub since: Option<Since>,
     /// The time and the selection of a `sched_waking` that no `sched_wakeup` has followed.
     pub waking: Option<(i64, Option<bool>)>,

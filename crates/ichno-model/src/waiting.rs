@@ -72,6 +72,18 @@ impl<T> Waiting<T> {
         Some(frame)
     }
 
+    /// A copy of the latest beginning with this key, which stays for more ends.
+    #[inline]
+    pub fn share(&mut self, key: &Key) -> Option<Frame<T>>
+    where
+        T: Clone,
+    {
+        let frame = self.open.get_mut(key)?.last_mut()?;
+        let copy = frame.clone();
+        frame.has_ended = true;
+        Some(copy)
+    }
+
     /// Takes out all but the `kept` latest, and returns them, the earliest first.
     #[cold]
     pub fn give_up(&mut self, kept: usize) -> Vec<Frame<T>> {

@@ -1,12 +1,13 @@
 //! The commands' results, as the JSON that they print.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
 
 use ichno_analysis::latency::{Measure, Options};
-use ichno_analysis::{check, latency, profile, sched};
+use ichno_analysis::{check, diff, latency, profile, ros2, sched};
 use ichno_ctf::model::Version;
-use ichno_export::Format;
+use ichno_export::{Format, tree};
 use ichno_model::Pairing;
 use ichno_stream::{Item, Notes};
 use pyo3::prelude::*;
@@ -57,29 +58,105 @@ pub fn check_json(
 pub enum PlainMeasure {
     Period(String),
     Calls(Vec<PathBuf>),
-    Pairs(String, String, Vec<String>, bool),
+    Pairs(String, String, Vec<String>, bool, bool),
 }
 
-/// Without a measure, of system calls.
+/// The measure, which is system calls if there is none, then `by`, the lookups and `why`.
+#[derive(FromPyObject)]
+pub struct Question(Option<PlainMeasure>, Vec<String>, Vec<String>, bool);
+
+impl Question {
+    fn options(self) -> PyResult<Options> {
+        let Self(measure, by, lookups, why) = self;
+        let measure = measure.map_or(Measure::Syscalls, |measure| match measure {
+            PlainMeasure::Period(event) => Measure::Period(event),
+            PlainMeasure::Calls(binaries) => Measure::Calls { binaries },
+            PlainMeasure::Pairs(from, to, matching, across_threads, fan_out) => {
+                Measure::Pairs(Pairing { from, to, matching, across_threads, fan_out })
+            }
+        });
+        let lookups =
+            lookups.iter().map(|text| text.parse()).collect::<Result<_, _>>().map_err(error)?;
+        Ok(Options { by, lookups, why, ..Options::new(measure) })
+    }
+}
+
 #[pyfunction(name = "latency")]
 pub fn latency_json(
     py: Python<'_>,
     reader: &Reader,
     listener: Listener,
-    measure: Option<PlainMeasure>,
-    by: Vec<String>,
+    question: Question,
+    slowest: u16,
+) -> PyResult<String> {
+    let options = Options { slowest: slowest.into(), ..question.options()? };
+    run(py, reader, &listener, move |reader, notes| latency::run(reader, &options, notes))
+}
+
+/// `subject` is "latency", "ros2", "profile", or "" for the usual one.
+#[pyfunction(name = "diff")]
+pub fn diff_json(
+    py: Python<'_>,
+    sides: [Vec<PyRef<'_, Reader>>; 2],
+    listener: Listener,
+    question: Question,
+    subject: &str,
+) -> PyResult<String> {
+    let options = question.options()?;
+    let first = &sides[0][0];
+    let subject = match subject {
+        "latency" => diff::Subject::Latency(options),
+        "ros2" => diff::Subject::Callbacks { why: options.why },
+        "profile" => diff::Subject::Profile,
+        _ => diff::Subject::usual(&first.0, options).map_err(error)?,
+    };
+    let [before, after] =
+        sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|run| run.0.clone())));
+    run(py, first, &listener, move |_, notes| diff::run([&before, &after], &subject, notes))
+}
+
+#[pyfunction]
+pub fn runs_in(path: PathBuf) -> Vec<Vec<OsString>> {
+    diff::runs_in(&path).into_iter().map(|run| run.into_iter().map(Into::into).collect()).collect()
+}
+
+/// With `is_dot`, the JSON is one string.
+#[pyfunction(name = "ros2")]
+pub fn ros2_json(
+    py: Python<'_>,
+    reader: &Reader,
+    listener: Listener,
+    chains: Vec<Vec<String>>,
     slowest: u16,
     why: bool,
+    is_dot: bool,
 ) -> PyResult<String> {
-    let measure = measure.map_or(Measure::Syscalls, |measure| match measure {
-        PlainMeasure::Period(event) => Measure::Period(event),
-        PlainMeasure::Calls(binaries) => Measure::Calls { binaries },
-        PlainMeasure::Pairs(from, to, matching, across_threads) => {
-            Measure::Pairs(Pairing { from, to, matching, across_threads })
-        }
-    });
-    let options = Options { measure, by, slowest: slowest.into(), bucket_cases: false, why };
-    run(py, reader, &listener, move |reader, notes| latency::run(reader, &options, notes))
+    let options = ros2::Options { chains, slowest: slowest.into(), why, keeps_order: false };
+    if is_dot {
+        return run(py, reader, &listener, move |reader, notes| {
+            ros2::run(reader, &options, notes).map(|own| ros2::dot(&own))
+        });
+    }
+    run(py, reader, &listener, move |reader, notes| ros2::run(reader, &options, notes))
+}
+
+/// The JSON is one string, which holds the tree's own JSON.
+#[pyfunction(name = "tree")]
+pub fn tree_json(
+    py: Python<'_>,
+    reader: &Reader,
+    listener: Listener,
+    pruning: (Option<u64>, Option<usize>, Option<u32>),
+    binaries: Vec<PathBuf>,
+    why: bool,
+) -> PyResult<String> {
+    let (slower_than_ns, depth, tid) = pruning;
+    let options = tree::Options { slower_than_ns, depth, tid, binaries, why, time: None };
+    run(py, reader, &listener, move |reader, notes| {
+        let mut out = Vec::new();
+        tree::write(reader, &options, &mut out, notes)?.map_err(ichno_export::Error::Spool)?;
+        Ok::<_, ichno_export::Error>(String::from_utf8_lossy(&out).into_owned())
+    })
 }
 
 #[pyfunction(name = "sched")]

@@ -45,7 +45,10 @@ fn format_time(time_ns: i64, rfc3339: bool) -> String {
 mod native {
     #[pymodule_export]
     use super::{
-        analysis::{check_json, export_json, latency_json, profile_json, sched_json},
+        analysis::{
+            check_json, diff_json, export_json, latency_json, profile_json, ros2_json, runs_in,
+            sched_json, tree_json,
+        },
         arrow::{Batches, TableReader},
         bt2::Messages,
         bt2::message::{ClockSnapshot, EventConst, EventMessage, Message, Packet},

@@ -47,6 +47,15 @@ impl Reader {
         self.0.clone().with_trace_offset(trace, offset_ns).map(Self).map_err(error)
     }
 
+    fn with_mapping(&self, path: PathBuf) -> PyResult<Self> {
+        self.0.clone().with_mapping(&path).map(Self).map_err(error)
+    }
+
+    /// By stream: the times at which it begins and ends, if it has any.
+    fn extents(&self) -> Vec<Option<(i64, i64)>> {
+        self.0.catalog().streams.iter().map(|stream| self.0.extent(stream)).collect()
+    }
+
     fn synchronized(&self, py: Python<'_>, messages: Vec<String>) -> PyResult<Self> {
         let described = messages.iter().map(|text| parse_messages(text));
         let described = described.collect::<Result<Vec<_>, _>>().map_err(error)?;

@@ -37,6 +37,7 @@ pub struct Reader {
     /// The clocks were set to agree, so that times of two hosts can be compared.
     sync: Option<Arc<Synchronization>>,
     resyncs: bool,
+    mapping: Option<Arc<(PathBuf, String)>>,
     pub(crate) range: (i64, i64),
     /// For each stream, the times at which all streams of its trace are active.
     intersection: Option<Arc<[(i64, i64)]>>,
@@ -86,6 +87,7 @@ impl Reader {
             corrections: vec![Correction::default(); catalog.traces.len()],
             sync: None,
             resyncs: false,
+            mapping: None,
             catalog: Arc::new(catalog),
             range: (i64::MIN, i64::MAX),
             intersection: None,
@@ -195,6 +197,17 @@ impl Reader {
     /// Looks for the events after bytes that were lost or added.
     pub fn resyncing(self, resyncs: bool) -> Self {
         Self { resyncs, ..self }
+    }
+
+    /// Reads the user's file that says what the events mean. Only the model understands its text.
+    pub fn with_mapping(self, path: &Path) -> Result<Self, Error> {
+        let text = std::fs::read_to_string(path)
+            .map_err(|cause| Error::Unreadable { path: path.to_owned(), cause: cause.into() })?;
+        Ok(Self { mapping: Some((path.to_owned(), text).into()), ..self })
+    }
+
+    pub fn mapping(&self) -> Option<&(PathBuf, String)> {
+        self.mapping.as_deref()
     }
 
     /// Adds `offset_ns` to every time. Call it before anything that selects by time.

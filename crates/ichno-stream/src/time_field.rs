@@ -37,6 +37,13 @@ impl FromStr for TimeField {
     }
 }
 
+impl std::fmt::Display for TimeField {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)?;
+        self.frequency.map_or(Ok(()), |frequency| write!(f, "={frequency}Hz"))
+    }
+}
+
 fn frequency(unit: &str) -> Option<u64> {
     let unit = unit.to_lowercase();
     let (digits, suffix) = unit.split_at(unit.find(|c: char| !c.is_ascii_digit())?);

@@ -21,11 +21,10 @@ pub fn prepare(
     time: &TimeFormat,
 ) -> Work<Value> {
     let options = Options {
-        measure,
         by: crate::options::list(by),
         slowest: 10,
         bucket_cases: true,
-        why: false,
+        ..Options::new(measure)
     };
     let reader = source.reader.clone();
     let time = time.clone();

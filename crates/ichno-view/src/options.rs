@@ -31,7 +31,7 @@ impl Pair {
             from: self.from.clone(),
             to: self.to.clone(),
             matching: list(&self.matching),
-            across_threads: false,
+            ..Pairing::default()
         }
     }
 }

@@ -107,7 +107,7 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
         }
     }
 
-    fn suspend(&mut self, stack: u32, call: &Frame<()>, callers: &mut [Frame<()>]) {
+    fn suspend(&mut self, stack: u32, call: &Frame<()>, callers: &mut [Frame<()>], _: &Facts) {
         if call.selected == Some(true) {
             let row = (thread_track(stack), Kind::Calls, Some(callers.len()));
             self.add(row, (call.begin, call.last_seen), call.label, UNFINISHED | DISPLACED);

@@ -60,6 +60,7 @@ pub fn run(words: Vec<OsString>) -> Outcome {
                 follow: false,
                 format: Format::Text,
                 json: false,
+                tree: Default::default(),
                 selection,
                 style,
                 messages: Messages::default(),

@@ -2,22 +2,20 @@
 
 use std::cmp::Reverse;
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, ValueEnum};
-use ichno_analysis::latency::{self, Group, Measure, Options, Report};
+use ichno_analysis::latency::{self, Group, Options, Report};
 use ichno_export::format_time;
-use ichno_model::Pairing;
 use ichno_stream::Item;
 use serde::Serialize;
 
+use crate::cases::Cases;
 use crate::follow::Followed;
+use crate::measure::MeasureArguments;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
-use crate::summaries::{
-    LESSER_STATISTICS, STATISTICS, caveats, histogram, listed, slowest, statistics,
-};
+use crate::summaries::{LESSER_STATISTICS, STATISTICS, caveats, histogram, listed, statistics};
 use crate::table::{Order, Table, remark};
 use crate::units::duration;
 use crate::why;
@@ -29,36 +27,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Args)]
 #[command(args_override_self = true, group(ArgGroup::new("measure").required(true)))]
 pub struct Arguments {
-    /// From each EVENT (a glob) to the next of --to on the same thread, nested properly
-    #[arg(long, value_name = "EVENT", group = "measure", requires = "to")]
-    from: Option<String>,
-    /// The event that ends an interval
-    #[arg(long, value_name = "EVENT", requires = "from", conflicts_with_all = ["period", "calls", "syscalls"])]
-    to: Option<String>,
-    /// Pair only events in which these fields are equal; FROM=TO where their names differ
-    #[arg(long = "match", value_name = "FIELD,...", value_delimiter = ',', requires = "to", conflicts_with_all = ["period", "calls", "syscalls"])]
-    matching: Vec<String>,
-    /// Pair on the matched fields alone
-    #[arg(long, requires = "to", conflicts_with_all = ["period", "calls", "syscalls"])]
-    across_threads: bool,
-    /// The time between occurrences of EVENT
-    #[arg(long, value_name = "EVENT", group = "measure")]
-    period: Option<String>,
-    /// Total and self time of each span and function
-    #[arg(long, group = "measure")]
-    calls: bool,
-    /// A program or library that names the functions in the trace (repeatable)
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "period", "syscalls"])]
-    binary: Vec<PathBuf>,
-    /// The time in each system call, from a kernel trace
-    #[arg(long, group = "measure")]
-    syscalls: bool,
-    /// A result for each value of these fields, or for each `thread`, `host` or `trace`
-    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
-    by: Vec<String>,
-    /// Say where the time went, and what differs in the slowest; it needs `record --sched`
-    #[arg(long)]
-    why: bool,
+    #[command(flatten)]
+    what: MeasureArguments,
     /// How many of each group's slowest cases to list
     #[arg(long, value_name = "COUNT", default_value = "5")]
     slowest: u16,
@@ -98,32 +68,11 @@ enum Key {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let Arguments { matching, across_threads, .. } = arguments;
-    let pairing = arguments.from.clone().zip(arguments.to.clone()).map(|(from, to)| Pairing {
-        from,
-        to,
-        matching: matching.clone(),
-        across_threads: *across_threads,
-    });
-    // Only events that are matched across threads can be messages between hosts.
-    let messages = pairing.clone().filter(|_| *across_threads && !matching.is_empty());
-    let measure = match (pairing, &arguments.period) {
-        (Some(pairing), _) => Measure::Pairs(pairing),
-        (_, Some(event)) => Measure::Period(event.clone()),
-        _ if arguments.syscalls => Measure::Syscalls,
-        _ => Measure::Calls { binaries: arguments.binary.clone() },
-    };
-    let options = Options {
-        measure,
-        by: arguments.by.clone(),
-        slowest: arguments.slowest.into(),
-        bucket_cases: false,
-        why: arguments.why,
-    };
+    let options = Options { slowest: arguments.slowest.into(), ..arguments.what.options() };
     if arguments.selection.is_followed(arguments.follow) {
         return follow(arguments, &options);
     }
-    let reader = arguments.selection.open_with_progress(messages)?;
+    let reader = arguments.selection.open_with_progress(arguments.what.messages())?;
     let mut notes = Notes::default();
     let mut found = latency::run(&reader, &options, &mut |item| notes.tally(&item))?;
     let remarks = arrange(&mut found, arguments);
@@ -270,9 +219,9 @@ fn text(
     remarks: &str,
     arguments: &Arguments,
 ) -> String {
-    let sums: &[&str] = if arguments.calls {
+    let sums: &[&str] = if arguments.what.calls {
         &["total", "self"]
-    } else if arguments.syscalls {
+    } else if arguments.what.syscalls {
         &["total"]
     } else {
         &[]
@@ -294,8 +243,12 @@ fn text(
         _ => 1,
     };
     if let Some(not_recorded) = not_recorded {
-        sections.push(why::summaries(groups, arguments.details) + &why::missing(not_recorded));
+        let named = groups.iter().map(|group| (group.shown.join(" "), &group.why));
+        sections.push(why::summaries(named, arguments.details) + &why::missing(not_recorded));
     }
+    let mut cases =
+        Cases::new(&arguments.selection, &arguments.what.binary, arguments.what.messages());
+    cases.is_across_threads = arguments.what.is_across_threads();
     for Group { shown, summary, why, .. } in
         groups[..detailed].iter().filter(|g| g.summary.count > 0)
     {
@@ -304,7 +257,7 @@ fn text(
         let title = if title.is_empty() { title } else { remark(&title) };
         sections.push(title + &histogram(summary));
         sections.extend(why.as_ref().map(|why| why::causes(why, arguments.details)));
-        sections.extend(slowest(summary, &arguments.selection.time_format()));
+        sections.extend(cases.text(summary));
     }
     if detailed < groups.len() && !is_rolling {
         sections.push("--details shows these for every group\n".to_owned());

@@ -3,7 +3,9 @@
 //! This library is internal to ichno and has no stable API.
 
 mod babeltrace;
+mod cases;
 mod check;
+mod diff;
 mod env;
 mod export;
 mod follow;
@@ -11,6 +13,7 @@ mod info;
 mod latency;
 mod lttng;
 mod manual;
+mod measure;
 mod print;
 mod probe;
 mod profile;
@@ -18,6 +21,7 @@ mod progress;
 mod record;
 mod repairs;
 mod report;
+mod ros2;
 mod sched;
 mod sdk;
 mod select;
@@ -25,6 +29,7 @@ mod session;
 mod style;
 mod summaries;
 mod table;
+mod tree;
 mod view;
 mod why;
 
@@ -61,6 +66,10 @@ enum Command {
     Check(check::Arguments),
     /// Measure the time between events, or in calls
     Latency(latency::Arguments),
+    /// Say what has become slower or faster between two runs, or two sets of runs
+    Diff(diff::Arguments),
+    /// Show ROS 2's callbacks, messages, chains and executors, by node and topic
+    Ros2(ros2::Arguments),
     /// Show where time went, by function: of a trace, a command or a running program
     Profile(profile::Arguments),
     /// Show CPU time and wake-up latency, from a kernel trace
@@ -103,6 +112,8 @@ fn run_subcommand(command: Command, own_command: &[OsString]) -> report::Outcome
     match command {
         Command::Check(arguments) => check::run(&arguments),
         Command::Latency(arguments) => latency::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
+        Command::Ros2(arguments) => ros2::run(&arguments),
         Command::Profile(arguments) => profile::run(arguments),
         Command::Sched(arguments) => sched::run(&arguments),
         Command::View(arguments) => view::run(&arguments),

@@ -12,6 +12,7 @@ use crate::repairs::Messages;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
 use crate::style::StyleArguments;
+use crate::tree::TreeArguments;
 
 #[derive(Args)]
 #[command(args_override_self = true)]
@@ -25,6 +26,8 @@ pub struct Arguments {
     /// Go on reading while the trace grows, until its recording ends
     #[arg(long)]
     pub follow: bool,
+    #[command(flatten)]
+    pub tree: TreeArguments,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
@@ -42,7 +45,7 @@ pub enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    if arguments.selection.is_followed(arguments.follow) {
+    if !arguments.tree.tree && arguments.selection.is_followed(arguments.follow) {
         return follow(arguments, report::stdout()?);
     }
     let reader =
@@ -50,6 +53,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     // Through a pipe, the text may well end on the same terminal as a bar.
     let out = report::stdout()?;
     let reader = if out.metadata()?.is_file() { crate::progress::follow(reader) } else { reader };
+    if arguments.tree.tree {
+        let is_json = arguments.json || arguments.format == Format::Json;
+        let time = arguments.style.style(arguments.selection.zone(), false).time;
+        return arguments.tree.write(&reader, (!is_json).then_some(time), out);
+    }
     write(arguments, &reader, out)
 }
 

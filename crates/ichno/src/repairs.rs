@@ -11,7 +11,7 @@ use crate::units::{counted, duration, signed_duration};
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Clocks and captures")]
 pub struct Repairs {
-    /// Set the hosts' clocks to agree, by their TCP segments and by the messages that go from the
+    /// Set the hosts' clocks to agree, by their TCP segments, ROS 2's messages, and the messages that go from the
     /// event FROM to the event TO with an equal FIELD (repeatable)
     #[arg(long, value_name = "FROM,TO,FIELD", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     sync: Vec<String>,
@@ -45,7 +45,13 @@ pub struct Messages {
 impl Messages {
     pub fn pairing(&self) -> Option<Pairing> {
         let (from, to) = self.from.clone().zip(self.to.clone())?;
-        Some(Pairing { from, to, matching: self.matching.clone(), across_threads: true })
+        Some(Pairing {
+            from,
+            to,
+            matching: self.matching.clone(),
+            across_threads: true,
+            fan_out: false,
+        })
     }
 }
 
@@ -57,6 +63,24 @@ fn trace_offset(text: &str) -> Result<(String, i64), ichno_stream::Error> {
 }
 
 impl Repairs {
+    /// As they would be typed.
+    pub fn words(&self) -> Vec<String> {
+        let sync = |text: &String| {
+            if text.is_empty() { "--sync".to_owned() } else { format!("--sync={text}") }
+        };
+        let mut words = Vec::from_iter(self.sync.iter().map(sync));
+        words.extend(
+            self.trace_offset.iter().map(|(trace, ns)| format!("--trace-offset={trace}={ns}ns")),
+        );
+        words.extend(self.time_field.iter().map(|field| format!("--time-field={field}")));
+        words.extend(self.resync.then(|| "--resync".to_owned()));
+        words
+    }
+
+    pub fn is_synchronized(&self) -> bool {
+        !self.sync.is_empty()
+    }
+
     pub fn apply(&self, reader: Reader, messages: Option<Pairing>) -> Result<Reader, Failure> {
         let mut reader = reader.resyncing(self.resync);
         for (trace, offset) in &self.trace_offset {

@@ -6,10 +6,11 @@ use clap::{Args, ValueEnum};
 use ichno_analysis::distribution::Summary;
 use ichno_analysis::sched::{self, CpuReport, Report, ThreadReport};
 
+use crate::cases::Cases;
 use crate::repairs::Messages;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
-use crate::summaries::{STATISTICS, caveats, histogram, slowest, statistics};
+use crate::summaries::{STATISTICS, caveats, histogram, statistics};
 use crate::table::{Order, Table, remark};
 use crate::units::{duration, grouped};
 
@@ -148,6 +149,9 @@ fn waits(title: &str, summary: &Summary, arguments: &Arguments) -> Vec<String> {
     let table = Table::new(STATISTICS, 0, [statistics(summary)]).text().unwrap_or_default();
     let mut sections = vec![format!("{title}\n{table}{}", caveats(&[(String::new(), summary)]))];
     sections.extend((summary.count > 0).then(|| histogram(summary)));
-    sections.extend(slowest(summary, &arguments.selection.time_format()));
+    let mut cases = Cases::new(&arguments.selection, &[], arguments.messages.pairing());
+    // What explains a wait for a CPU is what the other threads did.
+    cases.is_across_threads = true;
+    sections.extend(cases.text(summary));
     sections
 }

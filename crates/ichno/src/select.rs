@@ -26,6 +26,9 @@ pub struct Selection {
     /// Read an array of integers or bytes as numbers of TYPE, such as f64 (repeatable)
     #[arg(long, value_name = "FIELD=TYPE", value_delimiter = ',')]
     pub cast: Vec<Cast>,
+    /// A file that says which events of an RTOS switch threads, wake them, and begin and end spans
+    #[arg(long, value_name = "FILE")]
+    pub mapping: Option<PathBuf>,
     /// Start at TIME: as printed, in RFC 3339, or in seconds
     #[arg(short, long, value_name = "TIME", allow_negative_numbers = true)]
     pub begin: Option<String>,
@@ -86,8 +89,27 @@ impl Selection {
         seconds * 1_000_000_000 + last_offset("--clock-offset-ns", &self.clock_offset_ns)
     }
 
+    /// The words that open the same traces, with the same times and meanings.
+    pub fn words(&self) -> Vec<String> {
+        let mut words = self.repairs.words();
+        words.extend(self.mapping.iter().map(|path| format!("--mapping={}", path.display())));
+        words.extend(self.clock_offset.last().map(|offset| format!("--clock-offset={offset}")));
+        words.extend(
+            self.clock_offset_ns.last().map(|offset| format!("--clock-offset-ns={offset}")),
+        );
+        words.extend(self.clock_gmt.then(|| "--clock-gmt".to_owned()));
+        if self.traces.iter().any(|trace| trace.as_os_str().as_encoded_bytes().starts_with(b"-")) {
+            words.push("--".to_owned());
+        }
+        words.extend(self.traces.iter().map(|trace| trace.display().to_string()));
+        words
+    }
+
     /// By names and by fields.
     pub fn narrow(&self, mut reader: Reader) -> Result<Reader, Failure> {
+        if let Some(path) = &self.mapping {
+            reader = reader.with_mapping(path)?;
+        }
         if !self.events.is_empty() {
             reader = reader.named(&self.events)?;
         }

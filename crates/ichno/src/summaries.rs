@@ -1,7 +1,6 @@
 //! A distribution of durations, as `latency` and `sched` show it.
 
-use ichno_analysis::distribution::{Case, Summary};
-use ichno_export::{TimeFormat, format_time};
+use ichno_analysis::distribution::Summary;
 
 use crate::table::{Table, remark};
 use crate::units::{counted, duration, grouped};
@@ -75,33 +74,4 @@ pub fn histogram(summary: &Summary) -> String {
     let table = Table::new(["from", "to", "count"], 0, rows).text().unwrap_or_default();
     let lines = table.lines().zip(std::iter::once(String::new()).chain(bars));
     lines.map(|(line, bar)| format!("{line}  {bar}").trim_end().to_owned() + "\n").collect()
-}
-
-fn left_by(case: &Case) -> &'static str {
-    if case.by_exception {
-        "exception"
-    } else if case.by_tail_call {
-        "tail call"
-    } else {
-        ""
-    }
-}
-
-pub fn slowest(summary: &Summary, format: &TimeFormat) -> Option<String> {
-    let has_hosts = summary.slowest.iter().any(|case| case.host.is_some());
-    let has_threads = summary.slowest.iter().any(|case| case.tid.is_some());
-    let has_endings = summary.slowest.iter().any(|case| !left_by(case).is_empty());
-    let rows = summary.slowest.iter().map(|case| {
-        let mut row = Vec::from_iter(case.host.clone());
-        row.push(duration(case.duration_ns));
-        row.extend([case.begin_ns, case.end_ns].map(|time| format_time(time, format)));
-        row.extend(has_threads.then(|| case.tid.map(|tid| tid.to_string()).unwrap_or_default()));
-        row.extend(has_endings.then(|| left_by(case).to_owned()));
-        row
-    });
-    let mut header = Vec::from_iter(has_hosts.then_some("host"));
-    header.extend(["slowest", "from", "to"]);
-    header.extend(has_threads.then_some("thread"));
-    header.extend(has_endings.then_some("left by"));
-    Table::new(header, has_hosts.into(), rows).text()
 }

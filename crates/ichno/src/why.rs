@@ -1,6 +1,5 @@
 //! The causes of `latency --why`, for people.
 
-use ichno_analysis::latency::Group;
 use ichno_analysis::why::GroupWhy;
 use ichno_analysis::why::report::{Part, Row, Why};
 
@@ -12,17 +11,16 @@ use crate::units::duration;
 const SENTENCES: usize = 10;
 const ROWS: usize = 8;
 
-pub fn summaries(groups: &[Group], shows_all: bool) -> String {
-    let sentence = |group: &Group| {
-        let text = group.why.as_ref()?.summary.as_ref()?;
-        let name = group.shown.join(" ");
+/// Each group comes with its name.
+pub fn summaries<'a>(
+    groups: impl Iterator<Item = (String, &'a Option<GroupWhy>)>,
+    shows_all: bool,
+) -> String {
+    let sentence = |(name, why): (String, &Option<GroupWhy>)| {
+        let text = why.as_ref()?.summary.as_ref()?;
         Some(remark(&if name.is_empty() { text.clone() } else { format!("{name}: {text}") }))
     };
-    groups
-        .iter()
-        .filter_map(sentence)
-        .take(if shows_all { usize::MAX } else { SENTENCES })
-        .collect()
+    groups.filter_map(sentence).take(if shows_all { usize::MAX } else { SENTENCES }).collect()
 }
 
 /// What it means that these kinds of events were not recorded.
@@ -73,19 +71,21 @@ pub fn causes(why: &GroupWhy, shows_all: bool) -> String {
     };
     let header = ["mean", "typical", "slowest"].into_iter().take(if has_parts { 3 } else { 1 });
     let numbers = Table::new(header, 0, shown.iter().map(numbers)).text().unwrap_or_default();
-    let texts = std::iter::once("cause").chain(shown.iter().map(|row| &*row.text));
-    let line = |(numbers, text): (&str, &str)| {
-        let first = format!("{numbers}  ");
-        let rest = " ".repeat(first.chars().count() + 2);
-        textwrap::fill(
-            &printable(text),
-            textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&rest),
-        ) + "\n"
-    };
     let mut text = table.text().unwrap_or_default() + "\n";
-    text.extend(numbers.lines().zip(texts).map(line));
+    text += &with_causes(&numbers, shown.iter().map(|row| &*row.text));
     if shown.len() < why.rows.len() {
         text += &format!("and {} more, which --details shows\n", why.rows.len() - shown.len());
     }
     text
+}
+
+/// Puts a cause after each row of a table of numbers.
+pub fn with_causes<'a>(numbers: &str, causes: impl Iterator<Item = &'a str>) -> String {
+    let line = |(numbers, text): (&str, &str)| {
+        let first = format!("{numbers}  ");
+        let rest = " ".repeat(first.chars().count() + 2);
+        let options = textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&rest);
+        textwrap::fill(&printable(text), options) + "\n"
+    };
+    numbers.lines().zip(std::iter::once("cause").chain(causes)).map(line).collect()
 }

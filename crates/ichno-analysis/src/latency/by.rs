@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use ichno_ctf::model::{FieldClass, Scope};
-use ichno_model::key;
-use ichno_stream::{Decoded, Place, Reader, nearest};
+use ichno_model::{Lookups, Meaning, Survey, key};
+use ichno_stream::{Decoded, Place, nearest};
 
+use super::question::{Measure, Options};
 use crate::Error;
 
 /// These names have their own meanings where no field has them.
@@ -19,6 +20,8 @@ pub(super) type Values = Range<u32>;
 #[derive(Clone)]
 enum Source {
     Field(Option<Place>),
+    /// With the index of its lookups, and the meaning that tells the event's process.
+    Named(Place, usize, Box<Meaning>),
     Text(String),
 }
 
@@ -28,16 +31,27 @@ pub(super) struct By {
     pub columns: Vec<(String, Option<FieldClass>)>,
     /// By class number and column.
     sources: Vec<Vec<Source>>,
+    /// By column.
+    lookups: Vec<Lookups>,
 }
 
 impl By {
-    pub fn new(reader: &Reader, names: &[String], is_used: &[bool]) -> Result<Self, Error> {
-        let classes = reader.catalog().classes().enumerate();
+    pub fn new(survey: &Survey, options: &Options, is_used: &[bool]) -> Result<Self, Error> {
+        let mut names = Vec::from_iter(&options.by);
+        for lookup in &options.lookups {
+            if !names.contains(&&lookup.field) {
+                names.push(&lookup.field);
+            }
+        }
+        let is_shared =
+            matches!(&options.measure, Measure::Pairs(pairing) if pairing.across_threads);
+        let classes = survey.reader().catalog().classes().enumerate();
         let used: Vec<_> = classes.filter(|(number, _)| is_used[*number]).collect();
         let mut by = Self {
             has_thread_column: false,
             columns: Vec::new(),
             sources: vec![Vec::new(); is_used.len()],
+            lookups: Vec::new(),
         };
         for name in names {
             let field = used.iter().find_map(|(_, (trace, class))| Place::find(trace, class, name));
@@ -51,15 +65,22 @@ impl By {
                 return Err(Error::NoField { name: name.clone(), nearest: nearest(name, &known) });
             }
             by.columns.push((name.clone(), field.map(|(_, class)| class.clone())));
+            let own = options.lookups.iter().filter(|lookup| lookup.field == *name);
+            let lookups = Lookups::read(survey, own, is_shared)?;
             for (number, (trace, class)) in &used {
-                by.sources[*number].push(match field {
-                    Some(_) => {
-                        Source::Field(Place::find(trace, class, name).map(|(place, _)| place))
-                    }
-                    None if name == HOST => Source::Text(trace.host_label()),
-                    None => Source::Text(trace.path.display().to_string()),
+                let place = Place::find(trace, class, name).map(|(place, _)| place);
+                by.sources[*number].push(match place {
+                    Some(place) if !lookups.is_empty() => Source::Named(
+                        place,
+                        by.lookups.len(),
+                        survey.meanings[*number].clone().into(),
+                    ),
+                    _ if field.is_some() => Source::Field(place),
+                    _ if name == HOST => Source::Text(trace.host_label()),
+                    _ => Source::Text(trace.path.display().to_string()),
                 });
             }
+            by.lookups.push(lookups);
         }
         Ok(by)
     }
@@ -77,6 +98,7 @@ impl By {
     pub fn depth(&self, class: usize) -> Scope {
         Place::depth(self.sources[class].iter().filter_map(|source| match source {
             Source::Field(place) => *place,
+            Source::Named(place, ..) => Some(*place),
             Source::Text(_) => None,
         }))
     }
@@ -87,10 +109,31 @@ impl By {
         for source in &self.sources[event.class_number()] {
             match source {
                 Source::Field(place) => key::push(bytes, place.map(|place| event.get(place))),
+                Source::Named(place, column, meaning) => {
+                    self.push_name(event, (*place, *column, meaning), bytes)
+                }
                 Source::Text(text) => key::push_text(bytes, text),
             }
         }
         start..bytes.len() as u32
+    }
+
+    /// A value that has no name stays as it is.
+    #[inline(never)]
+    fn push_name(
+        &self,
+        event: &Decoded<'_>,
+        (place, column, meaning): (Place, usize, &Meaning),
+        bytes: &mut Vec<u8>,
+    ) {
+        let start = bytes.len();
+        key::push(bytes, Some(event.get(place)));
+        if let Some(name) =
+            self.lookups[column].name(meaning.process(event), event.entry.time, &bytes[start..])
+        {
+            bytes.truncate(start);
+            bytes.extend_from_slice(name);
+        }
     }
 }
 

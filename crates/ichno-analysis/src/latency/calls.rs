@@ -5,10 +5,9 @@ use ichno_model::{Act, Facts, Frame, Observer, Seen, Slice, SliceKind, key};
 
 use super::by::{Values, values};
 use super::costs::HitCost;
-use super::explained::Measurer;
 use super::groups::Groups;
 use crate::distribution::Interval;
-use crate::why::Recursion;
+use crate::why::{Explainer, Measurer, Recursion};
 
 #[derive(Clone, Default)]
 pub(super) struct Call {
@@ -131,7 +130,7 @@ impl Observer for Calls<'_> {
     }
 
     /// Its own time is unknown so far, and so counts as its caller's.
-    fn suspend(&mut self, _: u32, call: &Frame<Call>, callers: &mut [Frame<Call>]) {
+    fn suspend(&mut self, _: u32, call: &Frame<Call>, callers: &mut [Frame<Call>], _: &Facts) {
         add_inner(callers, call.data.inner);
     }
 
@@ -225,7 +224,7 @@ impl Observer for Calls<'_> {
 }
 
 impl Measurer for Calls<'_> {
-    fn groups(&mut self) -> &mut Groups {
-        self.groups
+    fn explainer(&mut self) -> Option<&mut Explainer> {
+        self.groups.explainer.as_deref_mut()
     }
 }

@@ -86,7 +86,8 @@ impl Groups {
         };
         Self {
             states: Vec::new(),
-            budget: Budget::new(options.slowest, options.bucket_cases),
+            budget: Budget::new(options.slowest, options.bucket_cases)
+                .keeping_order(options.keeps_order),
             explainer: None,
             is_full: false,
             since,

@@ -3,14 +3,12 @@
 mod by;
 mod calls;
 mod costs;
-mod explained;
 mod groups;
 mod pairs;
 mod periods;
 mod question;
 
 use by::By;
-use explained::{Explained, Measurer};
 pub use groups::Group;
 use groups::Groups;
 use ichno_model::sync::{Correction, corrections};
@@ -20,7 +18,7 @@ pub use question::{Measure, Options};
 use serde::Serialize;
 
 use crate::Error;
-use crate::why::Explainer;
+use crate::why::{Explained, Explainer, Measurer};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -55,7 +53,7 @@ pub fn run_since(
 ) -> Result<Report, Error> {
     let mut survey = Survey::new(reader)?;
     let is_used = used_classes(&mut survey, &options.measure, notes)?;
-    let by = By::new(reader, &options.by, &is_used)?;
+    let by = By::new(&survey, options, &is_used)?;
     let mut groups = Groups::new(options, &by, since);
     let mut not_recorded = None;
     if options.why {
@@ -83,8 +81,8 @@ pub fn run_since(
             let mut periods = periods::Periods::new(&mut groups, &is_used, by.is_by_thread());
             observe(&survey, &by, false, is_used, &mut periods, notes)
         }
-        Measure::Pairs(_) => {
-            let mut pairs = pairs::Pairs::new(&mut groups, reader);
+        Measure::Pairs(pairing) => {
+            let mut pairs = pairs::Pairs::new(&mut groups, reader, pairing.fan_out);
             let facts = observe(&survey, &by, false, is_used, &mut pairs, notes);
             clock_error_ns =
                 pairs.finish(!is_per_thread && survey.has_several_clocks(is_used), notes);
@@ -132,7 +130,7 @@ fn observe(
     observer: &mut impl Measurer<Taken = by::Values>,
     notes: Notes<'_>,
 ) -> Facts {
-    let has_causes = observer.groups().explainer.is_some();
+    let has_causes = observer.explainer().is_some();
     let options =
         ichno_model::Options { keeps_threads: by.has_thread_column || has_causes, pairs_calls };
     let depth = |class| by.depth(class);

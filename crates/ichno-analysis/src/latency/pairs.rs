@@ -1,52 +1,31 @@
 //! The time from one event to another.
 
 use ichno_model::{Facts, Frame, Observer, Seen, Slice, SliceKind};
-use ichno_stream::{Item, Notes, Reader};
+use ichno_stream::{Notes, Reader};
 use smallvec::SmallVec;
 
 use super::by::{Values, values};
-use super::explained::Measurer;
 use super::groups::Groups;
+use crate::clocks::Clocks;
 use crate::distribution::Interval;
+use crate::why::{Explainer, Measurer};
 
 pub(super) struct Pairs<'a> {
     groups: &'a mut Groups,
-    reader: &'a Reader,
+    clocks: Clocks<'a>,
+    /// The ends of one beginning differ, so it is their values that make the groups.
+    fan_out: bool,
     unmatched: u64,
-    /// The intervals between two clocks that nothing bounds the error of.
-    unbounded: u64,
-    /// The greatest bound among the others.
-    clock_error_ns: Option<u64>,
 }
 
 impl<'a> Pairs<'a> {
-    pub fn new(groups: &'a mut Groups, reader: &'a Reader) -> Self {
-        Self { groups, reader, unmatched: 0, unbounded: 0, clock_error_ns: None }
+    pub fn new(groups: &'a mut Groups, reader: &'a Reader, fan_out: bool) -> Self {
+        Self { groups, clocks: Clocks::new(reader), fan_out, unmatched: 0 }
     }
 
     /// Returns the bound of the error of the intervals between two clocks.
     pub fn finish(self, has_several_clocks: bool, notes: Notes<'_>) -> Option<u64> {
-        let is_synchronized = self.reader.synchronization().is_some();
-        let advice = if is_synchronized {
-            "--sync needs messages in both directions to bound it"
-        } else {
-            "--sync estimates it from messages in both directions"
-        };
-        if self.unbounded > 0 {
-            notes(Item::warning(format!(
-                "{} of the intervals begin and end by the clocks of different hosts, and are off by \
-                 the difference between those\n  {advice}",
-                self.unbounded
-            )));
-            return None;
-        }
-        if self.unmatched > 0 && has_several_clocks && !is_synchronized {
-            notes(Item::warning(format!(
-                "an end may seem to come before its beginning, by the difference between the clocks \
-                 of two hosts\n  {advice}"
-            )));
-        }
-        self.clock_error_ns
+        self.clocks.finish(self.unmatched > 0 && has_several_clocks, notes)
     }
 }
 
@@ -79,7 +58,12 @@ impl Observer for Pairs<'_> {
             return;
         }
         let first = &slice.open.data;
-        let group = self.groups.find(0, slice.stack, first, seen.map_or(first, values));
+        let last = seen.map_or(&first[..], values);
+        let group = if self.fan_out {
+            self.groups.find(0, slice.thread, last, first)
+        } else {
+            self.groups.find(0, slice.stack, first, last)
+        };
         let distribution = &mut self.groups.states[group].distribution;
         if !slice.ending.has_time() {
             return distribution.without_end();
@@ -97,12 +81,8 @@ impl Observer for Pairs<'_> {
         if is_kept && slice.is_across_clocks {
             distribution.across_clocks();
             let host = |thread| facts.entities.run(facts.entities.thread(thread).run).host;
-            let ends = [(host(slice.stack), slice.open.begin), (host(slice.thread), slice.end)];
-            // Nothing relates two clocks of one host.
-            let sync = self.reader.synchronization().filter(|_| ends[0].0 != ends[1].0);
-            let bound = sync.and_then(|sync| sync.error_between(ends));
-            self.unbounded += u64::from(bound.is_none());
-            self.clock_error_ns = self.clock_error_ns.max(bound);
+            self.clocks
+                .add([(host(slice.stack), slice.open.begin), (host(slice.thread), slice.end)]);
         }
     }
 
@@ -120,7 +100,7 @@ impl Observer for Pairs<'_> {
 }
 
 impl Measurer for Pairs<'_> {
-    fn groups(&mut self) -> &mut Groups {
-        self.groups
+    fn explainer(&mut self) -> Option<&mut Explainer> {
+        self.groups.explainer.as_deref_mut()
     }
 }

@@ -3,9 +3,9 @@
 use ichno_model::{Ending, Facts, Observer, Seen, Topic};
 
 use super::by::{Values, values};
-use super::explained::Measurer;
 use super::groups::Groups;
 use crate::distribution::Interval;
+use crate::why::{Explainer, Measurer};
 
 pub(super) struct Periods<'a, F> {
     groups: &'a mut Groups,
@@ -60,7 +60,7 @@ impl<F: Fn(usize) -> bool + Sync> Observer for Periods<'_, F> {
 }
 
 impl<F: Fn(usize) -> bool + Sync> Measurer for Periods<'_, F> {
-    fn groups(&mut self) -> &mut Groups {
-        self.groups
+    fn explainer(&mut self) -> Option<&mut Explainer> {
+        self.groups.explainer.as_deref_mut()
     }
 }

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use ichno_model::causes::Inversion;
+
 use super::report::{By, Cause, GroupWhy, Kind, Part, Row, State};
 use crate::units::{duration, grouped};
 
@@ -67,7 +69,12 @@ fn words(cause: &Cause) -> String {
         }
         (State::Unknown, _) => "unknown".to_owned(),
     };
-    if cause.samples.is_some() { text + " (from samples)" } else { text }
+    text + match cause.priority_inversion {
+        Some(Inversion::Certain) => " (priority inversion)",
+        Some(Inversion::Possible) => " (priority inversion, if that thread is the less urgent)",
+        None if cause.samples.is_some() => " (from samples)",
+        None => "",
+    }
 }
 
 /// For a waker, one system call is one thing, whether it runs or waits there.
@@ -90,7 +97,13 @@ fn chain(phrase: &Phrase<'_>) -> String {
         return ", which is outside the target; --all would follow it".to_owned();
     }
     let doings = phrases(phrase.causes.iter().flat_map(|cause| &cause.meanwhile), words_of_waker);
-    let Some((text, most)) = doings.iter().max_by_key(|(_, doing)| doing.ns) else {
+    // An inversion is the fault to mend, even where the waker's own work takes longer.
+    let weight = |doing: &Phrase<'_>| {
+        let is_inverted =
+            doing.causes.iter().any(|cause| cause.priority_inversion == Some(Inversion::Certain));
+        (is_inverted && doing.ns >= phrase.ns / 10, doing.ns)
+    };
+    let Some((text, most)) = doings.iter().max_by_key(|(_, doing)| weight(doing)) else {
         return String::new();
     };
     let share = 100 * most.ns / phrase.ns.max(1);
@@ -111,6 +124,7 @@ pub(super) fn compare(why: &mut GroupWhy, count: u64) {
     let texts: BTreeMap<_, _> = typical.iter().chain(&all).chain(&slowest).collect();
     let row = |(text, phrase): (&String, &Phrase<'_>)| Row {
         text: format!("{text}{}", chain(phrase)),
+        cause: text.clone(),
         mean_ns: mean(&all, text, count.into()),
         typical_ns: mean(&typical, text, of_part(&why.typical)),
         slowest_ns: mean(&slowest, text, of_part(&why.slowest)),

@@ -163,6 +163,7 @@ impl Describer<'_> {
             stack: cause.stack.map(names),
             waker_stack: cause.waker_stack.map(names),
             samples: cause.is_sampled.then_some(amount.samples),
+            priority_inversion: cause.inversion,
             meanwhile: Vec::new(),
             own_functions,
         }

@@ -113,10 +113,15 @@ impl Explainer {
                 "the trace has no context switches, so all of the time is unknown\n  record with `ichno record --sched`",
             ));
         } else if recorded.wakeups && !recorded.interrupts_of_wakeups {
-            notes(Item::warning(
+            let advice = if recorded.has_fixed_priorities {
+                "trace them, and map their events with the roles `interrupt_entry` and `interrupt_exit`"
+            } else {
+                "record with `lttng enable-event --kernel 'irq_*,timer_hrtimer_expire_*,x86_irq_vectors_*'`"
+            };
+            notes(Item::warning(format!(
                 "the trace has no interrupts, so a wake-up by one is taken for that of the thread that it interrupted\n  \
-                 record with `lttng enable-event --kernel 'irq_*,timer_hrtimer_expire_*,x86_irq_vectors_*'`",
-            ));
+                 {advice}"
+            )));
         }
         let kinds = [
             (recorded.switches, "switches"),

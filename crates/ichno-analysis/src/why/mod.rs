@@ -2,8 +2,10 @@
 
 mod comparison;
 mod describe;
+mod explained;
 mod explainer;
 pub mod report;
 
+pub(crate) use explained::{Explained, Measurer};
 pub(crate) use explainer::{Explainer, Recursion};
 pub use report::GroupWhy;

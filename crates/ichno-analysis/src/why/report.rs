@@ -1,5 +1,6 @@
 //! The answers, which serialize as the JSON that `docs/why.md` describes.
 
+use ichno_model::causes::Inversion;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -38,6 +39,9 @@ pub struct Cause {
     /// Its time is an estimate, from so many samples.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub samples: Option<u64>,
+    /// For a waker's wait for a CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_inversion: Option<Inversion>,
     /// What the waker did during this wait.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub meanwhile: Vec<Cause>,
@@ -92,6 +96,8 @@ pub struct GroupWhy {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub text: String,
+    /// The start of that text, without what the wakers did.
+    pub cause: String,
     pub mean_ns: u128,
     pub typical_ns: u128,
     pub slowest_ns: u128,

@@ -3,8 +3,8 @@
 //! Perfetto pairs a track's beginnings and ends by their order. So a call that never ends, or that
 //! does not nest, must be known to be one before its beginning is written.
 
-use foldhash::HashMap;
-use ichno_model::{Ending, Facts, Frame, Observer, Seen, Slice};
+use foldhash::{HashMap, HashSet};
+use ichno_model::{Ending, Facts, Frame, Happening, Observer, Seen, Slice, Step};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fate {
@@ -30,13 +30,15 @@ impl Fate {
 pub struct Fates {
     /// By the step that begins the call.
     unusual: HashMap<u64, Fate>,
+    /// The threads that later proved to have blocked at a switch, each with its time.
+    pub blocked: HashSet<(u32, i64)>,
     /// The times of the first and the last event.
     pub extent: Option<(i64, i64)>,
 }
 
 impl Fates {
     #[inline]
-    pub fn of(&self, step: &ichno_model::Step) -> Fate {
+    pub fn of(&self, step: &Step) -> Fate {
         self.unusual.get(&step.number).copied().unwrap_or(Fate::usual(step.selected))
     }
 }
@@ -64,6 +66,12 @@ impl Observer for Fates {
         };
         if fate != Fate::usual(slice.open.selected) {
             self.unusual.insert(slice.open.step, fate);
+        }
+    }
+
+    fn happen(&mut self, happening: Happening<'_>, _: &Step, _: &Facts) {
+        if let Happening::Blocked { thread, since } = happening {
+            self.blocked.insert((thread, since));
         }
     }
 

@@ -28,6 +28,10 @@ impl Interrupts {
         }
     }
 
+    pub fn current(&self, cpu: u32) -> Option<Source> {
+        self.cpus.get(&cpu)?.open.iter().flatten().map(|(_, source)| *source).next()
+    }
+
     pub fn take(
         &mut self,
         (edge, source): (Edge, Source),

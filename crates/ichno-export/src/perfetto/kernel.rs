@@ -92,13 +92,18 @@ impl<'a> Kernel<'a> {
             Switch { is_uninterruptible: true, .. } => 2,
             _ => 1,
         };
-        let event = Event::SchedSwitch { prev, prev_state, next, next_prio: switch.priority };
+        let event =
+            Event::SchedSwitch { prev, prev_state, next, next_prio: switch.priority.unwrap_or(0) };
         if switch.is_to_outsider {
             self.held[cpu as usize] = Some(Held { time: step.time, from, event });
         } else {
             self.add(cpu, step.time, from, event, out);
         }
-        self.wakers[switch.to as usize] = None;
+        self.forget_waker(switch.to);
+    }
+
+    pub fn forget_waker(&mut self, thread: u32) {
+        self.wakers[thread as usize] = None;
     }
 
     fn release(&mut self, cpu: u32, has_end: bool, out: &mut Output<'_>) {

@@ -11,7 +11,6 @@ mod samples;
 mod schema;
 mod timeline;
 mod tracks;
-mod why;
 
 use std::path::{Path, PathBuf};
 

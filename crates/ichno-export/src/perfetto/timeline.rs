@@ -16,7 +16,6 @@ use super::output::Output;
 use super::samples::Samples;
 use super::schema::*;
 use super::tracks::Tracks;
-use super::why;
 use crate::error::Error;
 
 pub struct Timeline<'a> {
@@ -33,8 +32,6 @@ pub struct Timeline<'a> {
     classes: u64,
     /// The current step has been written as one end of a slice, or as a sample.
     is_written: bool,
-    /// The latest wake-up has said that an interrupt made it.
-    is_in_interrupt: bool,
     events: u64,
 }
 
@@ -62,7 +59,6 @@ impl<'a> Timeline<'a> {
             timelines,
             classes: survey.meanings.len() as u64,
             is_written: false,
-            is_in_interrupt: false,
             events: 0,
         }
     }
@@ -138,7 +134,9 @@ impl Observer for Timeline<'_> {
         if let Some(timelines) = &mut self.timelines {
             let &Frame { thread, begin, kind, .. } = slice.open;
             if fate == Fate::Nested && kind != SliceKind::Syscall && slice.is_timed() {
-                debug_annotations = why::states(timelines, thread, (begin, slice.end), facts);
+                for (state, ns) in timelines.states(thread, begin, slice.end, facts) {
+                    debug_annotations.push(named(&format!("why.{state}_ns"), Value::Uint(ns)));
+                }
             }
             timelines.release(thread, begin, facts);
         }
@@ -169,9 +167,14 @@ impl Observer for Timeline<'_> {
             timelines.happen(happening, step, facts);
         }
         match happening {
+            Happening::Blocked { thread, .. } => self.kernel.forget_waker(thread),
             Happening::Switch(_) => self.interrupts.forget(step.cpu.unwrap_or_default()),
             _ if step.selected != Some(true) => {}
-            Happening::Wake(wake) => self.is_in_interrupt = wake.interrupt.flatten().is_some(),
+            Happening::Wake(wake) => {
+                let cpu = step.cpu.unwrap_or_default();
+                let source = wake.interrupt.unwrap_or_else(|| self.interrupts.current(cpu));
+                self.kernel.wake(wake.thread, cpu, source.is_some(), step, &mut self.out);
+            }
             Happening::Interrupt(edge, source) => self.interrupts.take(
                 (edge, source),
                 step,
@@ -208,14 +211,9 @@ impl Observer for Timeline<'_> {
             timelines.step(step, facts);
         }
         if step.selected == Some(true) {
-            match (step.act, step.cpu) {
-                (Act::Switch(switch), Some(cpu)) => {
-                    self.kernel.switch(switch, cpu, step, &mut self.out)
-                }
-                (Act::Wake(thread), Some(cpu)) => {
-                    self.kernel.wake(thread, cpu, self.is_in_interrupt, step, &mut self.out)
-                }
-                _ => {}
+            if let (Act::Switch(mut switch), Some(cpu)) = (step.act, step.cpu) {
+                switch.is_preempted &= !self.fates.blocked.contains(&(switch.from, step.time));
+                self.kernel.switch(switch, cpu, step, &mut self.out);
             }
             if !self.is_written {
                 let track_uuid = self.tracks.thread(step.stack, step.time, &mut self.out);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ichno_model::{Entities, Thread};
+use ichno_model::{Entities, Identity, Thread};
 
 use super::output::Output;
 use super::schema::*;
@@ -25,7 +25,13 @@ pub struct Tracks<'a> {
 
 /// The id of a thread that Perfetto can show as one.
 pub fn real_tid(thread: &Thread) -> Option<i32> {
-    thread.tid().filter(|&tid| tid != 0).map(|tid| tid as i32)
+    match thread.identity {
+        // Perfetto's ids are positive, and 0 is the idle thread's.
+        Identity::Task { id, .. } => {
+            Some(if id << 1 == 0 { i32::MAX } else { id as i32 & i32::MAX })
+        }
+        _ => thread.tid().filter(|&tid| tid != 0).map(|tid| tid as i32),
+    }
 }
 
 impl<'a> Tracks<'a> {

@@ -1,6 +1,7 @@
 //! The distinct causes, by number, and sums of time by cause.
 
 use foldhash::HashMap;
+use serde::Serialize;
 
 use crate::happening::Source;
 
@@ -29,6 +30,15 @@ pub enum Agent {
     PageFaults,
 }
 
+/// A thread waits for another, which a third, less urgent than the first, keeps from the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Inversion {
+    Certain,
+    /// The trace does not give the priorities.
+    Possible,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Cause {
     pub activity: Activity,
@@ -41,6 +51,7 @@ pub struct Cause {
     pub is_sampled: bool,
     /// It is what a waker did while the thread waited for this other cause.
     pub within: Option<u32>,
+    pub inversion: Option<Inversion>,
 }
 
 impl Cause {
@@ -53,6 +64,7 @@ impl Cause {
             waker_stack: None,
             is_sampled: false,
             within: None,
+            inversion: None,
         }
     }
 }

@@ -73,6 +73,8 @@ pub(super) struct Line {
     pub next_wait: Option<Phase>,
     /// The trace has shown it in some state.
     pub is_followed: bool,
+    /// Its latest priority. The lower, the more urgent.
+    pub rank: Option<i32>,
     /// The beginnings of its open intervals that are not folded, in order.
     pub marks: VecDeque<i64>,
     pub folded: Option<Box<Folded>>,
@@ -95,6 +97,7 @@ impl Default for Line {
             woken: None,
             next_wait: None,
             is_followed: false,
+            rank: None,
             marks: VecDeque::new(),
             folded: None,
         }

@@ -14,6 +14,8 @@ pub struct Recorded {
     pub kernel_samples: bool,
     /// A wake-up tells by itself whether an interrupt made it, or the interrupts' own events do.
     pub interrupts_of_wakeups: bool,
+    /// Priorities alone decide who runs, as in a real-time operating system.
+    pub has_fixed_priorities: bool,
     /// By run: the end of its scheduler's events.
     pub(super) ends: Vec<i64>,
 }
@@ -25,6 +27,7 @@ impl Recorded {
             Self { ends: vec![i64::MIN; survey.entities.runs.len()], ..Self::default() };
         for meaning in survey.meanings.iter().filter(|meaning| meaning.has_switches) {
             recorded.switches = true;
+            recorded.has_fixed_priorities |= meaning.is_of_rtos;
             recorded.wakeups |= meaning.is_wake();
             recorded.interrupts |= meaning.is_interrupt();
             recorded.syscalls |= meaning.call_kind() == Some(SliceKind::Syscall);

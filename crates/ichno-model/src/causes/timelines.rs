@@ -7,7 +7,7 @@ use super::line::{CpuLine, KEPT, Line, Phase, Sample};
 use super::recorded::Recorded;
 use super::walk::Walk;
 use crate::call_stacks::CallStacks;
-use crate::entities::Identity;
+use crate::entities::{Identity, grown};
 use crate::happening::{Edge, Happening, Source, Wake};
 use crate::observer::{Change, Facts, State};
 use crate::step::{Act, SliceKind, Step, Switch};
@@ -15,6 +15,8 @@ use crate::survey::Survey;
 
 /// So many threads that have ended keep their past, since each may have woken another.
 const ENDED: usize = 1 << 10;
+/// Linux's threads with this priority or a weaker one share the CPU, and none comes first.
+const ORDINARY_PRIORITY: i32 = 100;
 
 /// An observer passes on its `happen`, `change` and `step`. The model must keep its threads.
 pub struct Timelines {
@@ -26,14 +28,6 @@ pub struct Timelines {
     cpus: Vec<CpuLine>,
     ended: VecDeque<u32>,
     tally: Tally,
-}
-
-#[inline]
-fn grown<T: Default>(all: &mut Vec<T>, index: u32) -> &mut T {
-    if all.len() <= index as usize {
-        all.resize_with(index as usize + 1, T::default);
-    }
-    &mut all[index as usize]
 }
 
 impl Timelines {
@@ -92,6 +86,37 @@ impl Timelines {
         }
         self.walk(thread, begin, end, facts);
         &self.tally.parts
+    }
+
+    /// The thread's time in each activity, without those that the trace does not record.
+    pub fn states(
+        &mut self,
+        thread: u32,
+        begin: i64,
+        end: i64,
+        facts: &Facts,
+    ) -> Vec<(&'static str, u64)> {
+        self.explain(thread, begin, end, facts);
+        let time = |activity| -> u128 {
+            let is_own = |cause: &Cause| {
+                cause.activity == activity && cause.within.is_none() && !cause.is_sampled
+            };
+            let parts =
+                self.tally.parts.iter().filter(|(number, _)| is_own(self.causes.get(*number)));
+            parts.map(|(_, amount)| amount.ns).sum()
+        };
+        let states = [
+            ("running", Activity::Running, self.recorded.switches),
+            ("runnable", Activity::Runnable, self.recorded.wakeups),
+            ("blocked", Activity::Blocked, self.recorded.switches),
+            ("interrupted", Activity::Interrupted, self.recorded.interrupts),
+            ("unknown", Activity::Unknown, true),
+        ];
+        let state = |(name, activity, is_recorded)| {
+            let ns = time(activity) as u64;
+            (is_recorded || ns > 0).then_some((name, ns))
+        };
+        states.into_iter().filter_map(state).collect()
     }
 
     #[inline]
@@ -193,6 +218,14 @@ impl Timelines {
             Happening::Wake(wake) => self.wake(wake, step, facts),
             Happening::Migration { thread, cpu } => self.migrate(thread, cpu, step, facts),
             Happening::Interrupt(edge, source) => self.interrupt(edge, source, step, facts),
+            Happening::Blocked { thread, .. } => {
+                let line = grown(&mut self.lines, thread);
+                line.phase = Phase::Blocked;
+                line.waker = None;
+            }
+            Happening::Priority { thread, rank } => {
+                grown(&mut self.lines, thread).rank = Some(rank)
+            }
             Happening::Stack { trace, functions, period_ns } => {
                 let stack = self.stacks.find(trace, functions);
                 match period_ns {
@@ -244,6 +277,7 @@ impl Timelines {
         }
         // Where the wake-up has not named a CPU, the thread is taken to have waited for this one.
         let line = grown(&mut self.lines, switch.to);
+        line.rank = switch.priority.map(|priority| priority.min(ORDINARY_PRIORITY)).or(line.rank);
         let own = Phase::Runnable { cpu: step.cpu.filter(|_| !switch.is_after_gap) };
         match line.phase {
             Phase::Runnable { cpu: None } => line.phase = own,

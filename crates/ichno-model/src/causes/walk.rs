@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::cause::{Activity, Agent, Amount, Cause, Causes, Tally};
+use super::cause::{Activity, Agent, Amount, Cause, Causes, Inversion, Tally};
 use super::line::{CpuLine, Line, Phase, Segment};
 use super::recorded::Recorded;
 use crate::losses::Topic;
@@ -29,9 +29,27 @@ impl Walk<'_> {
         if end <= begin || (within.is_some() && cause == Causes::UNKNOWN) {
             return None;
         }
+        let cause = if within.is_some() { self.with_inversion(cause) } else { cause };
         let number = self.causes.nest(within, cause)?;
         self.tally.add(number, Amount { ns: end.abs_diff(begin).into(), samples: 0 });
         Some(number)
+    }
+
+    /// Marks a waker's wait for a CPU that a thread has which is less urgent than the first of the chain.
+    fn with_inversion(&mut self, number: u32) -> u32 {
+        let cause = *self.causes.get(number);
+        let (Activity::Runnable, Some(Agent::Thread(holder) | Agent::Outsider(holder))) =
+            (cause.activity, cause.by)
+        else {
+            return number;
+        };
+        let rank = |thread: u32| self.lines.get(thread as usize)?.rank;
+        let inversion = match rank(self.chain[0]).zip(rank(holder)) {
+            Some((waiter, holder)) if waiter < holder => Inversion::Certain,
+            None if self.recorded.has_fixed_priorities => Inversion::Possible,
+            _ => return number,
+        };
+        self.causes.number(Cause { inversion: Some(inversion), ..cause })
     }
 
     /// Up to when the trace is sure of the thread, whose current state no event has confirmed yet.

@@ -1,56 +1,103 @@
 //! What each producer's events mean, and which of its settings avoid a loss.
 //!
 //! Classes are recognized by their names and fields, since converted traces lose the tracer's name.
+//! A producer is a mapping file where that can say it all, and otherwise a function.
 
 mod class;
 mod ichno;
 mod lttng_modules;
 mod lttng_ust;
+mod mapping;
 mod perf;
-mod spans;
+mod ros2;
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use class::Class;
 pub use class::Shortage;
 use ichno_ctf::model::Scope;
-use ichno_stream::{Place, Producer, Trace};
+use ichno_stream::{Place, Producer, Reader, Trace};
 pub use lttng_modules::syscall_of;
+use mapping::Mapping;
 
 use crate::entities::Entities;
+use crate::error::Error;
 use crate::meaning::{Meaning, Role, Who};
 
-/// The meanings of the trace's event classes, in order.
-pub(crate) fn meanings(trace: &Trace, run: u32, entities: &mut Entities) -> Vec<Meaning> {
-    let events = &trace.class().events;
-    let siblings: HashSet<_> = events.iter().map(|class| class.name()).collect();
-    let producers = [ichno::role, lttng_ust::role, lttng_modules::role, perf::role, spans::role];
-    let mut meanings = Vec::new();
-    for class in events {
-        let class = Class { trace, class, siblings: &siblings };
-        let (sampled, sampled_cpu) = perf::actor(&class);
-        let context = |names: &[&str]| names.iter().find_map(|name| class.context(name));
-        let who = Who {
-            tid: context(&["tid", "vtid"]).or(sampled.tid),
-            pid: context(&["pid", "vpid"]).or(sampled.pid),
-            name: context(&["procname"]),
-        };
-        let depth = Place::depth([who.tid, who.pid, who.name].into_iter().flatten());
-        let role = producers.iter().find_map(|role| role(&class, entities)).unwrap_or(Role::Plain);
-        meanings.push(Meaning {
-            circumstances: class.circumstances(&role),
-            role,
-            who,
-            has_actor_in_context: depth <= Scope::CommonContext,
-            cpu: context(&["cpu_id"]).or(sampled_cpu),
-            goroutine: ichno::goroutine(&class),
-            pair_ends: [None, None],
-            trace: trace.number as u32,
-            run,
-            has_switches: false,
-        });
+static BUILT_IN: LazyLock<[Mapping; 4]> = LazyLock::new(|| {
+    [
+        include_str!("zephyr.toml"),
+        include_str!("zephyr_functions.toml"),
+        include_str!("cyg_profile.toml"),
+        include_str!("spans.toml"),
+    ]
+    .map(Mapping::built_in)
+});
+
+/// The user's mapping file goes before all that is built in.
+pub(crate) struct Producers(Option<Mapping>);
+
+impl Producers {
+    pub fn new(reader: &Reader) -> Result<Self, Error> {
+        let own = reader.mapping().map(|(path, text)| Mapping::of_user(path, text, reader));
+        Ok(Self(own.transpose()?))
     }
-    meanings
+
+    fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter().chain(&*BUILT_IN)
+    }
+
+    fn role(&self, class: &Class<'_>, entities: &mut Entities) -> Option<Role> {
+        let functions = [ichno::role, ros2::role, lttng_modules::role, perf::role];
+        let own = self.0.as_ref().and_then(|mapping| mapping.role(class, entities));
+        own.or_else(|| functions.iter().find_map(|role| role(class, entities)))
+            .or_else(|| BUILT_IN.iter().find_map(|mapping| mapping.role(class, entities)))
+    }
+
+    /// The meanings of the trace's event classes, in order.
+    pub fn meanings(&self, trace: &Trace, run: u32, entities: &mut Entities) -> Vec<Meaning> {
+        let events = &trace.class().events;
+        let siblings: HashSet<_> = events.iter().map(|class| class.name()).collect();
+        let trace_pid =
+            trace.class().environment_integer("vpid").and_then(|pid| pid.try_into().ok());
+        let mut meanings = Vec::new();
+        for class in events {
+            let class = Class { trace, class, siblings: &siblings };
+            let (sampled, sampled_cpu) = perf::actor(&class);
+            let context = |names: &[&str]| names.iter().find_map(|name| class.context(name));
+            let who = self.mappings().find_map(|mapping| mapping.actor(&class)).unwrap_or(Who {
+                tid: context(&["tid", "vtid"]).or(sampled.tid),
+                pid: context(&["pid", "vpid"]).or(sampled.pid),
+                name: context(&["procname"]),
+            });
+            let depth = Place::depth([who.tid, who.pid, who.name].into_iter().flatten());
+            let role = self.role(&class, entities).unwrap_or(Role::Plain);
+            let mapped_cpu = self.mappings().find_map(|mapping| mapping.cpu(&class));
+            meanings.push(Meaning {
+                circumstances: class.circumstances(&role),
+                role,
+                task: self.mappings().find_map(|mapping| mapping.task_event(&class)).map(Box::new),
+                who,
+                has_actor_in_context: depth <= Scope::CommonContext,
+                cpu: mapped_cpu.or(context(&["cpu_id"])).or(sampled_cpu),
+                goroutine: ichno::goroutine(&class),
+                pair_ends: [None, None],
+                trace: trace.number as u32,
+                trace_pid,
+                run,
+                has_switches: false,
+                is_of_rtos: false,
+            });
+        }
+        let is_of_rtos =
+            meanings.iter().any(|meaning| meaning.task.is_some() && meaning.is_switch());
+        for meaning in &mut meanings {
+            meaning.is_of_rtos = is_of_rtos;
+            meaning.task.take_if(|_| !is_of_rtos);
+        }
+        meanings
+    }
 }
 
 /// The setting that would have avoided a loss.
@@ -76,7 +123,7 @@ pub fn thread_hint(producer: Producer) -> &'static str {
         Producer::LttngUst => lttng_ust::THREAD_HINT,
         Producer::LttngModules => lttng_modules::THREAD_HINT,
         Producer::Perf => perf::THREAD_HINT,
-        _ => "give each event a context field named `tid`",
+        _ => "give each event a context field named `tid`, or name the switches with --mapping",
     }
 }
 

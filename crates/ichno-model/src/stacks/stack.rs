@@ -32,6 +32,8 @@ pub struct Frame<T> {
     pub(crate) phase: Phase,
     /// Another beginning that its end would match was open at the same time.
     pub(crate) has_rival: bool,
+    /// It can have many ends, and has had one.
+    pub(crate) has_ended: bool,
     pub data: T,
 }
 
@@ -64,6 +66,7 @@ impl<T> Frame<T> {
             is_unique: callee.is_unique(),
             phase: Phase::Running,
             has_rival: false,
+            has_ended: false,
             data,
         }
     }

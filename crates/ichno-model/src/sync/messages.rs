@@ -12,9 +12,10 @@ use ichno_stream::{Batch, Decoded, Decoders, Place, Reader, map_batches};
 use smallvec::SmallVec;
 
 use super::hull::Hull;
+use crate::circumstances::number;
 use crate::error::Error;
-use crate::key;
 use crate::pairing::Pairing;
+use crate::{key, ros2};
 
 /// The keys that are held at once.
 const KEYS: usize = 1 << 20;
@@ -33,12 +34,15 @@ enum KeyFields {
     Segment([Place; 3]),
     /// A network packet's header, which may hold a TCP header.
     Header(Place),
+    /// The timestamp of one of ROS 2's messages, which several subscriptions of a host can take.
+    Stamp(Place),
 }
 
 #[derive(Clone, Copy)]
 struct Sighting {
     host: u32,
     is_send: bool,
+    is_broadcast: bool,
     /// By the host's uncorrected clock.
     time: i64,
 }
@@ -51,7 +55,8 @@ pub(super) struct Messages(Vec<Vec<(bool, KeyFields)>>);
 impl Messages {
     pub fn new(reader: &Reader, described: &[Pairing]) -> Result<Self, Error> {
         let mut all = Vec::new();
-        for (trace, class) in reader.catalog().classes() {
+        let ros2 = ros2::Classes::new(reader, &[]);
+        for (number, (trace, class)) in reader.catalog().classes().enumerate() {
             let place = |name| Place::find(trace, class, name).map(|(place, _)| place);
             let segment =
                 || Some(KeyFields::Segment([place("seq")?, place("ack_seq")?, place("flags")?]));
@@ -63,7 +68,10 @@ impl Messages {
                 "net_if_receive_skb" | "netif_receive_skb" => {
                     header().map(|fields| (false, fields))
                 }
-                _ => None,
+                _ if let Some(stamp) = ros2.sent_stamp(number) => {
+                    Some((true, KeyFields::Stamp(stamp)))
+                }
+                _ => ros2.taken_stamp(number).map(|stamp| (false, KeyFields::Stamp(stamp))),
             }));
         }
         for (pairing, number) in described.iter().zip(1..) {
@@ -128,6 +136,7 @@ impl Messages {
                             let sighting = Sighting {
                                 host: stream.trace.host as u32,
                                 is_send: *is_send,
+                                is_broadcast: matches!(fields, KeyFields::Stamp(_)),
                                 time,
                             };
                             found.extend(
@@ -160,6 +169,11 @@ impl KeyFields {
                 key::push_all(scratch, places.iter().map(|&place| Some(event.get(place))));
                 0
             }
+            Self::Stamp(place) => {
+                scratch
+                    .extend(number(event, Some(*place)).filter(|&stamp| stamp != 0)?.to_le_bytes());
+                2
+            }
             Self::Header(place) => {
                 let tcp = member(event.get(*place), "transport_header")?;
                 // Ports are left out, since address translation changes them.
@@ -191,7 +205,9 @@ fn pair(table: Table, traffic: &mut Traffic) {
         for receipt in sightings.iter().filter(|sighting| !sighting.is_send) {
             let receipts = sightings.iter().filter(|s| !s.is_send && s.host == receipt.host);
             let mut sends = sightings.iter().filter(|s| s.is_send && s.host != receipt.host);
-            if let (Some(send), None, 1) = (sends.next(), sends.next(), receipts.count()) {
+            if let (Some(send), None) = (sends.next(), sends.next())
+                && (receipt.is_broadcast || receipts.count() == 1)
+            {
                 let hosts = (send.host as usize, receipt.host as usize);
                 traffic.entry(hosts).or_default().add((send.time, receipt.time));
             }

@@ -7,6 +7,7 @@ mod fit;
 mod hull;
 mod messages;
 mod network;
+mod ros2;
 
 use ichno_stream::{HostClock, Reader};
 use messages::{Messages, Traffic};
@@ -24,12 +25,13 @@ pub fn parse_messages(text: &str) -> Result<Pairing, Error> {
             to: (*to).to_owned(),
             matching: fields.iter().map(|field| (*field).to_owned()).collect(),
             across_threads: true,
+            fan_out: false,
         }),
         _ => Err(Error::BadMessages(text.to_owned())),
     }
 }
 
-/// Corrects the reader's clocks by the TCP segments in its traces and by the `described` messages.
+/// Corrects the reader's clocks by the TCP segments and ROS 2's messages in its traces, and by the `described` messages.
 /// It uses all events, so call it before anything that selects by time.
 pub fn synchronize(mut reader: Reader, described: &[Pairing]) -> Result<Reader, Error> {
     if reader.catalog().host_count() < 2 {
@@ -44,6 +46,9 @@ pub fn synchronize(mut reader: Reader, described: &[Pairing]) -> Result<Reader, 
             hull.count = 0;
         }
         messages.near(&reader, &reader.clone().synchronized(rough), &mut traffic);
+    }
+    if reader.catalog().classes().any(|(_, class)| class.name().starts_with("ros2:")) {
+        ros2::add_takes(&reader, &mut traffic)?;
     }
     let network = Network::new(&reader, traffic)?;
     let sync = network.solve()?;

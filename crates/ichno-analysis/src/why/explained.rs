@@ -4,19 +4,19 @@ use ichno_model::{
     Change, Facts, Frame, Happening, Observer, Seen, Slice, SliceKind, Step, Timelines,
 };
 
-use super::groups::Groups;
+use super::explainer::Explainer;
 
-pub(super) trait Measurer: Observer {
-    fn groups(&mut self) -> &mut Groups;
+pub(crate) trait Measurer: Observer {
+    fn explainer(&mut self) -> Option<&mut Explainer>;
 }
 
-/// The measurer's groups have an explainer.
-pub(super) struct Explained<'a, M>(pub &'a mut M);
+/// The measurer has an explainer.
+pub(crate) struct Explained<'a, M>(pub &'a mut M);
 
 impl<M: Measurer> Explained<'_, M> {
     #[inline]
     fn timelines(&mut self) -> &mut Timelines {
-        &mut self.0.groups().explainer.as_mut().expect("causes were asked for").timelines
+        &mut self.0.explainer().expect("causes were asked for").timelines
     }
 }
 
@@ -51,8 +51,14 @@ impl<M: Measurer> Observer for Explained<'_, M> {
         self.timelines().release(thread, begin, facts);
     }
 
-    fn suspend(&mut self, stack: u32, call: &Frame<M::Open>, callers: &mut [Frame<M::Open>]) {
-        self.0.suspend(stack, call, callers);
+    fn suspend(
+        &mut self,
+        stack: u32,
+        call: &Frame<M::Open>,
+        callers: &mut [Frame<M::Open>],
+        facts: &Facts,
+    ) {
+        self.0.suspend(stack, call, callers, facts);
     }
 
     fn unmatched(&mut self, seen: &Seen<'_, M::Taken>, kind: SliceKind, label: u32, facts: &Facts) {
