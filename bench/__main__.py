@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import analysis, kernel, probing, python, reading, recording, running, scripts, viewing
+from . import analysis, kernel, probing, python, reading, recording, ros2, running, scripts, viewing
 from .measure import Report
 
 SUITES = {
@@ -12,6 +12,7 @@ SUITES = {
     "recording": recording.run,
     "python": python.run,
     "analysis": analysis.run,
+    "ros2": ros2.run,
     "probing": probing.run,
     "kernel": kernel.run,
     "scripts": scripts.run,
