@@ -1,5 +1,7 @@
 """Runs the same scripts under Debian's modules and under ours."""
 
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +55,56 @@ def test_bt2_ways_to_open(case):
 @pytest.mark.parametrize("case", [None, *REAL, "discarded-events", "double-array"])
 def test_babeltrace_1(case):
     compare("babeltrace_events.py", case)
+
+
+@pytest.mark.parametrize("case", [None, "tc-ros2", "bt-ctf1-intersection-nointersect"])
+def test_babeltrace_1_declarations(case):
+    compare("babeltrace_declarations.py", case)
+
+
+def test_a_trace_begins_with_its_first_packet():
+    """Debian's bindings give the beginning of the last one."""
+    done = run(f"""import babeltrace
+path = "{public("bt-ctf1-intersection-nointersect")}"
+print(babeltrace.TraceCollection().add_trace(path, "ctf").timestamp_begin)""")
+    assert done.stdout == "13515309000000000\n", done.stderr
+
+
+# These serve plugins, writers, or the bindings' own insides.
+NOT_FOR_READING = re.compile(
+    r"bt2\.(_\w*(Component|ErrorCause|IncompleteUser)\w*|component_descriptor|mip)"
+    r"|babeltrace\.(CTFWriter|SEEK_\w+|_babeltrace|bt_\w+|collections_abc|field_error|\w+_format(_list)?)"
+    r"|(CTFWriter|bt_iter_pos_u)\.\w+|\w+\.__\w+__"
+    r"|.*\.(addr|insert|append_member|(add|remove)_destruction_listener)"
+)
+
+
+def test_every_name_that_a_reading_script_can_use_is_there():
+    cases = ["discarded-events", "lost-packets", "tc-mpi-gather", "barectf-enum-senum64", *SMALL]
+    words = [SCRIPTS / "names.py", EXAMPLE, *map(public, cases)]
+    names = []
+    for interpreter in [[DEBIAN], [sys.executable, "-m", "ichno.compat"]]:
+        found = json.loads(subprocess.check_output([*interpreter, *words]))
+        names.append({f"{owner}.{name}" for owner, own in found.items() for name in own})
+    theirs, ours = names
+    assert {
+        "bt2.set_global_logging_level",
+        "Event.handle",
+        "0:bench:tick.event.packet.stream.cls.id",
+    } <= theirs
+    missing = sorted(name for name in theirs - ours if not NOT_FOR_READING.fullmatch(name))
+    assert not missing, "\n".join(missing)
+
+
+def test_an_event_knows_its_trace_and_the_logging_level_is_kept():
+    paths = [str(EXAMPLE), str(public("discarded-events"))]
+    done = run(f"""import babeltrace
+traces = babeltrace.TraceCollection()
+handles = [traces.add_trace(path, "ctf") for path in {paths}]
+assert {{event.handle for event in traces.events}} == set(handles)
+bt2.set_global_logging_level(bt2.LoggingLevel.ERROR)
+print(bt2.get_global_logging_level())""")
+    assert done.stdout == "5\n", done.stderr
 
 
 def run(text):

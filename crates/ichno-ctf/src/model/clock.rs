@@ -11,6 +11,8 @@ pub struct ClockClass {
     pub description: Option<String>,
     /// Cycles per second; never 0.
     pub frequency: u64,
+    /// In cycles.
+    pub precision: Option<u64>,
     pub offset_seconds: i128,
     pub offset_cycles: i128,
     /// Whether the origin is the Unix epoch.
@@ -25,6 +27,7 @@ impl ClockClass {
             identity: Identity::default(),
             description: None,
             frequency: GIGA,
+            precision: None,
             offset_seconds: 0,
             offset_cycles: 0,
             unix_epoch: false,

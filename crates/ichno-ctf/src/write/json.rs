@@ -64,6 +64,7 @@ fn clock(clock: &ClockClass) -> Json {
         "name": clock.identity.name,
         "uid": clock.identity.uid,
         "description": clock.description,
+        "precision": clock.precision,
         "frequency": clock.frequency,
         "origin": clock.unix_epoch.then_some("unix-epoch"),
         "offset-from-origin": {

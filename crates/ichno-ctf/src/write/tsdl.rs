@@ -39,6 +39,7 @@ pub fn to_tsdl(trace: &TraceClass) -> Result<String> {
             w.attribute("name", Some(quote(name)));
             w.attribute("uuid", uuid.map(quote));
             w.attribute("description", clock.description.as_deref().map(quote));
+            w.attribute("precision", clock.precision);
             w.attribute("freq", Some(clock.frequency));
             w.attribute("offset_s", Some(clock.offset_seconds));
             w.attribute("offset", Some(clock.offset_cycles));

@@ -134,7 +134,7 @@ impl Parser {
                 Ok(())
             })
         })?;
-        object.get("precision", Node::unsigned)?;
+        clock.precision = object.get("precision", Node::unsigned)?;
         object.get("accuracy", Node::unsigned)?;
         if self.clocks.insert(clock.id.clone(), self.trace.clocks.len()).is_some() {
             return Err(Error::new(object.at, format!("two clocks have the id `{}`", clock.id)));

@@ -183,7 +183,7 @@ impl Parser<'_> {
         clock.offset_seconds = attributes.get("offset_s", Attribute::integer)?.unwrap_or(0);
         clock.offset_cycles = attributes.get("offset", Attribute::integer)?.unwrap_or(0);
         clock.unix_epoch = attributes.get("absolute", Attribute::boolean)?.unwrap_or(false);
-        attributes.get("precision", Attribute::unsigned)?;
+        clock.precision = attributes.get("precision", Attribute::unsigned)?;
         self.trace.clocks.push(clock);
         Ok(())
     }

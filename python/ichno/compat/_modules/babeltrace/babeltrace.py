@@ -7,23 +7,17 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ichno import Error, TraceWarning, _native
 from ichno._errors import Listener
 
+from .declarations import EventDeclaration, _events_in
+
 
 class FieldError(Exception):
     """Scripts may catch it. No field raises it, since every event was checked when it was read."""
-
-
-class CTFScope:
-    TRACE_PACKET_HEADER = 0
-    STREAM_PACKET_CONTEXT = 1
-    STREAM_EVENT_HEADER = 2
-    STREAM_EVENT_CONTEXT = 3
-    EVENT_CONTEXT = 4
-    EVENT_FIELDS = 5
 
 
 SCOPES = range(6)
@@ -32,9 +26,10 @@ SCOPES = range(6)
 class Event(Mapping[str, Any]):
     """Where scopes share a name, the innermost one's field is meant."""
 
-    __slots__ = ("_event", "_fields")
+    __slots__ = ("_collection", "_event", "_fields")
 
-    def __init__(self, event: _native.Event) -> None:
+    def __init__(self, collection: TraceCollection, event: _native.Event) -> None:
+        self._collection = collection
         self._event = event
         self._fields: dict[str, Any] | None = None
 
@@ -49,6 +44,16 @@ class Event(Mapping[str, Any]):
     @property
     def cycles(self) -> int:
         return self._event._cycles()
+
+    @property
+    def trace_collection(self) -> TraceCollection:
+        return self._collection
+
+    @property
+    def handle(self) -> TraceHandle | None:
+        folder = os.path.realpath(self._event.trace)
+        handles = self._collection._handles
+        return next((own for own in handles if os.path.realpath(own.path) == folder), None)
 
     def field_with_scope(self, field_name: str, scope: int) -> Any:
         return self._scope(scope).get(field_name)
@@ -86,6 +91,29 @@ class TraceHandle:
     id: int
     path: str
 
+    @property
+    def timestamp_begin(self) -> int | None:
+        """That of its first packet, which may begin before any event."""
+        return min((begin for begin, _ in self._extents()), default=None)
+
+    @property
+    def timestamp_end(self) -> int | None:
+        return max((end for _, end in self._extents()), default=None)
+
+    @property
+    def events(self) -> Iterator[EventDeclaration]:
+        for metadata in _native.Reader([self.path]).metadata():
+            yield from _events_in(metadata)
+
+    def _extents(self) -> list[tuple[int, int]]:
+        return [extent for extent in _native.Reader([self.path]).extents() if extent]
+
+    def _has_intersection(self) -> bool:
+        extents = self._extents()
+        return bool(extents) and max(begin for begin, _ in extents) <= min(
+            end for _, end in extents
+        )
+
 
 class TraceCollection:
     def __init__(self, intersect_mode: bool = False) -> None:
@@ -115,6 +143,11 @@ class TraceCollection:
         self._handles.remove(trace_handle)
 
     @property
+    def has_intersection(self) -> bool:
+        """Whether there is a time at which all streams of one of its traces are active."""
+        return any(handle._has_intersection() for handle in self._handles)
+
+    @property
     def events(self) -> Iterator[Event]:
         return self.events_timestamps(None, None)
 
@@ -125,7 +158,7 @@ class TraceCollection:
             reader = _native.Reader([handle.path for handle in self._handles])
             reader = reader.intersected() if self.intersect_mode else reader
             reader = reader.between(timestamp_begin, timestamp_end)
-            yield from map(Event, reader.events(Listener("raise", self._said)))
+            yield from map(partial(Event, self), reader.events(Listener("raise", self._said)))
 
     @property
     def timestamp_begin(self) -> int | None:

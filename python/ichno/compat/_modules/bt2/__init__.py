@@ -3,16 +3,17 @@
 import sys
 from collections.abc import Mapping
 
-from ichno import Error as _Error
 from ichno._native import _ClockSnapshotConst, _EventConst
 
 from . import (
     clock_class,
+    error,
     event_class,
     field,
     field_class,
     field_path,
     integer_range_set,
+    logging,
     message,
     plugin,
     stream_class,
@@ -21,24 +22,33 @@ from . import (
     trace_collection_message_iterator,
     value,
 )
-from .plugin import find_plugin
+from .error import _Error
+from .logging import get_global_logging_level, get_minimal_logging_level, set_global_logging_level
+from .plugin import ComponentClassType, find_plugin
+from .value import create_value
 
 __version__ = "2.0.4"
-__all__ = ["LoggingLevel", "_ClockSnapshotConst", "_Error", "_EventConst", "find_plugin"]
-
-
-class LoggingLevel:
-    TRACE, DEBUG, INFO, WARNING, ERROR, FATAL = range(1, 7)
-    NONE = 255
-
+__all__ = [
+    "ComponentClassType",
+    "_ClockSnapshotConst",
+    "_Error",
+    "_EventConst",
+    "create_value",
+    "find_plugin",
+    "get_global_logging_level",
+    "get_minimal_logging_level",
+    "set_global_logging_level",
+]
 
 for _module in (
     clock_class,
+    error,
     event_class,
     field,
     field_class,
     field_path,
     integer_range_set,
+    logging,
     message,
     stream_class,
     trace,
@@ -51,15 +61,24 @@ for _module in (
             globals()[_name] = _class
             __all__.append(_name)
 
+# Only a script that makes messages gets the classes without `Const`, but others test for them too.
+for _name in list(__all__):
+    if _name.endswith("Const") and _name.removesuffix("Const") not in globals():
+        globals()[_name.removesuffix("Const")] = type(_name.removesuffix("Const"), (), {})
+
 # Modules of the original whose one or two classes have no file of their own here.
-for _name in ("clock_snapshot", "error", "event", "packet", "stream"):
+for _name in ("clock_snapshot", "event", "packet", "stream"):
     globals()[_name] = sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
 
 for _name in (
+    "ComponentDescriptor",
     "Graph",
+    "Interrupter",
     "QueryExecutor",
     "find_plugins",
     "find_plugins_in_path",
+    "get_greatest_operative_mip_version",
+    "get_maximal_mip_version",
     "plugin_component_class",
     "register_plugin",
 ):

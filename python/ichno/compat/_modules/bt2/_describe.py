@@ -7,7 +7,11 @@ from typing import Any
 from ichno._native import Shape
 
 from . import field, field_class, field_path
-from .integer_range_set import _IntegerRangeSetConst
+from .integer_range_set import (
+    _IntegerRangeSetConst,
+    _SignedIntegerRangeSetConst,
+    _UnsignedIntegerRangeSetConst,
+)
 
 Json = dict[str, Any]
 
@@ -47,9 +51,7 @@ class Roots:
         if kind.endswith("integer"):
             sign = "Unsigned" if "unsigned" in kind else "Signed"
             mappings = {
-                label: field_class._EnumerationFieldClassMapping(
-                    label, _IntegerRangeSetConst(ranges)
-                )
+                label: field_class._EnumerationFieldClassMapping(label, _ranges(ranges, json))
                 for label, ranges in json.get("mappings", {}).items()
             }
             return _make(
@@ -67,8 +69,7 @@ class Roots:
         if kind.startswith("fixed-length"):
             return _make("BitArray", length=json["length"])
         if kind == "optional":
-            content = self._shape(json["field-class"])
-            return _make("Option", [content], field_class=content.cls)
+            return self._option(json)
         return {"structure": self._structure, "variant": self._variant}.get(kind, self._array)(json)
 
     def _structure(self, json: Json) -> Shape:
@@ -95,15 +96,29 @@ class Roots:
             )
         return Shape(cls, field._DynamicArrayFieldConst, [element], {})
 
+    def _option(self, json: Json) -> Shape:
+        content = self._shape(json["field-class"])
+        path, selector = self._find(json["selector-field-location"]) or (None, None)
+        cls = field_class._OptionFieldClassConst(field_class=content.cls)
+        if selector and "selector-field-ranges" in json:
+            sign = "Unsigned" if "unsigned" in selector["type"] else "Signed"
+            kind = getattr(field_class, f"_OptionWith{sign}IntegerSelectorFieldClassConst")
+            ranges = _ranges(json["selector-field-ranges"], selector)
+            cls = kind(**vars(cls), selector_field_path=path, ranges=ranges)
+        elif selector:
+            kind = field_class._OptionWithBoolSelectorFieldClassConst
+            cls = kind(**vars(cls), selector_field_path=path)
+        return Shape(cls, field._OptionFieldConst, [content], {})
+
     def _variant(self, json: Json) -> Shape:
         children = [self._shape(option["field-class"]) for option in json["options"]]
+        path, selector = self._find(json["selector-field-location"]) or (None, None)
         options = [
             field_class._VariantFieldClassOptionConst(
-                option["name"], child.cls, _IntegerRangeSetConst(option["selector-field-ranges"])
+                option["name"], child.cls, _ranges(option["selector-field-ranges"], selector)
             )
             for option, child in zip(json["options"], children, strict=True)
         ]
-        path, selector = self._find(json["selector-field-location"]) or (None, None)
         kind: type[field_class._VariantFieldClassConst]
         if selector is None:
             kind = field_class._VariantFieldClassWithoutSelectorConst
@@ -123,6 +138,11 @@ class Roots:
             field_path._FieldPathConst(SCOPES.index(location["origin"]), found[0]),
             found[1],
         )
+
+
+def _ranges(ranges: list[list[int]], integer: Json | None) -> _IntegerRangeSetConst:
+    is_signed = integer and "-signed-" in integer["type"]
+    return (_SignedIntegerRangeSetConst if is_signed else _UnsignedIntegerRangeSetConst)(ranges)
 
 
 def _descend(json: Json, names: list[str]) -> tuple[list[field_path._FieldPathItem], Json] | None:

@@ -26,6 +26,7 @@ class _ClockClassConst(Described):
         self.name: str = json.get("name") or json["id"]
         self.description: str | None = json.get("description")
         self.frequency: int = json["frequency"]
+        self.precision: int = json.get("precision") or 0
         self.origin_is_unix_epoch = json.get("origin") == "unix-epoch"
         self.uuid = _uuid(json)
         offset = json["offset-from-origin"]

@@ -122,6 +122,9 @@ class _NumericFieldConst(_FieldConst):
 
     imag = 0
 
+    def conjugate(self) -> Any:
+        return self.real
+
 
 @_acts_as_value(
     unary=[operator.invert],

@@ -112,6 +112,26 @@ class _OptionFieldClassConst(_FieldClassConst):
     field_class: _FieldClassConst
 
 
+class _OptionWithSelectorFieldClassConst(_OptionFieldClassConst):
+    selector_field_path: _FieldPathConst
+
+
+class _OptionWithBoolSelectorFieldClassConst(_OptionWithSelectorFieldClassConst):
+    selector_is_reversed = False
+
+
+class _OptionWithIntegerSelectorFieldClassConst(_OptionWithSelectorFieldClassConst):
+    ranges: _IntegerRangeSetConst
+
+
+class _OptionWithUnsignedIntegerSelectorFieldClassConst(_OptionWithIntegerSelectorFieldClassConst):
+    pass
+
+
+class _OptionWithSignedIntegerSelectorFieldClassConst(_OptionWithIntegerSelectorFieldClassConst):
+    pass
+
+
 @dataclass
 class _VariantFieldClassOptionConst(Described):
     name: str

@@ -7,6 +7,12 @@ from typing import NoReturn
 CTF_SOURCE = SimpleNamespace(name="fs")
 
 
+class ComponentClassType:
+    SOURCE = 1
+    FILTER = 2
+    SINK = 4
+
+
 def refuse(what: str) -> NoReturn:
     raise NotImplementedError(
         f"{what} is not supported: this bt2 is ichno's, which has no graphs or plugins\n"
