@@ -75,7 +75,7 @@ NOT_FOR_READING = re.compile(
     r"bt2\.(_\w*(Component|ErrorCause|IncompleteUser)\w*|component_descriptor|mip)"
     r"|babeltrace\.(CTFWriter|SEEK_\w+|_babeltrace|bt_\w+|collections_abc|field_error|\w+_format(_list)?)"
     r"|(CTFWriter|bt_iter_pos_u)\.\w+|\w+\.__\w+__"
-    r"|.*\.(addr|insert|append_member|(add|remove)_destruction_listener)"
+    r"|.*\.(insert|clear|pop|popitem|setdefault|update|append_member|(add|remove)_destruction_listener)"
 )
 
 

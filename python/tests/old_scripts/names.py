@@ -14,7 +14,7 @@ names = {module.__name__: dir(module) for module in (bt2, babeltrace)}
 def visit(thing, way, depth):
     """`way` is the expression by which a script reaches `thing`."""
     kind = type(thing)
-    own = [name for name in dir(thing) if not name.startswith("_")]
+    own = [name for name in dir(thing) if not name.startswith("_") and name != "addr"]
     names[way] = own
     if depth == 1 or (kind.__module__ in ("builtins", "uuid") and not isinstance(thing, Mapping)):
         return

@@ -17,6 +17,9 @@ const FEWEST_STRETCHES: usize = 4;
 const DRIFT: f64 = 0.025;
 /// That assumption weighs as much as so many degrees of freedom.
 const DRIFT_WEIGHT: f64 = 2.0;
+/// A run of so few values can lie wholly in one swing of the machine's speed, of this size, and not show it.
+const SWING_VALUES: f64 = 16.0;
+const SWING: f64 = 0.05;
 /// A group is the same if its median has probably changed by less than this.
 const SAME: f64 = 0.1;
 
@@ -49,6 +52,16 @@ fn scatter(values: &[f64]) -> f64 {
     values.iter().map(|value| (value - middle).powi(2)).sum()
 }
 
+/// By how much the variance of their mean grows because each value is like the one before it.
+fn persistence(values: &[f64]) -> f64 {
+    let middle = mean(values.iter().copied());
+    let together: f64 = values.windows(2).map(|two| (two[0] - middle) * (two[1] - middle)).sum();
+    let measured = together / scatter(values).max(f64::MIN_POSITIVE);
+    // So few values show less of it than there is.
+    let correlation = (measured + (1.0 + 3.0 * measured) / values.len() as f64).clamp(0.0, 0.7);
+    (1.0 + correlation) / (1.0 - correlation)
+}
+
 /// How many standard errors chance exceeds, in either direction, only so often.
 fn critical(chance: f64, freedom: f64) -> f64 {
     let distribution = StudentsT::new(0.0, 1.0, freedom.clamp(1.0, 1e4));
@@ -75,7 +88,8 @@ pub(super) fn of_durations(durations: &[u64]) -> Estimates {
             let freedom = stretches as f64 - 1.0;
             // The median of single values varies more than their mean does.
             let factor = if count < 3 * stretches { std::f64::consts::FRAC_PI_2 } else { 1.0 };
-            (factor * scatter(&logs) / freedom / stretches as f64, freedom)
+            let seen = factor * persistence(&logs) * scatter(&logs) / freedom / stretches as f64;
+            (seen + SWING.powi(2) * (SWING_VALUES / count as f64).min(1.0), freedom)
         });
         Some(Estimate { ns: percentile(durations, permille), spread })
     })
@@ -287,7 +301,7 @@ mod tests {
             [(1, 1, 0.01), (1, 12, 0.01), (3, 1, 0.015), (3, 12, 0.015), (6, 12, 0.03)]
         {
             let (alarms, found) = experiments(runs, groups, drift, drift);
-            assert!(alarms <= 0.05 && found >= 0.9, "{runs} runs of {groups}: {alarms}, {found}");
+            assert!(alarms <= 0.05 && found >= 0.85, "{runs} runs of {groups}: {alarms}, {found}");
         }
     }
 
