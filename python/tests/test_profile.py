@@ -133,12 +133,13 @@ def test_the_profile_is_perfs(tmp_path):
 @needs_root
 def test_waits_by_thread(tmp_path):
     run = record(tmp_path, "pipes")
-    threads = {
-        t["name"]: by_name(t)
-        for t in answer("profile", "--off-cpu", "--by=thread", run.trace)["threads"]
-    }
-    assert threads["causes"]["ask_parser"]["total_ns"] == pytest.approx(run.planted_ns, rel=0.2)
-    assert threads["store"]["pause_long"]["total_ns"] == pytest.approx(run.planted_ns, rel=0.05)
+    report = answer("profile", "--off-cpu", "--by=thread", run.trace)
+    threads = {t["name"]: by_name(t) for t in report["threads"]}
+    # Some kernels fire no tracepoint while certain threads run. A wait that ends then is set aside.
+    for thread, function, share_off in [("causes", "ask_parser", 0.2), ("store", "pause_long", 0.05)]:
+        missing = run.planted_ns - threads[thread][function]["total_ns"]
+        slack = share_off * run.planted_ns
+        assert -slack <= missing <= slack + min(report["set_aside_ns"], run.planted_ns / 4)
     assert share(folded(run.trace, "--off-cpu"), "^store;.*;pause_long;.*clock_nanosleep") > 0.2
 
 
