@@ -1,6 +1,7 @@
 import importlib
 from importlib.util import find_spec
 
+import paging
 import probing
 import pytest
 from guests import GUESTS, MACHINES, Guest
@@ -107,3 +108,23 @@ def endless(tmp_path_factory):
     with (folder / "stream").open("wb") as stream:
         stream.truncate(1 << 40)
     return folder
+
+
+@pytest.fixture(scope="module", params=paging.BROWSERS)
+def browser(request):
+    with paging.launched(request.param) as launched:
+        yield launched
+
+
+@pytest.fixture
+def view(browser):
+    with paging.opener(browser) as open_page:
+        yield open_page
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """The viewer keeps indexes there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield

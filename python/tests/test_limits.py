@@ -195,7 +195,8 @@ def test_analyses_stop_at_their_limits(tmp_path):
         assert group["without_end"] == (1 << 18) + 1
     with served(trace, "--from", "a_begin", "--to", "a_end") as server:
         outline = server.ask("outline")
-        assert outline["threads"][0]["depths"][2:] == [64, 256, 0]
+        [thread] = outline["threads"]
+        assert (thread["pairs"], thread["depths"][3:5]) == ([64], [256, 0])
         assert "deeper than 256" in outline["notes"][0][1]
 
 

@@ -4,9 +4,10 @@ import json
 import queue
 import socket
 import threading
-import urllib.request
 
 import pytest
+from paging import UNEMULATED, times
+from playwright.sync_api import expect
 from real_lttng import RealLttng
 from running import PATIENCE, finish, session, wait_until
 from traces import answer, printed
@@ -116,20 +117,20 @@ def test_python_follows(package, server):
     assert list(events) == []
 
 
-def test_the_viewer_shows_more_as_the_trace_grows(world, server):
+def test_the_viewer_shows_more_as_the_trace_grows(world, server, browser):
     server.order("tick", 10)
     [url] = Lines(world.ichno("view", "--follow", "--no-open", "s")).take()
-
-    def ask(route):
-        with urllib.request.urlopen(f"{url.strip()}{route}") as reply:
-            return json.load(reply)
-
-    first = ask("growth")
-    server.order("tick", 5)
-    wait_until(lambda: ask("growth")["version"] > first["version"])
-    session("destroy")
-    wait_until(lambda: not ask("growth")["is_growing"])
-    assert first["is_growing"]
+    with browser.new_page(**UNEMULATED) as page:
+        page.goto(url.strip())
+        expect(page.locator("#facts")).to_have_text("10 events")
+        page.click("#live")
+        expect(page.locator("#live")).to_contain_text("following")
+        _, end = times(page, "view")
+        server.order("tick", 5)
+        expect(page.locator("#facts")).to_have_text("15 events")
+        assert times(page, "view")[1] > end
+        session("destroy")
+        expect(page.locator("#live")).to_be_hidden()
 
 
 def test_lttngs_events_wait_for_their_metadata(world):

@@ -136,7 +136,10 @@ def test_waits_by_thread(tmp_path):
     report = answer("profile", "--off-cpu", "--by=thread", run.trace)
     threads = {t["name"]: by_name(t) for t in report["threads"]}
     # Some kernels fire no tracepoint while certain threads run. A wait that ends then is set aside.
-    for thread, function, share_off in [("causes", "ask_parser", 0.2), ("store", "pause_long", 0.05)]:
+    for thread, function, share_off in [
+        ("causes", "ask_parser", 0.2),
+        ("store", "pause_long", 0.05),
+    ]:
         missing = run.planted_ns - threads[thread][function]["total_ns"]
         slack = share_off * run.planted_ns
         assert -slack <= missing <= slack + min(report["set_aside_ns"], run.planted_ns / 4)

@@ -1,7 +1,9 @@
 """The server of `ichno view`, on traces of several segments whose truth is known."""
 
+import bisect
 import collections
 import http.client
+import json
 import os
 import random
 import signal
@@ -13,7 +15,20 @@ from pathlib import Path
 
 import pytest
 from recordings import ENDINGS, recording
-from traces import EXAMPLE, KERNEL, START, build, command, packet, story, switch, threaded, write
+from running import wait_until
+from traces import (
+    EXAMPLE,
+    KERNEL,
+    START,
+    answer,
+    build,
+    command,
+    packet,
+    story,
+    switch,
+    threaded,
+    write,
+)
 from viewing import CALLS, DIRECT, MARKS, PAIRS, STATE, served
 
 SEGMENT = 1 << 15
@@ -110,7 +125,7 @@ def test_a_plot_has_the_extremes_of_each_pixel_and_then_each_value(nested):
     for begin, end in [(ticks[0][0], ticks[-1][0]), (ticks[20000][0], ticks[20020][0])]:
         cells = server.ask("plot", field='["tick","n"]', begin=begin, end=end, width=900)["cells"]
         shown = [(when - begin, n) for when, n in ticks if begin <= when <= end]
-        for first, last, least, most, count, _ in cells:
+        for first, last, least, most, count, *_ in cells:
             own, shown = shown[:count], shown[count:]
             assert (own[0], own[-1]) == ((first, least), (last, most))
         assert not shown
@@ -177,9 +192,9 @@ def test_pairs_nest_or_match(tmp_path):
             ]
 
         assert lanes() == [[(0, 30, 0), (40, 40, 1)], [(10, 20, 0)]]
-        matched = {"from": "ask", "to": "get", "matching": "k"}
-        assert lanes(**matched) == [[(0, 20, 0), (40, 40, 1)], [(10, 30, 0)]]
-        assert lanes(**{"from": ""}) == [[], []]
+        matched = json.dumps([{"from": "ask", "to": "get", "matching": "k"}])
+        assert lanes(pairs=matched) == [[(0, 20, 0), (40, 40, 1)], [(10, 30, 0)]]
+        assert lanes(pairs="[]") == [[], []]
 
 
 @pytest.mark.parametrize("clock", [lambda n: 5, lambda n: n % 100_000], ids=["stuck", "backwards"])
@@ -299,3 +314,95 @@ def test_a_jump_at_the_end_of_a_segment_is_remembered(tmp_path):
         ]
         nodes = server.ask("flame", begin=99_000, end=100_010)["nodes"]
         assert [(name, total) for _, name, total, _, count in nodes if count] == [("b", "10")]
+
+
+def test_a_slices_causes_are_those_of_latency_wherever_its_segments_begin(tmp_path):
+    classes = KERNEL | {"syscall_entry_read": "", "syscall_exit_read": ""}
+    # Thread 6 runs from the start, and only the saved state says so when the read begins.
+    events = [switch(0, 0, 0, 5), switch(1, 0, 0, 6)]
+    events += [switch(2, 1 + n, 8 + n % 2, 9 - n % 2, state=0) for n in range(5 * SEGMENT)]
+    begin, end = 3 * SEGMENT, 9 * SEGMENT // 2
+    events += [(0, begin, "syscall_entry_read"), switch(0, begin + 10, 5, 0)]
+    events += [
+        (1, end - 30, "sched_wakeup", "t5", 5),
+        switch(0, end - 10, 0, 5),
+        (0, end, "syscall_exit_read"),
+    ]
+    events += [switch(1, 5 * SEGMENT, 6, 0)]
+    trace = story(tmp_path, classes, events)
+    why = answer("latency", "--syscalls", "--why", trace)["groups"][0]["slowest"][0]["why"]
+
+    def shape(causes, key):
+        return [
+            (own["state"], int(own[key]), shape(own.get("meanwhile", []), key)) for own in causes
+        ]
+
+    with served(trace) as server:
+        thread = server.ask("thread", tid=5, begin=end)["thread"]
+        found = server.ask("slice", thread=thread, kind="call", begin=begin, end=end)
+        assert sorted(shape(found["why"]["causes"], "total_ns")) == sorted(
+            shape(why["causes"], "ns")
+        )
+        assert why["causes"][0]["meanwhile"][0]["state"] == "running"
+        waker = server.ask("thread", tid=6, begin=end)["thread"]
+        assert server.ask("states", thread=waker, begin=begin, end=begin + 99)["states"][0] == "99"
+
+
+def test_search_goes_through_every_segment(nested):
+    server, events, _ = nested
+    begins = [number for number, event in enumerate(events) if event[2] == "b_begin"]
+    for step in (0, SEGMENT, begins[-1]):
+        place = bisect.bisect_left(begins, step)
+        found = server.ask("search", text="B_BEGIN", id=step)
+        assert found == {"total": len(begins), "number": place + 1, "id": begins[place]}
+        assert (
+            server.ask("search", text="B_BEGIN", id=step, goes_back="true")["id"]
+            == begins[place - 1]
+        )
+
+
+def test_an_index_is_kept_outside_the_trace_and_never_trusted_when_stale(tmp_path):
+    count = 4 * SEGMENT
+    events = [(1, START + 10 * n, ["a_begin", "a_end"][n % 2], 7) for n in range(count)]
+    trace = threaded(tmp_path / "trace", SPANS, events)
+    [stream] = [file for file in trace.iterdir() if file.name != "metadata"]
+    folder = tmp_path / "cache/ichno/view"
+    settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+
+    def opened(*options, until=lambda: True):
+        """The selected events, a close view, and the bytes that the server had read when it was ready."""
+        with served(trace, *options, env=settings) as server:
+            total = server.ask("outline")["events"]
+            status = Path(f"/proc/{server.process.pid}/io").read_text().split()
+            close = server.runs((server.track(1), CALLS, 0), events[-9][1], events[-1][1])
+            wait_until(until)
+            return total, close, int(status[status.index("rchar:") + 1])
+
+    def stored():
+        return {file: file.stat().st_ino for file in folder.glob("[0-9a-f]*")}
+
+    # A file that has only just changed could change again unnoticed.
+    time.sleep(2.1)
+    first = opened("--where", "n == 7", until=stored)
+    kept = stored()
+    second = opened("--where", "n == 7")
+    assert first[:2] == second[:2] and first[0] == count and stored() == kept
+    assert second[2] < stream.stat().st_size < first[2]
+    assert (
+        sorted(trace.iterdir()) == sorted([stream, trace / "metadata"])
+        and folder.stat().st_mode & 0o77 == 0
+    )
+    assert opened("--where", 'n == 7 && pp() == "a_end"')[0] == count // 2
+
+    [file] = kept
+    file.write_bytes(file.read_bytes()[:-40] + bytes(40))
+    assert opened("--where", "n == 7", until=lambda: stored()[file] != kept[file])[:2] == first[:2]
+
+    # The size and the time of modification stay the same.
+    before = stream.stat()
+    with stream.open("r+b") as changed:
+        changed.seek(stream.read_bytes().rindex(struct.pack("<q", 7)))
+        changed.write(struct.pack("<q", 8))
+    os.utime(stream, ns=(before.st_atime_ns, before.st_mtime_ns))
+    time.sleep(2.1)
+    assert opened("--where", "n == 7")[0] == count - 1

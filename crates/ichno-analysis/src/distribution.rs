@@ -7,6 +7,7 @@ use hdrhistogram::Histogram;
 use ichno_model::{Doubt, Ending, Entities};
 use serde::Serialize;
 
+use crate::heat::{Columns, Heat, shortest};
 use crate::thinned::Thinned;
 use crate::why::report::Why;
 
@@ -14,6 +15,8 @@ use crate::why::report::Why;
 const SAMPLES: usize = 1 << 16;
 const ALL_SAMPLES: usize = 4 << 20;
 const FEW_SAMPLES: usize = 1 << 11;
+/// Once all heat maps together have so many cells, one that needs another is given up.
+const HEAT_CELLS: usize = 1 << 18;
 
 /// A length of time on one thread. They are ordered by their lengths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,17 +86,23 @@ pub struct Budget {
     slowest: usize,
     bucket_cases: bool,
     keeps_order: bool,
+    columns: Option<Columns>,
     samples: usize,
+    heat_cells: usize,
 }
 
 impl Budget {
     /// Each group lists its `slowest` cases.
     pub fn new(slowest: usize, bucket_cases: bool) -> Self {
-        Self { slowest, bucket_cases, keeps_order: false, samples: 0 }
+        Self { slowest, bucket_cases, keeps_order: false, columns: None, samples: 0, heat_cells: 0 }
     }
 
     pub fn keeping_order(self, keeps_order: bool) -> Self {
         Self { keeps_order, ..self }
+    }
+
+    pub fn with_heat(self, columns: Option<Columns>) -> Self {
+        Self { columns, ..self }
     }
 
     /// How many durations a group may hold.
@@ -111,6 +120,7 @@ pub struct Distribution {
     slowest: BinaryHeap<Reverse<Interval>>,
     /// The slowest of each width.
     bucket_cases: Vec<Interval>,
+    heat: Option<Heat<Interval>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -149,6 +159,19 @@ pub struct Summary {
     /// Only where the budget keeps the order.
     #[serde(skip)]
     pub(crate) ordered: Thinned,
+    /// Only where the budget has columns, and room.
+    #[serde(skip)]
+    pub heat: Vec<HeatCell>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HeatCell {
+    pub column: u64,
+    /// There are four to each doubling of the duration. This one begins at `from_ns`.
+    pub row: u32,
+    pub from_ns: u64,
+    pub count: u64,
+    pub slowest: Case,
 }
 
 /// Both ends are included.
@@ -192,6 +215,9 @@ impl Distribution {
                 None => self.bucket_cases.push(interval),
             }
         }
+        if let Some(columns) = budget.columns {
+            self.add_heat(interval, columns, budget);
+        }
         if self.slowest.len() < budget.slowest {
             self.slowest.push(Reverse(interval));
         } else if self.slowest.peek().is_some_and(|least| least.0.duration < duration) {
@@ -199,6 +225,19 @@ impl Distribution {
             self.slowest.push(Reverse(interval));
         }
         Some(duration)
+    }
+
+    fn add_heat(&mut self, interval: Interval, columns: Columns, budget: &mut Budget) {
+        if self.summary.count == 1 {
+            self.heat = Some(Heat::default());
+        }
+        let Some(heat) = &mut self.heat else { return };
+        budget.heat_cells +=
+            usize::from(heat.add(columns, (interval.begin, interval.duration), interval));
+        if budget.heat_cells > HEAT_CELLS {
+            budget.heat_cells -= heat.0.len();
+            self.heat = None;
+        }
     }
 
     fn keep(&mut self, duration: u64, budget: &mut Budget) {
@@ -233,6 +272,10 @@ impl Distribution {
         summary.percentiles_are_exact = self.buckets.is_none();
         let slowest = self.slowest.into_sorted_vec();
         summary.slowest = slowest.into_iter().map(|case| case.0.describe(entities)).collect();
+        for ((column, row), (count, slowest)) in self.heat.unwrap_or_default().0 {
+            let slowest = slowest.describe(entities);
+            summary.heat.push(HeatCell { column, row, from_ns: shortest(row), count, slowest });
+        }
         let Some((min, max)) = self.extremes else { return summary };
         self.samples.sort_unstable();
         let mut counted: Vec<_> = self.samples.into_iter().map(|sample| (sample, 1)).collect();

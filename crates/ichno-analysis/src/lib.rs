@@ -13,6 +13,7 @@ mod clocks;
 pub mod diff;
 pub mod distribution;
 mod error;
+pub mod heat;
 pub mod latency;
 pub mod profile;
 pub mod ros2;

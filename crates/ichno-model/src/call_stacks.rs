@@ -107,6 +107,12 @@ impl CallStacks {
         number
     }
 
+    /// The first of `functions`, which are as for [`find`](Self::find).
+    pub fn innermost(&self, trace: u32, functions: &[u8]) -> Option<u32> {
+        let number = u32::from_le_bytes(*functions.first_chunk()?);
+        self.traces[trace as usize].functions.get(&number).copied()
+    }
+
     pub fn add(&mut self, functions: Vec<u32>) -> u32 {
         *self.stack_numbers.entry(functions.into()).or_insert_with_key(|functions| {
             self.stacks.push(functions.clone());

@@ -5,6 +5,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::runs::Run;
@@ -22,7 +23,7 @@ pub fn grown<T: Default>(all: &mut Vec<T>, index: u32) -> &mut T {
 }
 
 /// What tells a thread from the others that are alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Identity {
     Tid {
         run: u32,
@@ -75,7 +76,7 @@ impl Hash for Identity {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Thread {
     pub identity: Identity,
     pub run: u32,
@@ -139,7 +140,7 @@ impl Thread {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cpu {
     pub run: u32,
     /// The trace in which it was first met.
@@ -147,7 +148,7 @@ pub struct Cpu {
     pub number: u32,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entities {
     pub runs: Vec<Run>,
     /// Each is shared with the copies that a history holds.

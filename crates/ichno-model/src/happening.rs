@@ -1,9 +1,11 @@
 //! What the kernel says about why a thread runs or waits, besides the switches themselves.
 
+use serde::{Deserialize, Serialize};
+
 use crate::step::Switch;
 
 /// What an interrupt works for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Source {
     Timer,
     Disk,
@@ -18,7 +20,7 @@ pub enum Source {
 
 impl Source {
     /// In the order of the labels of ichno's `interrupt` field, after `none`.
-    pub(crate) const ALL: [Self; 7] = [
+    pub const ALL: [Self; 7] = [
         Self::Timer,
         Self::Disk,
         Self::Network,

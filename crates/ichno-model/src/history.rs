@@ -1,5 +1,7 @@
 //! The saved states of a model, from any of which another model can go on.
 
+use serde::{Deserialize, Serialize};
+
 use crate::observer::Facts;
 use crate::scheduler::CpuState;
 use crate::task_event::RtosState;
@@ -7,6 +9,7 @@ use crate::tasks::SavedTasks;
 use crate::waiting::Carried;
 
 /// A save holds only what has changed since the one before it.
+#[derive(Serialize, Deserialize)]
 pub struct History<T> {
     /// As they were at the last save, which is all that any replay can meet.
     pub(crate) facts: Facts,
@@ -16,7 +19,7 @@ pub struct History<T> {
     pub(crate) suspended: Carried<T>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Save {
     pub steps: u64,
     pub threads: usize,
@@ -39,5 +42,10 @@ impl<T> History<T> {
 
     pub fn facts(&self) -> &Facts {
         &self.facts
+    }
+
+    /// The time of the run's last event so far.
+    pub fn run_end(&self, run: u32) -> i64 {
+        self.saves.last().map_or(i64::MIN, |save| save.run_ends[run as usize])
     }
 }

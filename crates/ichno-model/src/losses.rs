@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use ichno_stream::{Item, Window};
+use serde::{Deserialize, Serialize};
 
 use crate::meaning::Process;
 
@@ -79,7 +80,7 @@ impl LossWindow {
 }
 
 /// Windows whose beginnings and ends both rise: one that lies within another is left out.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Staircase(Vec<(i64, i64)>);
 
 impl Staircase {
@@ -110,7 +111,7 @@ impl Staircase {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Windows {
     possible: Staircase,
     likely: Staircase,
@@ -130,7 +131,7 @@ impl Windows {
 }
 
 /// Whose events some windows concern.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Scope {
     /// Every window of the run.
     Anyone,
@@ -145,7 +146,7 @@ enum Scope {
 }
 
 /// What is known of a stream before any loss.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct StreamFacts {
     pub run: u32,
     /// Where LTTng gave a process buffers of its own.
@@ -154,7 +155,7 @@ pub(crate) struct StreamFacts {
     pub matters: [bool; Topic::ALL.len()],
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Losses {
     streams: Vec<StreamFacts>,
     by_stream: Vec<Windows>,

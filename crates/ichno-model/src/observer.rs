@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ichno_stream::Item;
+use serde::{Deserialize, Serialize};
 
 use crate::entities::Entities;
 use crate::happening::Happening;
@@ -11,7 +12,7 @@ use crate::stacks::{Ending, Frame};
 use crate::step::{SliceKind, Step};
 
 /// What the model has learnt so far. A clone shares it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Facts {
     pub entities: Arc<Entities>,
     pub losses: Arc<Losses>,
@@ -65,7 +66,7 @@ impl<T> Slice<'_, T> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     Running,
     /// Running, in a system call.

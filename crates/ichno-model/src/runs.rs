@@ -5,13 +5,14 @@
 use std::collections::HashSet;
 
 use ichno_stream::{Producer, Reader, Trace};
+use serde::{Deserialize, Serialize};
 
 /// The traces of one session begin and end at slightly different times.
 const SLACK_NS: i64 = 1_000_000_000;
 /// The clocks of hosts that were traced together may differ by this much.
 const SKEW_NS: i64 = 60_000_000_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub host: usize,
     /// Empty where the traces give none.

@@ -1,11 +1,13 @@
 //! Follows who runs on each CPU, and the state of each thread.
 
+use serde::{Deserialize, Serialize};
+
 use crate::losses::{Doubt, Losses, Topic};
 use crate::observer::{Change, CpuRun, Facts, Observer, State, StateSpan};
 use crate::step::{SliceKind, Step, Switch, both};
 use crate::tasks::{Since, Tasks};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct CpuState {
     running: u32,
     /// The time of the last switch, or of the CPU's first event.

@@ -16,7 +16,7 @@ use crate::meaning::{Meaning, Naming, Role};
 use crate::pairing::Pairing;
 use crate::producers::Producers;
 use crate::record::UNKNOWN_THREAD;
-use crate::ros2::Graph;
+use crate::ros2::{Callback, Graph};
 use crate::step::SliceKind;
 use crate::{addresses, producers, runs};
 
@@ -171,6 +171,10 @@ impl Survey {
         Ok(())
     }
 
+    pub fn has_pairs(&self) -> bool {
+        self.meanings.iter().any(Meaning::is_pair_end)
+    }
+
     /// Has the model read what the timelines of causes need, whatever an observer wants.
     /// System calls become slices only with `pairs_syscalls`.
     pub fn read_causes(&mut self, pairs_syscalls: bool) {
@@ -181,6 +185,12 @@ impl Survey {
     /// What ROS 2's start-up events say, after [`name_functions`](Self::name_functions).
     pub fn ros2_graph(&self) -> Option<&Graph> {
         self.ros2.as_deref().map(|(graph, _)| graph)
+    }
+
+    /// Its callbacks, each with the label of its spans.
+    pub fn ros2_callbacks(&self) -> impl Iterator<Item = (&Callback, u32)> {
+        let all = self.ros2.iter();
+        all.flat_map(|ros2| ros2.0.callbacks.iter().zip(ros2.1.iter().copied()))
     }
 
     /// Gives addresses their names. This reads the trace once if there are any `binaries`, and once

@@ -5,6 +5,7 @@
 use foldhash::{HashMap, HashSet};
 use ichno_ctf::decode::View;
 use ichno_stream::{Decoded, Place};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use wildmatch::WildMatch;
 
@@ -103,7 +104,7 @@ impl TaskEvent {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct RtosState {
     pub cpus: HashMap<u32, RtosCpu>,
     pub threads: HashMap<u32, RtosThread>,
@@ -113,7 +114,7 @@ pub(crate) struct RtosState {
     pub unwoken: u64,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct RtosCpu {
     pub leaving: Option<u32>,
     /// How many interrupts are nested.
@@ -122,7 +123,7 @@ pub(crate) struct RtosCpu {
     pub preempted: HashSet<u32>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct RtosThread {
     /// It will be blocked when it leaves its CPU.
     pub is_blocking: bool,

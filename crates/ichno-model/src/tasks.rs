@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::entities::{Entities, Identity, Thread};
 use crate::observer::State;
@@ -17,7 +18,7 @@ const RECENT: usize = 1 << 10;
 const NAMESAKES: usize = 64;
 
 /// A thread's state, since some time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Since {
     pub state: State,
     pub time: i64,
@@ -26,7 +27,7 @@ pub(crate) struct Since {
 }
 
 /// What is known of a thread at one moment, besides its calls.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub pid: Option<u32>,
     /// Tells apart the threads that have had one index.
@@ -56,6 +57,7 @@ pub(crate) struct Task<T> {
 }
 
 /// A thread at a save before which it did something.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct SavedTask<T> {
     save: u32,
     status: Status,

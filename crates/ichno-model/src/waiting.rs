@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::stacks::Frame;
@@ -11,7 +12,7 @@ use crate::stacks::Frame;
 /// Emptied keys are kept for their next use, until they outnumber the others by this much.
 const SPARE_KEYS: usize = 1 << 12;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Key {
     /// Whose beginning it is, and of what kind.
     pub owner: [u32; 4],
@@ -108,8 +109,10 @@ impl<T> Waiting<T> {
 /// The beginnings that waited across a save, by the step that began them.
 ///
 /// One that was given up is dropped: no end ever matched it, so none will miss it in a replay.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Carried<T>(BTreeMap<u64, CarriedFrame<T>>);
 
+#[derive(Serialize, Deserialize)]
 struct CarriedFrame<T> {
     key: Key,
     frame: Frame<T>,

@@ -44,6 +44,10 @@ impl Stream {
         &self.files[0].file.path
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|own| &*own.file.path)
+    }
+
     pub fn class_id(&self) -> u64 {
         self.trace.class().streams[self.class].id
     }

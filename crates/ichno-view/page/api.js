@@ -6,18 +6,27 @@ import { state } from "./state.js";
 /**
  * @typedef {{events: string, packets: string, damage: number, unprobed?: number,
  *   is_bound: boolean}} Missing
- * @typedef {{from: string, to: string, matching: string}} Pair
- * @typedef {{track: number, depths: number[], name: string, host: number, tid: number | null,
- *   pid: number | null, events: number, traces: number[]}} Thread
- * @typedef {{track: number, host: number, number: number, streams: number[]}} Cpu
+ * @typedef {{name: string, from: string, to: string, matching: string, across_threads: boolean}} Pair
+ * @typedef {{track: number, depths: number[], pairs: number[], name: string, names?: string[][],
+ *   host: number, tid: number | null, pid: number | null, events: number, cpu_time: number,
+ *   traces: number[]}} Thread
+ * @typedef {{track: number, depths: number[], host: number, number: number, streams: number[]}} Cpu
+ * @typedef {{track: number, label: number, node: string | null, trigger: string, host: number,
+ *   pid: number | null}} Callback
  * @typedef {{progress: number | null, names: string[], extent: string[] | null, time: string | null,
- *   events: number, missing: Missing, notes: [boolean, string][], hosts: string[], threads: Thread[],
- *   cpus: Cpu[], labels: string[], classes: string[], by_name: [string, number][],
- *   has_calls: boolean, has_syscalls: boolean, pair: Pair | null}} Outline
+ *   events: number, missing: Missing, notes: [boolean, string][], hosts: string[], runs: string[],
+ *   threads: Thread[], cpus: Cpu[], callbacks: Callback[], labels: string[], classes: string[],
+ *   functions: string[], interrupts: string[], by_name: [string, number][], has_calls: boolean,
+ *   has_syscalls: boolean, has_ros2: boolean, pairs: Pair[]}} Outline
+ * @typedef {{duration_ns: string, begin_ns: string, end_ns: string, time: string, tid: number | null,
+ *   host?: string}} Case
+ * @typedef {{thread: number, state: string, other: number | null, begin_ns: string, end_ns: string}} Place
  * @typedef {{stream: number, trace: number, tid: number | null, pid?: number,
  *   gaps: [number[], Missing][]}} Holes
- * @typedef {{time: string, rows: number[][], holes: Holes[], missing: Missing}} Picture
- * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, name: string}} Head
+ * @typedef {{time: string, rows: number[][], times: number[][], holes: Holes[],
+ *   missing: Missing}} Picture
+ * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, class: number,
+ *   name: string}} Head
  * @typedef {{pending: number}} Pending
  */
 
@@ -27,11 +36,11 @@ export class Refusal extends Error {}
 /**
  * @template T
  * @param {string} route
- * @param {Record<string, string | number | bigint | null | undefined>} question
+ * @param {Record<string, string | number | bigint | boolean | null | undefined>} question
  * @returns {Promise<T>}
  */
 export async function ask(route, question = {}) {
-  const given = Object.entries({ ...state.pair, ...question }).filter(
+  const given = Object.entries({ pairs: state.pairs || null, ...question }).filter(
     ([, value]) => (value ?? null) !== null,
   );
   const query = new URLSearchParams(given.map(([key, value]) => [key, String(value)]));
@@ -68,7 +77,7 @@ export function latest(task, refused) {
         if (hasFailed) say(failure, "");
         hasFailed = false;
       } catch (error) {
-        const message = error instanceof Error ? error.message : String(error);
+        const message = messageOf(error);
         hasFailed = !(refused && error instanceof Refusal);
         if (hasFailed) say(failure, message);
         else refused?.(message);
@@ -78,4 +87,9 @@ export function latest(task, refused) {
     running -= 1;
     document.body.ariaBusy = String(running > 0);
   };
+}
+
+/** @param {unknown} error */
+export function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
 }

@@ -29,9 +29,17 @@ export function orderColours(names) {
   forgetColours();
 }
 
+/** A name that is not in the list joins its end.
+ * @param {string} name */
+function ordinalOf(name) {
+  const ordinal = ordinals.get(name) ?? ordinals.size;
+  ordinals.set(name, ordinal);
+  return ordinal;
+}
+
 /** In steps of the golden ratio. Red is kept for loss.
  * @param {string} name */
-const hue = (name) => 55 + 280 * ((0.7 + (ordinals.get(name) ?? 0) * 0.618034) % 1);
+const hue = (name) => 55 + 280 * ((0.7 + ordinalOf(name) * 0.618034) % 1);
 
 /** @param {string} name */
 export function sliceColour(name) {

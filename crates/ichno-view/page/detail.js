@@ -1,133 +1,196 @@
-// The selected event, field by field.
+// The panel for what is selected: a slice, an event or a thread.
 
-/** @import { Head } from "./api.js" */
-import { ask, latest } from "./api.js";
-import { markColour } from "./canvas.js";
-import { button, find, make } from "./dom.js";
-import { counted, duration, grouped, threadText } from "./format.js";
-import { curve } from "./plot.js";
-import { extent, state, update, watch } from "./state.js";
+/** @import { Outline, Pending } from "./api.js" */
+/** @import { Detailed } from "./fields.js" */
+/** @import { Range } from "./state.js" */
+/** @import { States, Why } from "./why.js" */
+import { ask, latest, Refusal } from "./api.js";
+import { find, icon, line, make, waiting } from "./dom.js";
+import { fields } from "./fields.js";
+import { counted, duration, grouped, pairText, rough, whoText } from "./format.js";
+import { NOTHING, threadOf, trackOf } from "./selection.js";
+import { clamp, extent, jump, state, update, watch } from "./state.js";
+import { causesOf, statesOf } from "./why.js";
 
-/** @typedef {{key: string | number, text: string, is_number: boolean, length: number,
- *   children: Field[], curve: (number | null)[] | null}} Field */
+/** @typedef {{name: string | null, label: number, place: number, stack: number, thread: number, first: number,
+ *   last: number | null, callers: string[], is_timed: boolean, remarks: string[]}} Slice
+ * @typedef {{longer: number, is_bound: boolean, count: number, median_ns: string | null}} Rank */
 
 const pane = find("detail", HTMLElement);
-const PLOTS = 8;
-let sought = { begin: 0n, thread: -1 };
-/** The last event shown. A URL names its event before that has a time. */
-let shownId = -1;
+/** The slice whose rank is being worked out, and the element that will say it.
+ * @type {{question: Record<string, string | number | bigint>, element: HTMLElement} | null} */
+let ranked = null;
+/** What the pane shows. Drawing it again would lose the user's selection of its text. */
+let shownKey = "";
 
-/** @param {(Node | string)[]} cells */
-const line = (...cells) => make("div", "field", ...cells.map((cell) => make("span", "", cell)));
+const width = () => Math.max(60, pane.clientWidth - 40);
 
-/**
- * @param {Field} field
- * @param {(string | number)[]} outer
- * @returns {HTMLElement[]}
- */
-function describe(field, outer) {
-  const [path, name] = [
-    [...outer, field.key],
-    typeof field.key === "number" ? `[${field.key}]` : field.key,
-  ];
-  if (field.length) {
-    const summary = make("summary", "field", make("span", "", name), make("span", "", field.text));
-    const nested = make(
-      "details",
-      "",
-      summary,
-      ...field.children.flatMap((child) => describe(child, path)),
-    );
-    const left = field.length - field.children.length;
-    if (left)
-      nested.append(
-        make("p", "dim", `and ${counted(left, "other")}; \`ichno print\` has them all`),
-      );
-    return field.curve
-      ? [nested, curve(field.curve, Math.max(60, pane.clientWidth - 40))]
-      : [nested];
-  }
-  const [made, key] = [line(name, field.text), JSON.stringify(path)];
-  const plot = () =>
-    update({
-      plots: [key, ...state.plots.filter((other) => other !== key)].slice(0, PLOTS),
-      scroll: 0,
-    });
-  if (field.is_number)
-    made.append(Object.assign(button("small", plot, "Plot"), { ariaLabel: `Plot ${name}` }));
-  return [made];
+/** @param {string} title
+ * @param {Node[]} parts */
+function show(title, ...parts) {
+  const close = icon("×", "Select nothing", () => jump(NOTHING));
+  pane.replaceChildren(make("div", "heading", make("h3", "gap", title), close), ...parts);
 }
 
-/** The commonest events, each of which filters the table. */
-function census() {
-  const names = [...(state.outline?.by_name ?? [])].sort((a, b) => b[1] - a[1]);
-  return names.slice(0, 200).map(([name, count]) => {
-    const swatch = make("i", "swatch");
-    swatch.style.background = markColour(name);
-    const choose = () => update({ event: name, tab: "events" });
-    return button(
-      "plain census",
-      choose,
-      swatch,
-      make("span", "gap", name),
-      make("span", "dim", grouped(count)),
-    );
+/** An event that the command line's selection leaves out has no fields to show.
+ * @param {number | null} id
+ * @returns {Promise<Detailed | null>} */
+async function eventAt(id) {
+  if (id === null) return null;
+  return ask("event", { id }).catch((error) =>
+    error instanceof Refusal ? null : Promise.reject(error),
+  );
+}
+
+const loadRank = latest(async () => {
+  if (!ranked?.element.isConnected) return;
+  const { question, element } = ranked;
+  /** @type {Rank | Pending} */
+  const rank = await ask("rank", question);
+  if ("pending" in rank) {
+    element.textContent = `counting: ${Math.floor(100 * rank.pending)}%`;
+    return true;
+  }
+  const place = rank.is_bound
+    ? `not among the ${grouped(rank.longer)} slowest`
+    : `number ${grouped(rank.longer + 1)} from the slowest`;
+  const median =
+    rank.median_ns && rank.count > 2 ? `; the median is ${rough(BigInt(rank.median_ns))}` : "";
+  element.textContent = `${rank.longer ? place : "the slowest"} of ${grouped(rank.count)}${median}`;
+});
+
+/** Returns false while the answer is not ready.
+ * @param {Outline} outline
+ * @param {Range} times
+ * @param {() => boolean} isCurrent */
+async function showSlice(outline, [begin, end], isCurrent) {
+  const { kind, label, track } = state;
+  const thread = threadOf(track);
+  const facts = [
+    line("duration", duration(end - begin)),
+    line("from start", duration(begin - extent()[0])),
+  ];
+  /** @type {{slice: Slice | null, why: Why | null} | Pending} */
+  const answer =
+    thread === null
+      ? { slice: null, why: null }
+      : await ask("slice", { begin, end, thread, kind, label: label < 0 ? null : label });
+  if ("pending" in answer) {
+    show("Selected interval", ...facts, waiting(answer.pending));
+    return false;
+  }
+  const { slice, why } = answer;
+  const first = await eventAt(slice?.first ?? null);
+  const last = await eventAt(slice?.last ?? null);
+  if (!isCurrent()) return false;
+  if (first) facts.push(line("time", first.time));
+  facts.push(line("time_ns", String(begin)));
+  if (thread !== null) facts.push(line("thread", whoText(outline, slice?.stack ?? thread, begin)));
+  if (slice && slice.stack !== slice.thread)
+    facts.push(line("ended on", whoText(outline, slice.thread, end)));
+  const rank = make("span");
+  if (slice?.is_timed) facts.push(line("rank", rank));
+  const callers = slice?.callers.map((name) => make("div", "frame", name)) ?? [];
+  show(
+    slice
+      ? (slice.name ?? pairText(outline.pairs[Number(kind.slice("pair:".length))]))
+      : "Selected interval",
+    ...facts,
+    ...(slice?.remarks ?? []).map((text) => make("p", "caveat", text)),
+    ...(why ? causesOf(why) : []),
+    ...fields("Arguments", first, 0, width()),
+    ...fields("Result", last, 0, width()),
+    ...(callers.length ? [make("h2", "", "Called from"), ...callers] : []),
+  );
+  ranked = slice && { question: { begin, end, kind, label: slice.place }, element: rank };
+  loadRank();
+  const own = slice ? trackOf(slice.stack) : track;
+  shownKey = keyOf({ ...state, track: own });
+  update({
+    path: why?.path ?? [],
+    track: own,
+    selected: first?.id ?? -1,
+    cursor: first && BigInt(first.at),
   });
+  return true;
+}
+
+/** @param {Outline} outline
+ * @param {() => boolean} isCurrent */
+async function showEvent(outline, isCurrent) {
+  // A URL can name an event that has not been read yet. The next outline brings it.
+  if (outline.progress !== null && state.selected >= outline.events) return true;
+  /** @type {Detailed} */
+  const event = await ask("event", { id: state.selected });
+  if (!isCurrent()) return false;
+  const { name, time, time_ns, at, thread } = event;
+  update({ cursor: BigInt(at) });
+  show(
+    name,
+    line("time", time),
+    line("time_ns", time_ns),
+    line("from start", duration(BigInt(time_ns) - extent()[0])),
+    line("thread", whoText(outline, thread, BigInt(at))),
+    ...fields("Fields", event, 0, width()),
+    ...fields("Context", event, 1, width()),
+  );
+  return true;
+}
+
+/** @param {Outline} outline
+ * @param {number} thread */
+async function showThread(outline, thread) {
+  const { pid, events, names, host } = outline.threads[thread];
+  const [begin, end] = (state.range ?? extent()).map((time) => clamp(time, ...extent()));
+  const hasStates = outline.cpus.some((cpu) => cpu.host === host);
+  /** @type {States | Pending | null} */
+  const answer = hasStates ? await ask("states", { begin, end, thread }) : null;
+  const isPending = answer && "pending" in answer;
+  show(
+    whoText(outline, thread),
+    ...(pid === null ? [] : [line("process", String(pid))]),
+    ...(names ? [line("names", names.map(([, name]) => name).join(", then "))] : []),
+    line("in all", counted(events, "event")),
+    ...(answer
+      ? [make("h2", "", state.range ? "In the selected range" : "In the whole trace")]
+      : []),
+    ...(isPending ? [waiting(answer.pending)] : answer ? statesOf(answer) : []),
+    ...(answer
+      ? []
+      : [make("p", "dim", "Record with --sched to see its CPU time and its states.")]),
+  );
+  return !isPending;
+}
+
+/** @param {typeof state} own */
+function keyOf({ slice, kind, label, track, selected, range, outline, theme }) {
+  const what = slice
+    ? [slice, kind, label, track]
+    : selected >= 0
+      ? [selected, theme]
+      : [track, range];
+  return [...what, slice ? outline?.progress === null : outline?.events].join();
 }
 
 const load = latest(
   async () => {
-    const { selected, slice, outline } = state;
-    const parts = slice
-      ? [make("h2", "", "Selected interval"), line("duration", duration(slice[1] - slice[0]))]
-      : [];
-    if (selected < 0 || !outline) {
-      if (outline) update({ cursor: null });
-      const hint = make("p", "dim", "Select an event to see its fields, and to plot them.");
-      return pane.replaceChildren(...(slice ? parts : [hint, ...census()]));
-    }
-    if (outline.progress !== null && selected >= outline.events) return;
-    /** @type {Head & {fields: Field[][]}} */
-    const { name, time, time_ns, at, thread, fields } = await ask("event", { id: selected });
-    if (selected !== state.selected) return;
-    const isRestored = shownId < 0 && sought.thread < 0;
-    update({ cursor: BigInt(at), ...(isRestored && { row: state.row }) });
-    shownId = selected;
-    const [payload, context] = fields.map((scope) =>
-      scope.flatMap((field) => describe(field, [name])),
-    );
-    pane.replaceChildren(
-      make("h3", "", name),
-      line("time", time),
-      line("time_ns", time_ns),
-      line("from start", duration(BigInt(time_ns) - extent()[0])),
-      line("thread", threadText(outline.threads[thread])),
-      ...parts,
-      ...(payload.length ? [make("h2", "", "Fields"), ...payload] : []),
-      ...(context.length ? [make("h2", "", "Context"), ...context] : []),
-    );
+    const { slice, selected, track, outline } = state;
+    const key = keyOf(state);
+    if (!outline || key === shownKey) return;
+    const isCurrent = () => key === keyOf(state);
+    const thread = threadOf(track);
+    const hasThread = thread !== null && thread < outline.threads.length;
+    pane.hidden = !slice && selected < 0 && !hasThread;
+    shownKey = key;
+    update({ path: state.path.length ? [] : state.path, ...(selected < 0 && { cursor: null }) });
+    let isShown = true;
+    if (slice) isShown = await showSlice(outline, slice, isCurrent);
+    else if (selected >= 0) isShown = await showEvent(outline, isCurrent);
+    else if (hasThread) isShown = await showThread(outline, thread);
+    if (!isShown) shownKey = "";
+    return !isShown;
   },
-  (message) => pane.replaceChildren(make("pre", "error", message)),
+  (message) => show("Selection", make("pre", "error", message)),
 );
 
-const seek = latest(async () => {
-  const { begin, thread } = sought;
-  /** @type {{id: number | null}} */
-  const { id } = await ask("locate", { begin, thread: thread < 0 ? null : thread });
-  shownId = Math.max(0, shownId);
-  update({ selected: id ?? -1 });
-});
-
-/** Selects the event at a time, on a track if it has one there.
- * @param {bigint} begin
- * @param {number} track */
-export function selectAt(begin, track) {
-  sought = {
-    begin,
-    thread: state.outline?.threads.findIndex((thread) => thread.track === track) ?? -1,
-  };
-  update({ track });
-  seek();
-}
-
-watch(["selected", "slice", "outline", "theme"], load);
+watch(["selected", "slice", "kind", "label", "track", "range", "outline", "theme"], load);

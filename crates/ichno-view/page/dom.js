@@ -32,8 +32,53 @@ export function make(tag, className = "", ...children) {
 export function button(className, act, ...children) {
   const made = make("button", className, ...children);
   made.type = "button";
-  made.onclick = act;
+  made.onclick = () => isSelectingText(made) || act();
   return made;
+}
+
+/** A drag over text ends with a click, which is then not meant as one.
+ * @param {Node} element */
+export function isSelectingText(element) {
+  const selection = getSelection();
+  return Boolean(selection && !selection.isCollapsed && selection.containsNode(element, true));
+}
+
+/** A button that is only a sign, with its meaning for tooltips and screen readers.
+ * @param {string} sign
+ * @param {string} meaning
+ * @param {() => void} act */
+export function icon(sign, meaning, act) {
+  return Object.assign(button("plain icon", act, sign), { title: meaning, ariaLabel: meaning });
+}
+
+/** A name and its values.
+ * @param {(Node | string)[]} cells */
+export function line(...cells) {
+  return make("div", "field", ...cells.map((cell) => make("span", "", cell)));
+}
+
+/** Gives a list these options, unless it has them: new ones would close it under the user's hand.
+ * @param {HTMLSelectElement} list
+ * @param {string[][]} options each is a value and its text
+ * @param {string} chosen */
+export function offer(list, options, chosen) {
+  const has = [...list.options].map(({ value, text }) => [value, text]);
+  if (JSON.stringify(has) !== JSON.stringify(options))
+    list.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
+  list.selectedIndex = Math.max(
+    0,
+    options.findIndex(([value]) => value === chosen),
+  );
+}
+
+/** Shows the gist of an error on one line, and all of it in the tooltip.
+ * @param {HTMLElement} element
+ * @param {string} message */
+export function sayBriefly(element, message) {
+  const isExcerpt = (/** @type {string} */ text) => /^\s*(-->|\d*\s*\|)/.test(text);
+  const lines = message.split("\n").filter((text) => text.trim() && !isExcerpt(text));
+  say(element, lines.map((text) => text.replace(/^\s*(error: |= )?/, "")).join("; "));
+  element.title = message;
 }
 
 /** Hides the element while there is nothing to say.
@@ -54,7 +99,7 @@ export function waiting(share) {
 const tip = find("tip", HTMLElement);
 
 /**
- * @param {MouseEvent} event
+ * @param {{clientX: number, clientY: number}} event
  * @param {string[]} lines
  */
 export function showTip(event, lines = []) {

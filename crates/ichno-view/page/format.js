@@ -1,6 +1,6 @@
 // Numbers as text. Times are BigInts, and a rounded figure says so with ≈.
 
-/** @import { Missing, Thread } from "./api.js" */
+/** @import { Missing, Outline, Pair, Thread } from "./api.js" */
 
 /** @type {[bigint, string][]} */
 const UNITS = [
@@ -54,7 +54,40 @@ export function missingText({ events, packets, damage, unprobed, is_bound }) {
   return (damage ? [...parts, counted(damage, "damaged place")] : parts).join(", ");
 }
 
-/** @param {Thread | undefined} thread */
-export function threadText(thread) {
-  return thread ? `${thread.name || "thread"} ${thread.tid ?? ""}`.trim() : "";
+/** The name that it had at that time, or else its last.
+ * @param {Thread} thread
+ * @param {bigint | null} time */
+export function threadName({ name, names }, time) {
+  if (!names || time === null) return name || "thread";
+  return (names.findLast(([since]) => BigInt(since) <= time) ?? names[0])[1] || "thread";
+}
+
+/**
+ * @param {Thread | undefined} thread
+ * @param {bigint | null} time
+ */
+export function threadText(thread, time = null) {
+  return thread ? `${threadName(thread, time)} ${thread.tid ?? ""}`.trim() : "";
+}
+
+/** With its host, where there are several.
+ * @param {Outline} outline
+ * @param {number} number
+ * @param {bigint | null} time */
+export function whoText({ threads, runs }, number, time = null) {
+  const thread = threads[number];
+  return threadText(thread, time) + (thread && runs.length > 1 ? ` on ${runs[thread.host]}` : "");
+}
+
+/** @param {Pair | undefined} pair */
+export function pairText(pair) {
+  return pair ? pair.name || `${pair.from} → ${pair.to}` : "";
+}
+
+/**
+ * @param {bigint | number} part
+ * @param {bigint | number} whole
+ */
+export function percent(part, whole) {
+  return `${(whole ? (100 * Number(part)) / Number(whole) : 0).toFixed(1)}%`;
 }

@@ -2,12 +2,14 @@
 
 /** @import { Scale } from "./canvas.js" */
 /** @import { Range } from "./state.js" */
-import { clamp, fitted, jump, padded, state, update, view, whole } from "./state.js";
+import { addMark } from "./marks.js";
+import { NOTHING } from "./selection.js";
+import { clamp, fitted, glide, jump, padded, state, view, whole } from "./state.js";
 
 /** @typedef {{move: (dx: number, dy: number) => void, end?: (hasMoved: boolean) => void}} Drag */
 
 /** Where zooming by keys holds still, as a share of the width. */
-let anchor = 0.5;
+let anchor = -1;
 
 /**
  * @param {HTMLElement} element
@@ -45,7 +47,7 @@ export function selecting({ offsetX }, scale, end) {
     const edges = [Math.min(0, dx), Math.max(0, dx)].map((side) =>
       clamp(offsetX + side, 0, scale.width),
     );
-    update({ range: [scale.time(edges[0]), scale.time(edges[1])] });
+    glide("select", { range: [scale.time(edges[0]), scale.time(edges[1])] });
   };
   return { move, end };
 }
@@ -65,14 +67,14 @@ function zoom(factor, share) {
   );
   const left = BigInt(Math.round(Number(growth) * share));
   const zoomed = fitted([begin - left, end + growth - left]);
-  update({ view: zoomed[1] - zoomed[0] < last - first ? zoomed : null });
+  glide("view", { view: zoomed[1] - zoomed[0] < last - first ? zoomed : null });
 }
 
 /** @param {number} share of the width
  * @param {Range} from */
 export function pan(share, [begin, end] = view()) {
   const shift = atLeastOne(Number(end - begin) * share);
-  if (state.view) update({ view: fitted([begin + shift, end + shift]) });
+  if (state.view) glide("view", { view: fitted([begin + shift, end + shift]) });
 }
 
 /** @param {HTMLCanvasElement} canvas */
@@ -96,8 +98,13 @@ export function zoomable(canvas) {
 
 function keyAnchor() {
   const [begin, end] = view();
-  const cursor = state.cursor === null ? -1 : Number(state.cursor - begin) / Number(end - begin);
-  return [anchor, cursor].find((share) => share >= 0 && share <= 1) ?? 0.5;
+  const shareOf = (/** @type {bigint | null | undefined} */ time) =>
+    typeof time === "bigint" ? Number(time - begin) / Number(end - begin) : -1;
+  return (
+    [shareOf(state.caret?.time), anchor, shareOf(state.cursor)].find(
+      (share) => share >= 0 && share <= 1,
+    ) ?? 0.5
+  );
 }
 
 /** By the key's place, whatever the layout. Each takes the seconds that it was held.
@@ -112,16 +119,15 @@ const MOVES = {
 /** @type {Record<string, () => void>} */
 const ACTIONS = {
   0: () => jump({ view: null }),
-  r: () => update({ range: view() }),
+  m: addMark,
+  g: () => document.getElementById("goto")?.focus(),
+  r: () => jump({ range: view() }),
   f: () => {
     const target = state.slice ?? state.range;
     if (target) jump({ view: padded(target, 8n) });
   },
-  Escape: () => update({ range: null, slice: null, selected: -1, track: -1 }),
-  "/": () => {
-    update({ tab: "events" });
-    document.getElementById("filter-where")?.focus();
-  },
+  Escape: () => jump({ ...NOTHING, range: null, caret: null }),
+  "/": () => document.getElementById("search")?.focus(),
   "?": () => document.getElementById("help")?.togglePopover(),
 };
 

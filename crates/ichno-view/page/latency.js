@@ -1,15 +1,16 @@
-// The latency table and histogram of the selected range.
+// The latency table of the selected range, with one group's heat map, histogram and slowest cases.
 
-/** @import { Outline, Pending } from "./api.js" */
-/** @import { Range } from "./state.js" */
+/** @import { Case, Outline, Pending } from "./api.js" */
+/** @import { Heat } from "./heat.js" */
 import { ask, latest } from "./api.js";
-import { selectAt } from "./detail.js";
-import { button, find, make, waiting } from "./dom.js";
-import { counted, duration, grouped } from "./format.js";
-import { jump, padded, state, update, watch } from "./state.js";
+import { button, find, make, offer, sayBriefly, waiting } from "./dom.js";
+import { counted, duration, grouped, pairText, rough } from "./format.js";
+import { grid, ns } from "./grid.js";
+import { heatMap } from "./heat.js";
+import { visit } from "./selection.js";
+import { state, update, watch } from "./state.js";
 
 /**
- * @typedef {{duration_ns: string, begin_ns: string, end_ns: string, time: string, tid: number | null}} Case
  * @typedef {{from_ns: string, to_ns: string, count: number, slowest?: Case}} Bucket
  * @typedef {"count" | "set_aside" | "across_loss" | "without_beginning" | "without_end" | "in_possible_loss"} Count
  * @typedef {"by_exception" | "by_tail_call"} Ending
@@ -44,156 +45,151 @@ function remarks(group) {
   return endings.length ? `${signs} (${endings.join(", ")})` : signs;
 }
 
-const [measure, by] = [find("measure", HTMLSelectElement), find("by", HTMLInputElement)];
-const body = find("latency-body", HTMLElement);
+const measure = find("measure", HTMLSelectElement);
+const by = find("by", HTMLInputElement);
+const [body, side, error] = ["latency-body", "cases", "by-error"].map((id) =>
+  find(id, HTMLElement),
+);
+/** @type {Group[]} */
+let groups = [];
 
 /** @param {Outline} outline */
-function offer({ pair, has_calls, has_syscalls, by_name }) {
-  const periods = [...by_name].sort((a, b) => b[1] - a[1]).filter(([, count]) => count > 1);
-  measure.replaceChildren(
-    ...(pair ? [new Option(`${pair.from} → ${pair.to}`, "pair")] : []),
-    ...(has_calls ? [new Option("Spans and functions", "calls")] : []),
-    ...(has_syscalls ? [new Option("System calls", "syscalls")] : []),
-    ...periods.map(([name]) => new Option(`Period of ${name}`, `period:${name}`)),
-  );
-  measure.value = state.measure;
-  measure.selectedIndex = Math.max(0, measure.selectedIndex);
+function measures({ pairs, has_calls, has_syscalls, by_name }) {
+  const periods = by_name.toSorted((a, b) => b[1] - a[1]).filter(([, count]) => count > 1);
+  return [
+    ...pairs.map((pair, number) => [`pair:${number}`, pairText(pair)]),
+    ...(has_calls ? [["calls", "Spans and functions"]] : []),
+    ...(has_syscalls ? [["syscalls", "System calls"]] : []),
+    ...periods.map(([name]) => [`period:${name}`, `Period of ${name}`]),
+  ];
 }
 
-/** @param {Case | undefined} found */
-function visit(found) {
-  if (!found) return;
-  /** @type {Range} */
-  const slice = [BigInt(found.begin_ns), BigInt(found.end_ns)];
-  const track =
-    state.outline?.threads.find(({ tid, events }) => tid === found.tid && events)?.track ?? -1;
-  jump({ view: padded(slice, 2n), slice, track });
-  selectAt(slice[0], track);
+function question() {
+  return { begin: state.range?.[0], end: state.range?.[1], kind: measure.value, by: state.by };
+}
+
+/** @param {Group} group
+ * @param {Case | undefined} found */
+function show(group, found) {
+  if (group.self_ns) visit(found, "call", state.outline?.labels.indexOf(group.key[0]));
+  else visit(found, measure.value.startsWith("pair:") ? measure.value : "");
 }
 
 /** @param {Group} group */
-function cases({ histogram, slowest }) {
-  const most = Math.max(...histogram.map((bucket) => bucket.count));
-  const buckets = histogram.map(({ from_ns, to_ns, count, slowest }) => {
+function cases(group) {
+  const most = Math.max(...group.histogram.map((bucket) => bucket.count));
+  const buckets = group.histogram.map(({ from_ns, to_ns, count, slowest }) => {
     const bar = make("i");
     bar.style.width = count ? `max(2px, ${(100 * count) / most}%)` : "0";
-    const made = button(
-      "plain bucket",
-      () => visit(slowest),
-      make("span", "dim", `≥ ${grouped(from_ns)}`),
-      bar,
-      grouped(count),
-    );
+    const least = make("span", "dim", `≥ ${rough(BigInt(from_ns))}`);
+    const made = button("plain bucket", () => show(group, slowest), least, bar, grouped(count));
     return Object.assign(made, {
       disabled: !slowest,
       title: `Show the slowest from ${from_ns} to ${to_ns} ns`,
     });
   });
-  const listed = slowest.map((one) =>
-    button(
+  const listed = group.slowest.map((one) => {
+    const time = make("span", "dim", one.time + (one.host ? ` on ${one.host}` : ""));
+    return button(
       "plain case",
-      () => visit(one),
-      make("span", "", grouped(one.duration_ns)),
-      make("span", "dim", one.time),
-    ),
-  );
-  return make(
-    "div",
-    "cases",
-    make("h2", "", "Histogram"),
-    ...buckets,
-    make("h2", "", "Slowest"),
-    ...listed,
-  );
+      () => show(group, one),
+      make("span", "", duration(BigInt(one.duration_ns))),
+      time,
+    );
+  });
+  return [make("h2", "", "Histogram"), ...buckets, make("h2", "", "Slowest"), ...listed];
 }
 
+const loadCases = latest(
+  async () => {
+    const number = groups[state.group] ? state.group : 0;
+    const group = groups[number];
+    side.hidden = !group?.count;
+    if (side.hidden || state.tab !== "latency") return;
+    /** @type {Heat | Pending} */
+    const heat = await ask("heat", { ...question(), group: number });
+    if ("pending" in heat) return true;
+    const map = heatMap(heat, side.clientWidth - 24, (found) => show(group, found));
+    side.replaceChildren(
+      make("h2", "", `${group.key.join(", ") || "Durations"} over time`),
+      map,
+      ...cases(group),
+    );
+  },
+  () => {},
+);
+
 /** @param {Report} report */
-function render({ groups, columns, total, warnings, call_cost_ns }) {
-  const figures = groups[0]?.self_ns
-    ? ["p50", "p99", "max", "total", "self"]
-    : ["min", "mean", "p50", "p99", "max"];
-  const side = make("div", "cases");
-  const rows = groups.map((group, index) => {
-    const cells = figures.map((name) => {
-      const [ns, isNear] = [group[`${name}_ns`], name[0] === "p" && !group.percentiles_are_exact];
-      const cell = make("td", "number", ns === null ? "–" : (isNear ? "~" : "") + grouped(ns));
-      return Object.assign(cell, { title: ns === null ? "" : duration(BigInt(ns)) });
-    });
-    const keys = group.key.map((text, at) => make("td", "", at ? text : text + remarks(group)));
-    const row = make("tr", "", ...keys, make("td", "number", grouped(group.count)), ...cells);
-    const choose = () => {
-      for (const other of rows) other.ariaCurrent = String(other === row);
-      side.replaceChildren(...cases(group).childNodes);
-    };
-    row.tabIndex = 0;
-    row.onclick = () => {
-      choose();
-      update({ group: index });
-      visit(group.slowest[0]);
-    };
-    row.onkeydown = (event) => void (event.key === "Enter" && row.click());
-    if (index === (groups[state.group] ? state.group : 0)) queueMicrotask(choose);
-    return row;
-  });
-  const heads = [
-    ...columns.map((name) => make("th", "", name)),
-    ...["count", ...figures].map((name) => make("th", "number", name)),
-  ];
-  const caveats = CAVEATS.flatMap(([key, noun, text]) => {
+function caveats({ groups, total, warnings, call_cost_ns }) {
+  const all = CAVEATS.flatMap(([key, noun, text]) => {
     const sum = groups.reduce((sum, group) => sum + (group[key] ?? 0), 0);
     return sum ? `${counted(sum, noun)} ${text}` : [];
   });
   const tooShort = groups.filter((group) => group.too_short);
   if (tooShort.length) {
     const cost = Math.max(...tooShort.map((group) => Number(group.call_cost_ns ?? call_cost_ns)));
-    caveats.push(`* Most calls are too short to time: the probe took up to ${cost} ns.`);
+    all.push(`* Most calls are too short to time: the probe took up to ${cost} ns.`);
   }
   if (groups.some((group) => group.mostly_probe_cost))
-    caveats.push("† Most of its time is the cost of the probes inside it.");
+    all.push("† Most of its time is the cost of the probes inside it.");
   if (total > groups.length)
-    caveats.push(`These are the first ${groups.length} of ${counted(total, "group")}.`);
-  const near = groups.every((group) => group.percentiles_are_exact)
-    ? ""
-    : "; those with ~ are within 0.1%";
-  const note = make("p", "dim", `Times are in nanoseconds${near}. Click to see the slowest case.`);
-  const table = make(
-    "table",
-    "",
-    make("thead", "", make("tr", "", ...heads)),
-    make("tbody", "", ...rows),
-  );
-  const notes = [...caveats, ...warnings].map((text) => make("p", "caveat", text));
-  if (groups.some((group) => group.count))
-    body.replaceChildren(make("div", "", ...notes, table, note), side);
-  else
-    body.replaceChildren(
-      make("div", "", make("p", "empty", "No interval lies wholly in this range."), ...notes),
-    );
+    all.push(`These are the first ${groups.length} of ${counted(total, "group")}.`);
+  return [...all, ...warnings].map((text) => make("p", "caveat", text));
+}
+
+/** @param {Report} report */
+function render(report) {
+  groups = report.groups;
+  const figures = groups[0]?.self_ns
+    ? ["p50", "p99", "max", "total", "self"]
+    : ["min", "mean", "p50", "p99", "max"];
+  const columns = [...report.columns, "count", ...figures];
+  const lines = groups.map((group, number) => ({
+    cells: [
+      ...group.key.map((text, at) => (at ? text : text + remarks(group))),
+      group.count,
+      ...figures.map((name) => ns(group[`${name}_ns`])),
+    ],
+    isNear: (/** @type {number} */ column) =>
+      /^p\d/.test(columns[column]) && !group.percentiles_are_exact,
+    isCurrent: number === (groups[state.group] ? state.group : 0),
+    act: () => {
+      update({ group: number });
+      show(group, group.slowest[0]);
+    },
+  }));
+  const title = state.range ? "In the selected range" : "In the whole trace";
+  const table = groups.some((group) => group.count)
+    ? grid("latency", title, columns, lines)
+    : make("p", "empty", "No interval lies wholly in this range.");
+  body.replaceChildren(table, ...caveats(report));
+  loadCases();
 }
 
 const load = latest(
   async () => {
-    const { outline, range } = state;
-    if (!outline || state.tab !== "latency") return;
-    offer(outline);
-    by.value = state.by;
-    find("latency-range", HTMLElement).textContent = range
-      ? "in the selected range"
-      : "in the whole trace";
+    if (!state.outline || state.tab !== "latency") return;
+    offer(measure, measures(state.outline), state.measure);
     /** @type {Report | Pending} */
-    const answer = await ask("latency", {
-      begin: range?.[0],
-      end: range?.[1],
-      measure: measure.value,
-      by: state.by,
-    });
+    const answer = await ask("latency", question());
+    sayBriefly(error, "");
     if ("pending" in answer) body.replaceChildren(waiting(answer.pending));
     else render(answer);
     return "pending" in answer;
   },
-  (message) => body.replaceChildren(make("pre", "error", message)),
+  (message) => {
+    sayBriefly(error, message);
+    body.replaceChildren();
+    side.hidden = true;
+  },
 );
 
 measure.onchange = () => update({ measure: measure.value, group: 0 });
 by.onchange = () => update({ by: by.value, group: 0 });
+// Only a change of the state may replace what the user is typing.
+watch(["by"], () => {
+  by.value = state.by;
+});
 watch(["outline", "tab", "range", "measure", "by"], load);
+watch(["group", "theme"], loadCases);
+new ResizeObserver(loadCases).observe(side);

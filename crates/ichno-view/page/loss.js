@@ -1,12 +1,11 @@
 // Draws where events are missing: hatched, and darker where that is likely.
 
 /** @import { Holes, Missing } from "./api.js" */
-/** @import { Pen } from "./canvas.js" */
+/** @import { Pen, Scale } from "./canvas.js" */
 /** @import { Track } from "./layout.js" */
 import { colour, fill, penFor } from "./canvas.js";
-import { missingText } from "./format.js";
-
-import { clamp } from "./state.js";
+import { counted, duration, missingText } from "./format.js";
+import { clamp, extent } from "./state.js";
 
 const tile = document.createElement("canvas");
 
@@ -118,15 +117,27 @@ const sum = (a, b) => ({
 
 /** Lines for a tooltip, about the losses between two positions.
  * @param {Holes[]} holes
- * @param {(offset: number) => number} x
- * @param {number} from
- * @param {number} to */
-export function describeHoles(holes, x, from, to) {
+ * @param {Scale} scale
+ * @param {bigint} origin of the holes
+ * @param {number[]} positions */
+export function describeHoles(holes, scale, origin, [from, to]) {
+  const x = scale.from(origin);
   const touches = (/** @type {number[]} */ [begin, end]) =>
     x(begin) - 1 <= to && from <= x(end) + 1;
+  // A window without a beginning or an end has a distance that no time could have.
+  const at = (/** @type {number} */ offset) =>
+    Number.isSafeInteger(offset)
+      ? duration(origin + BigInt(offset) - extent()[0])
+      : "an unknown time";
+  const between = (/** @type {number[]} */ [begin, end]) => `from ${at(begin)} to ${at(end)}`;
   const found = holes.flatMap((stream) => stream.gaps).filter(([window]) => touches(window));
-  const lines = found.slice(0, 3).map(([window, missing]) => {
-    return `${missingText(missing)}, ${touches(window.slice(2)) ? "likely" : "possibly"} here`;
+  const lines = found.slice(0, 3).flatMap(([window, missing]) => {
+    const possible = between(window);
+    const likely = between(window.slice(2));
+    return [
+      `${missingText(missing)}, ${touches(window.slice(2)) ? "likely" : "possibly"} here`,
+      ...(possible === likely ? [likely] : [`likely ${likely}`, `possibly ${possible}`]),
+    ];
   });
-  return found.length > 3 ? [...lines, "and more"] : lines;
+  return found.length > 3 ? [...lines, `and ${counted(found.length - 3, "other window")}`] : lines;
 }

@@ -4,18 +4,23 @@
 import { ask, latest } from "./api.js";
 import { forgetColours, orderColours } from "./canvas.js";
 import { find, say } from "./dom.js";
-import { threadText } from "./format.js";
+import { pairText, threadText } from "./format.js";
 import { onDrag } from "./gestures.js";
-import { clamp, extent, restore, state, update, watch } from "./state.js";
+import { followGrowth } from "./growth.js";
+import { clamp, restore, state, update, watch } from "./state.js";
 import "./detail.js";
 import "./flame.js";
 import "./header.js";
 import "./latency.js";
 import "./overview.js";
+import "./pairs.js";
+import "./ros2.js";
+import "./search.js";
+import "./summary.js";
 import "./table.js";
 import "./timeline.js";
 
-const TABS = ["events", "latency", "flame", "notes"];
+const TABS = ["summary", "events", "latency", "flame", "ros2", "marks"];
 const [main, blank, splitter, theme] = ["main", "blank", "splitter", "theme"].map((id) =>
   find(id, HTMLElement),
 );
@@ -38,32 +43,14 @@ const load = latest(async () => {
         ? "Reading the trace…"
         : `There is no event in this trace or selection.${notes}`,
   );
-  orderColours([...outline.classes, ...outline.labels, ...outline.threads.map(threadText)]);
+  const { classes, labels, pairs, interrupts, threads, functions } = outline;
+  const names = threads.map((thread) => threadText(thread));
+  orderColours([classes, labels, pairs.map(pairText), interrupts, names, functions].flat());
   update({ outline });
   // Drawing a part of the trace must not slow down the reading of the rest.
   if (isReading) await new Promise((done) => setTimeout(done, 150));
   return isReading;
 });
-
-/** Loads the outline again whenever the server has read more of a growing trace. A view that reaches
- * the trace's end stays there. */
-async function followGrowth() {
-  let shown = 0;
-  for (;;) {
-    /** @type {{version: number, is_growing: boolean}} */
-    const growth = await ask("growth");
-    if (growth.version !== shown) {
-      shown = growth.version;
-      const [, end] = extent();
-      const pinned = state.view && state.view[1] >= end ? state.view : null;
-      await load();
-      const gain = extent()[1] - end;
-      if (pinned && pinned === state.view) update({ view: [pinned[0] + gain, pinned[1] + gain] });
-    }
-    if (!growth.is_growing) return;
-    await new Promise((done) => setTimeout(done, 250));
-  }
-}
 
 function arrange() {
   for (const name of TABS) {
@@ -94,7 +81,6 @@ function open() {
   paint(new URLSearchParams(location.hash.slice(1)).get("theme") ?? "");
   restore();
   arrange();
-  load();
 }
 
 const resize = (/** @type {number} */ height) =>
@@ -111,7 +97,8 @@ theme.onclick = () =>
 prefersDark.onchange = () => setTheme(prefersDark.matches ? "dark" : "light");
 addEventListener("popstate", open);
 watch(["tab", "height"], arrange);
-watch(["pair"], load);
+watch(["pairs"], load);
 open();
+load();
 // The page's own questions tell of a server that has gone.
-followGrowth().catch(() => {});
+followGrowth(load).catch(() => {});

@@ -7,10 +7,14 @@ import { find } from "./dom.js";
 import { duration } from "./format.js";
 import { onDrag, selecting } from "./gestures.js";
 import { drawHoles } from "./loss.js";
+import { drawMarks } from "./marks.js";
 import { drawSelection } from "./ruler.js";
-import { extent, fitted, padded, state, update, view, watch, whole } from "./state.js";
+import { extent, fitted, glide, jump, padded, state, update, view, watch, whole } from "./state.js";
 
-const [HEIGHT, BAR] = [50, 3];
+const HEIGHT = 44;
+const BAR = 3;
+/** How near to an edge of the view's box the pointer takes hold of it. */
+const GRIP = 5;
 const canvas = find("overview", HTMLCanvasElement);
 const tracks = find("tracks", HTMLCanvasElement);
 /** @type {(Picture & {origin: bigint}) | null} */
@@ -34,6 +38,7 @@ function draw() {
   });
   drawHoles(pen, picture.holes, x, { top: 0, height: 7 }, false);
   drawSelection(pen, own, HEIGHT);
+  drawMarks(pen, own, HEIGHT, false);
   const [left, right] = view().map((time) => Math.round(own.x(time)));
   if (right - left < own.width) {
     fill(pen, "tint", left, 0, right - left, HEIGHT);
@@ -50,17 +55,41 @@ const load = latest(async () => {
   draw();
 });
 
-onDrag(canvas, (down) =>
-  selecting(down, scale(), (hasMoved) => {
-    const [[begin, end], time] = [view(), scale().time(down.offsetX)];
-    const half = (end - begin) / 2n;
-    update({
-      view: hasMoved && state.range ? padded(state.range, 50n) : fitted([time - half, time + half]),
+/** Which ends of the view's box a drag from here moves: one edge, both, or none.
+ * @param {PointerEvent} event */
+function grip({ offsetX, shiftKey }) {
+  const [left, right] = view().map((time) => scale().x(time));
+  if (!state.view || shiftKey || offsetX < left - GRIP || offsetX > right + GRIP) return null;
+  const isWide = right - left > 4 * GRIP;
+  return [!(isWide && offsetX > right - GRIP), !(isWide && offsetX < left + GRIP)];
+}
+
+onDrag(canvas, (down) => {
+  const ends = grip(down);
+  const from = view();
+  const [begin, end] = from;
+  if (!ends) {
+    return selecting(down, scale(), (hasMoved) => {
+      const time = scale().time(down.offsetX);
+      const half = (end - begin) / 2n;
+      if (hasMoved && state.range) update({ view: padded(state.range, 50n) });
+      else jump({ view: fitted([time - half, time + half]) });
     });
-  }),
-);
-canvas.ondblclick = () => update({ view: null, range: null });
-find("range-clear", HTMLElement).onclick = () => update({ range: null });
+  }
+  return {
+    move: (dx) => {
+      const shift = BigInt(Math.round(dx / scale().perNs));
+      const [first, last] = from.map((time, side) => (ends[side] ? time + shift : time));
+      glide("view", { view: fitted(first < last ? [first, last] : [last, first]) });
+    },
+  };
+});
+canvas.onpointermove = (event) => {
+  const ends = grip(event);
+  canvas.style.cursor = ends ? (ends.every(Boolean) ? "grab" : "ew-resize") : "";
+};
+canvas.ondblclick = () => jump({ view: null, range: null });
+find("range-clear", HTMLElement).onclick = () => jump({ range: null });
 new ResizeObserver(load).observe(tracks);
 watch(["outline"], load);
-watch(["view", "range", "cursor", "slice", "theme"], eachFrame(draw));
+watch(["view", "range", "cursor", "slice", "marks", "theme"], eachFrame(draw));

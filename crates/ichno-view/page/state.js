@@ -1,9 +1,11 @@
 // Everything that the page shows, and its copy in the URL.
 
-/** @import { Outline, Pair } from "./api.js" */
+/** @import { Outline, Place } from "./api.js" */
 /** @typedef {[bigint, bigint]} Range */
 
 const SHORTEST = 10n;
+/** After this many milliseconds, the same gesture is a new one. */
+const PAUSE = 700;
 const LIMIT = 2n ** 63n - 1n;
 
 const defaults = () => ({
@@ -13,12 +15,15 @@ const defaults = () => ({
   /** The selected slice, and the track that it or the selected event is on. */
   slice: /** @type {Range | null} */ (null),
   track: -1,
+  /** What the slice is: `call`, `pair:NUMBER`, or nothing for any other interval. */
+  kind: "",
+  label: -1,
   selected: -1,
   /** The table's first row; -1 follows the view. */
   row: -1,
   scroll: 0,
   height: 36,
-  tab: "events",
+  tab: "summary",
   event: "",
   where: "",
   find: "",
@@ -26,11 +31,24 @@ const defaults = () => ({
   by: "",
   group: 0,
   flame: -1,
+  stacks: "",
+  direction: "",
+  highlight: "",
+  /** The run that the flame graph is of, and what it is compared with: a run's number, or `kept`. */
+  run: -1,
+  against: "",
+  kept: /** @type {Range | null} */ (null),
+  search: "",
+  sort: "",
   theme: "",
   folded: /** @type {string[]} */ ([]),
+  pinned: /** @type {string[]} */ ([]),
+  hidden: /** @type {string[]} */ ([]),
   plots: /** @type {string[]} */ ([]),
-  /** `null` is the command line's. */
-  pair: /** @type {Pair | null} */ (null),
+  /** Each is a time, a space and a note. */
+  marks: /** @type {string[]} */ ([]),
+  /** A list in JSON. Without one, the command line's pairing holds. */
+  pairs: "",
 });
 
 export const state = {
@@ -39,12 +57,17 @@ export const state = {
   /** The times of the table's rows, and of the selected event. */
   listed: /** @type {Range | null} */ (null),
   cursor: /** @type {bigint | null} */ (null),
+  /** The selected slice's critical path. */
+  path: /** @type {Place[]} */ ([]),
+  /** Where the keyboard points: a time, and a distance from the top of the first track. */
+  caret: /** @type {{time: bigint, y: number} | null} */ (null),
 };
 
 /** @typedef {keyof typeof state} Key */
 /** @type {[Key[], (changes: Partial<typeof state>) => unknown][]} */
 const watchers = [];
 let timer = 0;
+let lastGesture = { name: "", at: 0 };
 
 /**
  * @param {Key[]} keys
@@ -71,7 +94,25 @@ export function update(changes) {
 export function jump(changes) {
   save();
   history.pushState(null, "");
+  lastGesture = { name: "", at: 0 };
   update(changes);
+}
+
+/** One step of a gesture, all of which the Back button undoes at once.
+ * @param {string} name
+ * @param {Partial<typeof state>} changes */
+export function glide(name, changes) {
+  const isSame = lastGesture.name === name && performance.now() - lastGesture.at < PAUSE;
+  if (isSame) update(changes);
+  else jump(changes);
+  lastGesture = { name, at: performance.now() };
+}
+
+/** The list with `key`, or without it if it has it.
+ * @param {string[]} keys
+ * @param {string} key */
+export function toggled(keys, key) {
+  return keys.includes(key) ? keys.filter((other) => other !== key) : [...keys, key];
 }
 
 function save() {
@@ -80,9 +121,7 @@ function save() {
   const query = new URLSearchParams();
   for (const [key, usual] of Object.entries(defaults())) {
     const value = state[/** @type {Key} */ (key)];
-    if (key === "pair") {
-      for (const [name, text] of Object.entries(state.pair ?? {})) query.set(name, text);
-    } else if (Array.isArray(value)) {
+    if (Array.isArray(value)) {
       for (const part of value) query.append(key, String(part));
     } else if (value !== usual) {
       query.set(key, String(value));
@@ -101,9 +140,8 @@ export function restore() {
     if (typeof usual === "number") return [key, times.length ? Number(times[0]) : usual];
     return [key, times.length === 2 && times[0] <= times[1] ? times : null];
   };
-  const [from, to, matching] = ["from", "to", "matching"].map((key) => query.get(key));
-  const pair = from === null ? null : { from, to: to ?? "", matching: matching ?? "" };
-  update({ ...Object.fromEntries(Object.entries(defaults()).map(read)), pair });
+  lastGesture = { name: "", at: 0 };
+  update(Object.fromEntries(Object.entries(defaults()).map(read)));
 }
 
 /**

@@ -3,12 +3,19 @@
 /** @import { Head, Pending } from "./api.js" */
 import { ask, latest } from "./api.js";
 import { markColour } from "./canvas.js";
-import { find, make, say, waiting } from "./dom.js";
-import { grouped, threadText } from "./format.js";
-import { clamp, showing, state, update, view, watch } from "./state.js";
+import { find, isSelectingText, make, say, sayBriefly, waiting } from "./dom.js";
+import { grouped, whoText } from "./format.js";
+import { exporters } from "./grid.js";
+import { selectEvent } from "./selection.js";
+import { clamp, extent, glide, showing, state, update, view, watch } from "./state.js";
 
 const ROW = 21;
-const [sheet, table, body] = ["sheet", "table", "rows"].map((id) => find(id, HTMLElement));
+/** The most rows that are copied or saved, and how many one question asks for. */
+const SAVED = 100_000;
+const PAGE = 10_000;
+const [sheet, pane, table, body] = ["sheet", "columns", "table", "rows"].map((id) =>
+  find(id, HTMLElement),
+);
 const [slider, names, condition] = ["scroll", "filter-event", "filter-where"].map((id) =>
   find(id, HTMLInputElement),
 );
@@ -19,9 +26,11 @@ const [status, error] = ["row-count", "filter-error"].map((id) => find(id, HTMLE
 let page = { total: 0, first: 0, rows: [] };
 /** What the next page is for: the timeline follows it, and this row of it gets selected. */
 let [isLeading, wanted] = [false, -1];
-let [wheeled, pageKey] = [0, ""];
+let wheeled = 0;
+let pageKey = "";
+let shownKey = "";
 
-const size = () => clamp(Math.floor(sheet.clientHeight / ROW) - 1, 1, 200);
+const size = () => clamp(Math.floor(pane.clientHeight / ROW) - 1, 1, 200);
 const lastFirst = () => Math.max(0, page.total - size());
 
 /** @param {Node} content */
@@ -30,13 +39,22 @@ function showInstead(content) {
   cell.colSpan = 4;
   body.replaceChildren(make("tr", "", cell));
   status.textContent = "";
+  shownKey = "";
 }
 
 /** @param {Head} row */
-function select({ id, at, thread }) {
-  const track = state.outline?.threads[thread]?.track ?? -1;
-  const time = BigInt(at);
-  update({ selected: id, cursor: time, slice: null, track, view: showing(time), row: state.row });
+function select(row) {
+  selectEvent(row, (changes) => glide("table", { ...changes, row: state.row }));
+}
+
+/** @param {Head} row */
+const who = ({ thread, at }) => (state.outline ? whoText(state.outline, thread, BigInt(at)) : "");
+
+/** A column never shrinks, so that it holds still while the rows scroll. */
+function widen() {
+  for (const head of [...table.querySelectorAll("th")].slice(0, -1)) {
+    head.style.minWidth = `${head.getBoundingClientRect().width}px`;
+  }
 }
 
 function render() {
@@ -48,15 +66,24 @@ function render() {
       "tr",
       BigInt(row.at) < begin || BigInt(row.at) > end ? "outside" : "",
       make("td", "time", row.time),
-      make("td", "thread", threadText(state.outline?.threads[row.thread])),
+      make("td", "thread", who(row)),
       make("td", "name", swatch, row.name),
       make("td", "fields", row.fields),
     );
     line.ariaCurrent = String(row.id === state.selected);
-    line.onclick = () => select(row);
+    line.onclick = () => isSelectingText(line) || select(row);
     return line;
   });
-  body.replaceChildren(...lines);
+  const key = JSON.stringify([
+    pageKey,
+    state.selected,
+    state.theme,
+    lines.map((line) => line.className),
+  ]);
+  // New rows would lose the user's selection of their text.
+  if (key !== shownKey) body.replaceChildren(...lines);
+  shownKey = key;
+  widen();
   slider.max = String(lastFirst());
   slider.value = String(state.row);
   status.textContent = `row ${grouped(page.first + 1)} of ${grouped(page.total)}`;
@@ -103,13 +130,13 @@ const load = latest(
     update({ listed: bottom ? [BigInt(top.at), BigInt(bottom.at)] : null });
     const chosen = page.rows[wanted - first];
     if (chosen) select(chosen);
-    else if (isLeading && top) update({ view: showing(BigInt(top.at)), row: state.row });
+    else if (isLeading && top) glide("table", { view: showing(BigInt(top.at)), row: state.row });
     [isLeading, wanted] = [false, -1];
     render();
   },
   (message) => {
     [page, pageKey] = [{ total: 0, first: 0, rows: [] }, ""];
-    say(error, message);
+    sayBriefly(error, message);
     showInstead(make("p"));
   },
 );
@@ -151,7 +178,32 @@ find("filter", HTMLFormElement).onsubmit = (event) => {
 };
 for (const input of [names, condition]) input.oninput = () => input.value || filter();
 
-new ResizeObserver(load).observe(sheet);
+/** The events of the selected range, or else of the view, that the filter leaves. */
+async function savedRows() {
+  const { event, where } = state;
+  const [begin, end] = state.range ?? view();
+  const rowAt = async (/** @type {bigint} */ time) =>
+    /** @type {{row: number}} */ (await ask("locate", { event, where, begin: time })).row;
+  const start = await rowAt(begin);
+  const stop = end < extent()[1] ? await rowAt(end + 1n) : page.total;
+  if (stop - start > SAVED) {
+    const message = `That is ${grouped(stop - start)} rows, and the page saves ${grouped(SAVED)} at most; select less, or use \`ichno export --to csv\``;
+    sayBriefly(error, message);
+    return null;
+  }
+  /** @type {(string | bigint)[][]} */
+  const rows = [["time", "time_ns", "thread", "event", "fields"]];
+  for (let first = start; first < stop; first += PAGE) {
+    /** @type {Page} */
+    const part = await ask("events", { event, where, first, count: Math.min(PAGE, stop - first) });
+    for (const row of part.rows)
+      rows.push([row.time, BigInt(row.time_ns), who(row), row.name, row.fields]);
+  }
+  return rows;
+}
+
+find("filter", HTMLElement).append(exporters("events", savedRows));
+new ResizeObserver(load).observe(pane);
 watch(["event", "where"], () => {
   [names.value, condition.value] = [state.event, state.where];
 });

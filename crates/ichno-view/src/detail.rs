@@ -7,12 +7,15 @@ use ichno_ctf::model::{FieldClass, Scope};
 use ichno_stream::Event;
 use serde_json::{Value, json};
 
+use crate::numbers::{Cell, Number, series};
+use crate::rows::Merge;
+
 const LINE_BYTES: usize = 400;
 const TEXT_BYTES: usize = 16 << 10;
 /// Of one array, and of the whole tree.
 const ELEMENTS: usize = 256;
 const NODES: usize = 4096;
-const CURVE_POINTS: usize = 1 << 20;
+const CURVE_CELLS: u64 = 512;
 
 pub fn line(event: &Event) -> String {
     let mut out = String::new();
@@ -104,13 +107,13 @@ pub fn tree(event: &Event) -> Value {
     json!([nodes(&Scope::NAMED[..1]), nodes(&Scope::NAMED[1..])])
 }
 
-fn number(field: Field<'_>) -> Option<f64> {
-    match field.content()?.view() {
-        View::Integer(number) => Some(number as f64),
-        View::Float(number) => Some(number),
-        View::Boolean(boolean) => Some(boolean.into()),
-        _ => None,
+/// An array of numbers, by index.
+fn curve(field: Field<'_>, length: usize) -> Option<Value> {
+    let mut cells = Vec::new();
+    for (element, index) in field.elements().filter(|_| length > 1)?.zip(0..) {
+        Cell::new(index, Number::of(element)?, 0).push_to(&mut cells, length as u64 / CURVE_CELLS);
     }
+    Some(series(&cells, 0))
 }
 
 /// `key` is a member's name or an element's index.
@@ -131,16 +134,12 @@ fn node(key: Value, field: Field<'_>, room: &mut usize) -> Value {
         .map(|(index, field)| (json!(index), field));
     let children: Vec<_> =
         members.chain(elements).take(shown).map(|(key, field)| node(key, field, room)).collect();
-    let curve: Option<Vec<_>> = field
-        .elements()
-        .filter(|_| length > 1)
-        .and_then(|all| all.take(CURVE_POINTS).map(number).collect());
     json!({
         "key": key,
         "text": shortened(text, most),
-        "is_number": number(field).is_some(),
+        "is_number": Number::of(field).is_some(),
         "length": length,
         "children": children,
-        "curve": curve,
+        "curve": curve(field, length),
     })
 }

@@ -25,8 +25,16 @@ pub enum Error {
     Changed,
     #[error("a sum is too large: {0}")]
     LargeSum(Arc<serde_json::Error>),
-    #[error("a row is written TRACK.KIND.DEPTH")]
+    #[error("a row is written TRACK.KIND.DEPTH, and a pair's has its pairing after that")]
     BadRow,
+    #[error("the pairings are a list of at most four")]
+    BadPairs,
+    #[error("the trace has no such thread")]
+    NoThreadThere,
+    #[error(
+        "`{0}` is no time\n  type a time as the table shows it, a distance from the start such as 1.5s, or FROM,TO"
+    )]
+    BadTime(String),
     #[error("a plot is written [EVENT, FIELD, ...]")]
     BadPlot,
     #[error("no event `{event}` has a field `{field}`")]

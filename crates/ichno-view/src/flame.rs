@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use ichno_analysis::profile;
 use ichno_model::{
     Ending, Entities, Facts, Frame, Identity, Observer, Seen, Slice, SliceKind, Thread,
 };
+use ichno_stream::Watch;
 use serde_json::{Value, json};
 
 use crate::cache::Work;
-use crate::index::Indexer;
-use crate::scan::{Pass, Source};
+use crate::error::Error;
+use crate::indexer::Indexer;
+use crate::scan::Pass;
 use crate::viewport::View;
 
 /// Past this, a call in a new stack counts as its caller's own time.
@@ -29,8 +32,20 @@ struct Node {
     count: u64,
 }
 
+/// What a flame graph is made of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stacks {
+    /// Or the pairs, in a pairing's index.
+    Calls,
+    Samples,
+    Waits,
+}
+
 struct Tree<'a> {
     range: (i64, i64),
+    /// The only one whose threads count.
+    run: Option<u32>,
+    of_pairs: bool,
     /// As in the index.
     uncounted: &'a HashSet<u64>,
     nodes: Vec<Node>,
@@ -48,7 +63,12 @@ fn root_name(thread: &Thread) -> &str {
 
 impl<'a> Tree<'a> {
     /// Threads of one name share a root.
-    fn new(range: (i64, i64), entities: &Entities, uncounted: &'a HashSet<u64>) -> Self {
+    fn new(
+        range: (i64, i64),
+        run: Option<u32>,
+        entities: &Entities,
+        uncounted: &'a HashSet<u64>,
+    ) -> Self {
         let mut nodes = Vec::new();
         let mut roots = HashMap::default();
         let mut paths = Vec::new();
@@ -61,6 +81,8 @@ impl<'a> Tree<'a> {
         }
         Self {
             range,
+            run,
+            of_pairs: false,
             uncounted,
             nodes,
             children: HashMap::default(),
@@ -103,9 +125,14 @@ impl Observer for Tree<'_> {
         slice: Slice<'_, ()>,
         callers: &mut [Frame<()>],
         _: Option<&Seen<'_, ()>>,
-        _: &Facts,
+        facts: &Facts,
     ) {
         let open = &slice.open;
+        let is_elsewhere =
+            self.run.is_some_and(|run| run != facts.entities.thread(slice.stack).run);
+        if is_elsewhere || (open.kind == SliceKind::Pair) != self.of_pairs {
+            return;
+        }
         // It is open when the replay stops, and the first pass saw it end well.
         let ends_later = slice.ending == Ending::Open && !self.uncounted.contains(&open.step);
         let begin = open.begin.max(self.range.0);
@@ -128,43 +155,83 @@ impl Observer for Tree<'_> {
     }
 }
 
-/// The index must be complete.
-pub fn prepare(source: &Arc<Source>, indexer: &Arc<Indexer>, range: (i64, i64)) -> Work<Value> {
-    let source = source.clone();
-    let indexer = indexer.clone();
-    Box::new(move |watch| {
-        let index = indexer.read();
-        let entities = index.entities();
-        let first = index.segments.partition_point(|segment| segment.end < range.0);
-        let after = index.segments.partition_point(|segment| segment.begin <= range.1).max(first);
-        let mut tree = Tree::new(range, entities, &index.uncounted);
-        indexer.replay(&source, index.again(first..after), watch, &mut tree).finish(&mut tree);
-
-        let Tree { mut nodes, untimed, left_out, .. } = tree;
+impl Tree<'_> {
+    /// Each node has its parent, its name, its total and own time, and its count.
+    fn nodes<'a>(mut self, entities: &'a Entities, name: impl Fn(u32) -> Option<&'a str>) -> Value {
         // A root, or a caller that is not counted itself, lasts as long as what it holds.
-        let mut inner = vec![0; nodes.len()];
-        for (number, node) in nodes.iter_mut().enumerate().rev() {
+        let mut inner = vec![0; self.nodes.len()];
+        for (number, node) in self.nodes.iter_mut().enumerate().rev() {
             node.total = node.total.max(inner[number]);
             if let Some(parent) = node.parent {
                 inner[parent as usize] += node.total;
             }
         }
-        let name = |node: &Node| match (node.parent, node.label) {
-            (None, thread) => Some(root_name(&entities.threads[thread as usize])),
-            (_, label) => entities.labels.get(label as usize).map(String::as_str),
+        let describe = |(node, inner): (&Node, u128)| {
+            let name = match node.parent {
+                None => Some(root_name(entities.thread(node.label))),
+                Some(_) => name(node.label),
+            };
+            let own = node.total - inner;
+            json!([node.parent, name, node.total.to_string(), own.to_string(), node.count])
         };
-        let nodes = nodes.iter().zip(inner).map(|(node, inner)| {
-            (
-                node.parent,
-                name(node),
-                node.total.to_string(),
-                (node.total - inner).to_string(),
-                node.count,
-            )
-        });
-        let missing = index.losses.within(&View::new(range, 0)).1;
-        Ok(
-            json!({ "nodes": nodes.collect::<Vec<_>>(), "untimed": untimed, "left_out": left_out, "missing": missing }),
-        )
+        let nodes = Vec::from_iter(self.nodes.iter().zip(inner).map(describe));
+        json!({ "nodes": nodes, "untimed": self.untimed, "left_out": self.left_out })
+    }
+}
+
+fn of_calls(indexer: &Indexer, range: (i64, i64), run: Option<u32>, watch: Arc<Watch>) -> Value {
+    let index = indexer.read();
+    let entities = index.entities();
+    let mut tree = Tree::new(range, run, entities, &index.uncounted);
+    tree.of_pairs = indexer.survey.has_pairs();
+    indexer.replay(&index, index.holding(range), watch, &mut tree).finish(&mut tree);
+    tree.nodes(entities, |label| entities.labels.get(label as usize).map(String::as_str))
+}
+
+fn of_profile(
+    indexer: &Indexer,
+    (range, run): ((i64, i64), Option<u32>),
+    is_off_cpu: bool,
+    watch: Arc<Watch>,
+) -> Result<Value, Error> {
+    let reader = indexer.source.reader.clone().within(range).watched(watch);
+    let profile = profile::collect(&reader, is_off_cpu, &mut drop)?;
+    let uncounted = HashSet::default();
+    let mut tree = Tree::new(range, run, &profile.entities, &uncounted);
+    for &((thread, stack), weight) in &profile.weights {
+        if run.is_some_and(|run| run != profile.entities.thread(thread).run) {
+            continue;
+        }
+        let functions = profile.stacks.numbers(stack).iter().rev().take(DEPTH).copied();
+        for depth in 1..=functions.len() {
+            let Some(node) = tree.node(thread, functions.clone().take(depth)) else {
+                tree.left_out += weight.count;
+                break;
+            };
+            node.total += weight.ns;
+            node.count += weight.count;
+        }
+    }
+    let name = |function: u32| Some(&*profile.stacks.functions[function as usize].name);
+    let mut answer = tree.nodes(&profile.entities, name);
+    answer["set_aside_ns"] = json!(profile.set_aside_ns.to_string());
+    Ok(answer)
+}
+
+/// The index must be complete.
+pub fn prepare(
+    indexer: &Arc<Indexer>,
+    stacks: Stacks,
+    range: (i64, i64),
+    run: Option<u32>,
+) -> Work<Value> {
+    let indexer = indexer.clone();
+    Box::new(move |watch| {
+        let mut answer = match stacks {
+            Stacks::Calls => of_calls(&indexer, range, run, watch),
+            _ => of_profile(&indexer, (range, run), stacks == Stacks::Waits, watch)?,
+        };
+        answer["missing"] = indexer.read().losses.within(&View::new(range, 0)).1;
+        Ok(answer)
     })
 }

@@ -1,13 +1,14 @@
 //! Gives slices that overlap without nesting their rows.
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 /// The rows for one thread's open pairs. With more open, the oldest has to leave its row.
 pub const PAIR_LANES: usize = 64;
 /// The rows for each kind of slice that gets its row only when it ends.
 const LATE_LANES: usize = 64;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct OpenPair {
     /// The number of the step that began it.
     pub step: u64,
@@ -16,7 +17,7 @@ pub struct OpenPair {
 }
 
 /// Of one thread.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Lanes {
     pub pairs: Vec<Option<OpenPair>>,
     /// By lane: the end of its last slice.

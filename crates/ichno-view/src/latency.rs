@@ -1,77 +1,73 @@
-//! `ichno latency` for a range of time, in a form that the page's numbers cannot round.
+//! `ichno latency` for a range of time, with a heat map for each group.
 
 use std::sync::Arc;
 
+use ichno_analysis::distribution::HeatCell;
+use ichno_analysis::heat::Columns;
 use ichno_analysis::latency::{Measure, Options, run};
-use ichno_export::{TimeFormat, format_time};
-use ichno_stream::Item;
+use ichno_export::TimeFormat;
 use serde_json::{Value, json};
 
 use crate::cache::Work;
 use crate::error::Error;
 use crate::scan::Source;
+use crate::spell::{keeping, spelled};
 
 const GROUPS: usize = 500;
+const COLUMNS: u64 = 96;
 
+pub struct Latency {
+    pub report: Value,
+    columns: Columns,
+    /// By group.
+    heat: Vec<Vec<HeatCell>>,
+}
+
+impl Latency {
+    pub fn heat(&self, group: usize, time: &TimeFormat) -> Result<Value, Error> {
+        let Columns { begin, width_ns } = self.columns;
+        let cells = spelled(&self.heat.get(group).unwrap_or(&Vec::new()), time)?;
+        let mut map = json!({ "begin_ns": begin, "width_ns": width_ns, "columns": COLUMNS });
+        map = spelled(&map, time)?;
+        map["cells"] = cells;
+        Ok(map)
+    }
+}
+
+/// `extent` is that of the trace.
 pub fn prepare(
     source: &Arc<Source>,
-    range: (i64, i64),
+    (range, extent): ((i64, i64), (i64, i64)),
     measure: Measure,
     by: &str,
     time: &TimeFormat,
-) -> Work<Value> {
+) -> Work<Latency> {
+    let begin = range.0.max(extent.0);
+    let width_ns = range.1.min(extent.1).abs_diff(begin) / COLUMNS + 1;
+    let columns = Columns { begin, width_ns };
     let options = Options {
         by: crate::options::list(by),
         slowest: 10,
         bucket_cases: true,
+        heat: Some(columns),
         ..Options::new(measure)
     };
     let reader = source.reader.clone();
     let time = time.clone();
     Box::new(move |watch| {
         let mut warnings = Vec::new();
-        let mut note = |item| {
-            if let Item::Warning(warning) = item {
-                warnings.push(warning.to_string());
-            }
-        };
-        let mut report = run(&reader.within(range).watched(watch), &options, &mut note)?;
+        let reader = reader.within(range).watched(watch);
+        let mut report = run(&reader, &options, &mut keeping(&mut warnings))?;
         let total = report.groups.len();
         report.groups.truncate(GROUPS);
-        let mut answer =
-            serde_json::to_value(&report).map_err(|cause| Error::LargeSum(cause.into()))?;
-        spell(&mut answer, &time);
+        let mut answer = spelled(&report, &time)?;
         for (number, group) in report.groups.iter().enumerate() {
             answer["groups"][number]["key"] = json!(group.shown);
         }
-        warnings.truncate(10);
         answer["columns"] = json!(report.columns);
         answer["total"] = json!(total);
         answer["warnings"] = json!(warnings);
-        Ok(answer)
+        let heat = report.groups.into_iter().map(|group| group.summary.heat).collect();
+        Ok(Latency { report: answer, columns, heat })
     })
-}
-
-/// Nanoseconds become text, and each case gets its time as `ichno print` writes it.
-fn spell(value: &mut Value, format: &TimeFormat) {
-    match value {
-        Value::Array(all) => {
-            for value in all.iter_mut() {
-                spell(value, format);
-            }
-        }
-        Value::Object(members) => {
-            if let Some(begin) = members.get("begin_ns").and_then(Value::as_i64) {
-                members.insert("time".into(), format_time(begin, format).into());
-            }
-            for (key, value) in members {
-                if key.ends_with("_ns") && value.is_number() {
-                    *value = value.to_string().into()
-                } else {
-                    spell(value, format)
-                }
-            }
-        }
-        _ => {}
-    }
 }

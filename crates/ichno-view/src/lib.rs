@@ -8,26 +8,43 @@
 //! **It is fast** because a view that spans many segments needs no more than their sketches, and one
 //! that spans few reads just those again. Either way the page gets only what fits its pixels.
 //!
+//! **Every other answer**, such as a slice's causes or a flame graph, replays the model over the segments
+//! that it needs. The index of a large trace is kept for the next time ([`store`]).
+//!
 //! This crate and its routes are internal to ichno and have no stable API.
 
+mod arrows;
+mod builder;
 mod cache;
 mod detail;
 mod error;
+mod explain;
 mod flame;
 mod index;
+mod indexer;
 mod lanes;
 mod latency;
 mod missing;
+mod numbers;
 mod options;
 mod outline;
 mod picture;
 mod plot;
+mod question;
+mod rank;
+mod ros2;
 mod rows;
 mod scan;
 mod screen;
+mod search;
 mod server;
+mod spell;
+mod store;
+mod summary;
 mod table;
+mod thread;
 mod tracker;
+mod typed;
 mod viewer;
 mod viewport;
 

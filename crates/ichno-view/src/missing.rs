@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use ichno_model::LossWindow;
 use ichno_stream::{Item, LossKind, Reader, Window};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::rows::Merge;
 use crate::viewport::View;
@@ -22,30 +23,29 @@ pub fn leaders(reader: &Reader) -> Vec<u32> {
 }
 
 /// What is missing. Sums saturate, since a corrupt total can be anything.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Missing {
-    #[serde(serialize_with = "as_text")]
     events: u64,
-    #[serde(serialize_with = "as_text")]
     packets: u64,
     damage: u64,
     /// The windows in which a process ran without its probes.
-    #[serde(skip_serializing_if = "is_zero")]
     unprobed: u64,
     /// Some of the count may lie before the trace, or outside the times asked for.
     is_bound: bool,
 }
 
-/// For a number that the page's numbers may not hold.
-fn as_text<S: Serializer>(number: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(number)
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
-}
-
 impl Missing {
+    /// A total of the tracer's is text, since the page's numbers may not hold it.
+    pub fn json(&self) -> Value {
+        json!({
+            "events": self.events.to_string(),
+            "packets": self.packets.to_string(),
+            "damage": self.damage,
+            "unprobed": self.unprobed,
+            "is_bound": self.is_bound,
+        })
+    }
+
     fn add(&mut self, other: &Self) {
         self.events = self.events.saturating_add(other.events);
         self.packets = self.packets.saturating_add(other.packets);
@@ -55,7 +55,7 @@ impl Missing {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Gap {
     possible: (i64, i64),
     likely: (i64, i64),
@@ -80,7 +80,7 @@ impl Merge for Gap {
 }
 
 /// Whose events some gaps concern.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Owner {
     stream: u32,
     /// The first stream of its trace.
@@ -88,11 +88,10 @@ struct Owner {
     /// The only thread that they can concern.
     tid: Option<u32>,
     /// The only process, for gaps that concern all of its threads.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pid: Option<u32>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct LossWindows {
     gaps: BTreeMap<Owner, Vec<Gap>>,
     pub total: Missing,
@@ -106,7 +105,7 @@ pub struct Drawn {
     #[serde(flatten)]
     owner: Owner,
     /// The possible and the likely window, from the view's beginning.
-    gaps: Vec<([i64; 4], Missing)>,
+    gaps: Vec<([i64; 4], Value)>,
 }
 
 impl LossWindows {
@@ -155,7 +154,7 @@ impl LossWindows {
     }
 
     /// With their sum.
-    pub fn within(&self, view: &View) -> (Vec<Drawn>, Missing) {
+    pub fn within(&self, view: &View) -> (Vec<Drawn>, Value) {
         let mut all = Vec::new();
         let mut total = Missing::default();
         for (&owner, gaps) in &self.gaps {
@@ -168,13 +167,13 @@ impl LossWindows {
             let drawn = |Gap { possible, likely, missing }| {
                 (
                     [possible.0, possible.1, likely.0, likely.1].map(|time| view.offset(time)),
-                    missing,
+                    missing.json(),
                 )
             };
             if !merged.is_empty() {
                 all.push(Drawn { owner, gaps: merged.into_iter().map(drawn).collect() });
             }
         }
-        (all, total)
+        (all, total.json())
     }
 }

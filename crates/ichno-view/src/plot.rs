@@ -1,9 +1,9 @@
 //! One numeric field over time.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use ichno_ctf::decode::View as Content;
-use ichno_ctf::model::Scope;
+use ichno_ctf::model::{FieldClass, Scope};
 use ichno_model::{Facts, Model, Observer, Seen};
 use ichno_stream::{Decoded, Place, Watch};
 use serde::Deserialize;
@@ -12,13 +12,12 @@ use serde_json::{Value, json};
 use crate::cache::{Cache, Work};
 use crate::error::Error;
 use crate::index::Index;
+use crate::numbers::{Cell, Number, series};
 use crate::rows::Merge;
 use crate::scan::{Part, Pass, Segment, Source, grain};
 use crate::viewport::{REPLAYS, View};
 
 const RESOLUTION: u64 = 256;
-/// Integers from here on are drawn as their distance from the first value, which keeps them exact.
-const LARGE: u128 = 1 << 40;
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(untagged)]
@@ -42,51 +41,15 @@ impl Series {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Number {
-    Integer(i128),
-    Float(f64),
-}
-
-#[derive(Clone, Copy)]
-struct Cell {
-    begin: i64,
-    end: i64,
-    /// Not numbers, where no value is finite.
-    least: f64,
-    most: f64,
-    count: u32,
-    not_finite: u32,
-    segment: u32,
-}
-
-impl Merge for Cell {
-    fn span(&self) -> (i64, i64) {
-        (self.begin, self.end)
-    }
-
-    fn absorb(&mut self, other: &Self) -> bool {
-        let Some(count) = self.count.checked_add(other.count) else { return false };
-        self.least = self.least.min(other.least);
-        self.most = self.most.max(other.most);
-        self.end = other.end;
-        self.count = count;
-        self.not_finite += other.not_finite;
-        true
-    }
-}
-
 pub struct Plot {
     /// By class number.
     places: Vec<Option<Place>>,
     path: Vec<Key>,
-    base: OnceLock<i128>,
     sketch: Vec<Cell>,
     exact: Cache<usize, Vec<Cell>>,
 }
 
-struct Sampler<'a> {
-    base: &'a OnceLock<i128>,
+struct Sampler {
     is_sketch: bool,
     /// Each segment's, or only the sketch.
     done: Vec<Vec<Cell>>,
@@ -94,36 +57,20 @@ struct Sampler<'a> {
     segment: u32,
 }
 
-impl Observer for Sampler<'_> {
+impl Observer for Sampler {
     type Taken = Option<Number>;
     type Open = ();
 
     #[inline]
     fn step(&mut self, seen: &Seen<'_, Option<Number>>, _: &Facts) {
         let Seen { step, taken: number, .. } = seen;
-        let value = match number.filter(|_| step.selected == Some(true)) {
-            None => return,
-            Some(Number::Float(value)) => value - *self.base.get_or_init(|| 0) as f64,
-            Some(Number::Integer(value)) => value.saturating_sub(
-                *self.base.get_or_init(|| if value.unsigned_abs() < LARGE { 0 } else { value }),
-            ) as f64,
-        };
-        let time = step.time;
-        let not_finite = u32::from(!value.is_finite());
-        let value = if value.is_finite() { value } else { f64::NAN };
-        self.points.push(Cell {
-            begin: time,
-            end: time,
-            least: value,
-            most: value,
-            count: 1,
-            not_finite,
-            segment: self.segment,
-        });
+        if let Some(number) = number.filter(|_| step.selected == Some(true)) {
+            self.points.push(Cell::new(step.time, number, self.segment));
+        }
     }
 }
 
-impl Pass for Sampler<'_> {
+impl Pass for Sampler {
     fn cut(&mut self, segment: Segment, _: &mut Model<'_, Self>) {
         match &mut self.done[..] {
             [sketch] if self.is_sketch => {
@@ -157,13 +104,7 @@ impl Plot {
         let source = source.clone();
         let path = path.clone();
         Ok(Box::new(move |watch| {
-            let plot = Self {
-                places,
-                path,
-                base: OnceLock::new(),
-                sketch: Vec::new(),
-                exact: Cache::new(REPLAYS),
-            };
+            let plot = Self { places, path, sketch: Vec::new(), exact: Cache::new(REPLAYS) };
             Ok(Self { sketch: plot.sample(&source, Part::All, watch).remove(0), ..plot })
         }))
     }
@@ -177,19 +118,13 @@ impl Plot {
             };
             field = inner.content()?;
         }
-        match field.view() {
-            Content::Integer(number) => Some(Number::Integer(number)),
-            Content::Boolean(boolean) => Some(Number::Integer(boolean.into())),
-            Content::Float(number) => Some(Number::Float(number)),
-            _ => None,
-        }
+        Number::of(field)
     }
 
     fn sample(&self, source: &Source, part: Part<'_>, watch: Arc<Watch>) -> Vec<Vec<Cell>> {
         let is_sketch = matches!(part, Part::All);
         let done = vec![Vec::new(); is_sketch.into()];
-        let mut sampler =
-            Sampler { base: &self.base, is_sketch, done, points: Vec::new(), segment: 0 };
+        let mut sampler = Sampler { is_sketch, done, points: Vec::new(), segment: 0 };
         let depth = |class: usize| self.places[class].map_or(Scope::PacketContext, Place::scope);
         source.scan(
             (&source.survey, part),
@@ -208,12 +143,23 @@ impl Plot {
         })?;
         let exact: Vec<_> =
             coarse.into_iter().zip(exact.iter().map(|points| &points[..])).collect();
-        let cells = view.merge(&self.sketch, &exact, |cell| cell.segment, 1).into_iter();
-        let cells = cells.map(|c| {
-            (view.offset(c.begin), view.offset(c.end), c.least, c.most, c.count, c.not_finite)
-        });
-        Ok(
-            json!({ "base": self.base.get().unwrap_or(&0).to_string(), "cells": cells.collect::<Vec<_>>() }),
-        )
+        Ok(series(&view.merge(&self.sketch, &exact, |cell| cell.segment, 1), view.begin))
     }
+}
+
+/// The numbers in the payloads of the events that occur, each as the key of its series.
+pub fn plottable(source: &Source, index: &Index) -> Value {
+    let mut keys = BTreeSet::new();
+    let classes = source.reader.catalog().classes().zip(&index.by_class);
+    for ((trace, class), _) in classes.filter(|(_, count)| **count > 0) {
+        for name in Place::names(trace, class) {
+            let is_number = |(place, found): (Place, &FieldClass)| {
+                place.scope() == Scope::Payload && found.fixed_length().is_some()
+            };
+            if Place::find(trace, class, name).is_some_and(is_number) {
+                keys.insert([class.name(), name]);
+            }
+        }
+    }
+    json!(keys)
 }

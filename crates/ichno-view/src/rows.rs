@@ -1,5 +1,7 @@
 //! Rows of marks and slices, and how neighbours merge.
 
+use serde::{Deserialize, Serialize};
+
 /// Its end is not in the trace. It is drawn up to its last sign of life.
 pub const UNFINISHED: u8 = 1;
 /// Its parts have several labels.
@@ -9,7 +11,7 @@ pub const SET_ASIDE: u8 = 4;
 /// It had to leave its row before it ended. If it does end, it is drawn whole in another row.
 pub const DISPLACED: u8 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
     /// Labelled by event class.
     Marks,
@@ -20,9 +22,29 @@ pub enum Kind {
     Calls,
     /// The calls that do not nest with the others, as in coroutines.
     Interleaved,
+    /// Labelled by their innermost function.
+    Samples,
+    /// On a CPU, the hard ones and then the soft ones. Labelled by [`Source`](ichno_model::Source).
+    Interrupts,
+    /// The track is a callback of ROS 2, and the label the thread that ran it.
+    Callbacks,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+const KINDS: [Kind; 8] = [
+    Kind::Marks,
+    Kind::State,
+    Kind::Pairs,
+    Kind::Calls,
+    Kind::Interleaved,
+    Kind::Samples,
+    Kind::Interrupts,
+    Kind::Callbacks,
+];
+
+/// How many rows of each kind a track has.
+pub type Depths = [usize; KINDS.len()];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RowId {
     pub track: u32,
     pub kind: Kind,
@@ -40,18 +62,22 @@ pub fn cpu_track(cpu: u32) -> u32 {
     2 * cpu + 1
 }
 
+pub fn is_cpu(track: u32) -> bool {
+    track % 2 == 1
+}
+
 impl RowId {
-    /// From `track.kind.depth`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let [track, kind, depth] = text.split('.').collect::<Vec<_>>()[..] else { return None };
-        let kinds = [Kind::Marks, Kind::State, Kind::Pairs, Kind::Calls, Kind::Interleaved];
-        let kind = *kinds.get(kind.parse::<usize>().ok()?)?;
-        Some(Self { track: track.parse().ok()?, kind, depth: depth.parse().ok()? })
+    /// From `track.kind.depth`. A row of pairs also has the number of its pairing, which is returned.
+    pub fn parse(text: &str) -> Option<(Self, usize)> {
+        let numbers: Option<Vec<u32>> = text.split('.').map(|part| part.parse().ok()).collect();
+        let &[track, kind, depth, ref pairing @ ..] = &numbers?[..] else { return None };
+        let id = Self { track, kind: *KINDS.get(kind as usize)?, depth: depth.try_into().ok()? };
+        Some((id, pairing.first().map_or(0, |&pairing| pairing as usize)))
     }
 }
 
 /// One mark or slice, or `count` of them from the first one's beginning to the last one's end.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub begin: i64,
     pub end: i64,
@@ -60,6 +86,18 @@ pub struct Run {
     /// The segment in which it ends.
     pub segment: u32,
     pub flags: u8,
+    /// The nanoseconds that its parts cover. Of states: running, in a system call, and waiting for a CPU.
+    /// Of a CPU's runs, the second is the time in which it is not known who ran.
+    pub times: [f32; 3],
+}
+
+/// A wake-up or a message, between two tracks.
+#[derive(Clone, Debug)]
+pub struct Arrow {
+    pub tracks: [u32; 2],
+    pub begin: i64,
+    pub end: i64,
+    pub text: std::borrow::Cow<'static, str>,
 }
 
 pub trait Merge: Copy {
@@ -91,6 +129,9 @@ impl Merge for Run {
         if other.end.abs_diff(other.begin) > self.end.abs_diff(self.begin) {
             self.label = other.label;
         }
+        for (own, added) in self.times.iter_mut().zip(other.times) {
+            *own += added;
+        }
         self.end = other.end;
         self.count = count;
         true
@@ -98,10 +139,10 @@ impl Merge for Run {
 }
 
 /// Each row is in the order of its runs' ends.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Rows {
     /// By track, kind and depth.
-    tracks: Vec<[Vec<Vec<Run>>; 5]>,
+    tracks: Vec<[Vec<Vec<Run>>; KINDS.len()]>,
     /// Those that have runs.
     used: Vec<RowId>,
 }
@@ -138,9 +179,10 @@ impl Rows {
         self.used.push(id);
     }
 
-    /// How many rows of each kind a track has.
-    pub fn depths(&self, track: u32) -> [usize; 5] {
-        self.tracks.get(track as usize).map_or([0; 5], |kinds| kinds.each_ref().map(Vec::len))
+    pub fn depths(&self, track: u32) -> Depths {
+        self.tracks
+            .get(track as usize)
+            .map_or(Depths::default(), |kinds| kinds.each_ref().map(Vec::len))
     }
 
     pub fn each(&mut self, mut visit: impl FnMut(RowId, &mut Vec<Run>)) {

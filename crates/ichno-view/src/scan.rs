@@ -5,9 +5,11 @@ use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use ichno_ctf::model::Scope;
-use ichno_model::{History, Input, Model, Observer, Options, Record, Survey};
+use ichno_model::{CallStacks, History, Input, Model, Observer, Options, Process, Record, Survey};
 use ichno_stream::{Decoded, Notes, Reader, Slice, Watch, slices};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
@@ -15,7 +17,7 @@ use crate::error::Error;
 const STEPS: u64 = 1 << 15;
 const BYTES: u64 = 4 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Segment {
     /// Of its first and its last step.
     pub begin: i64,
@@ -36,6 +38,9 @@ pub fn grain(segment: &Segment, resolution: u64) -> u64 {
 pub trait Pass: Observer<Open = ()> + Sized {
     const PAIRS_CALLS: bool = false;
 
+    /// Before the first step.
+    fn start(&mut self, _: &mut Model<'_, Self>) {}
+
     /// After the last step of each segment.
     fn cut(&mut self, _: Segment, _: &mut Model<'_, Self>) {}
 }
@@ -54,6 +59,10 @@ pub struct Source {
     pub reader: Reader,
     /// It pairs no events of the user's.
     pub survey: Survey,
+    /// It has the functions that samples can name.
+    pub stacks: CallStacks,
+    /// The numbers of ROS 2's callbacks, by their labels and processes.
+    pub callbacks: HashMap<(u32, Process), u32>,
     slices: OnceLock<Vec<Slice>>,
 }
 
@@ -61,7 +70,10 @@ impl Source {
     pub fn new(reader: &Reader, binaries: &[PathBuf], notes: Notes<'_>) -> Result<Self, Error> {
         let mut survey = Survey::new(reader)?;
         survey.name_functions(binaries, notes)?;
-        Ok(Self { reader: reader.clone(), survey, slices: OnceLock::new() })
+        let stacks = CallStacks::new(&survey);
+        let keys = survey.ros2_callbacks().map(|(callback, label)| (label, callback.process));
+        let callbacks = keys.zip(0..).collect();
+        Ok(Self { reader: reader.clone(), survey, stacks, callbacks, slices: OnceLock::new() })
     }
 
     /// Lets later scans skip to a segment, also in a trace without index files.
@@ -116,6 +128,7 @@ impl Source {
                 model
             }
         };
+        pass.start(&mut model);
         let _ = survey.read(
             &reader.watched(watch),
             |_| true,
@@ -141,7 +154,7 @@ impl Source {
                         }
                     }
                 }
-                if cutter.number == cutter.wanted.end {
+                if cutter.number == cutter.wanted.end || pass.is_done() {
                     ControlFlow::Break(())
                 } else {
                     ControlFlow::Continue(())

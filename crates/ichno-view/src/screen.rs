@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::cache::UNPOISONED;
 use crate::error::Error;
 use crate::options::Options;
-use crate::viewer::{Question, Viewer};
+use crate::question::Question;
+use crate::viewer::Viewer;
 
 /// A page that has asked nothing for this long is closed, or hidden.
 const ABSENCE: Duration = Duration::from_secs(5);

@@ -22,9 +22,11 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = &embed!(
-    "index.html" "style.css" "icon.svg" "api.js" "canvas.js" "detail.js" "dom.js" "flame.js" "format.js"
-    "gestures.js" "header.js" "latency.js" "layout.js" "loss.js" "main.js" "overview.js" "plot.js"
-    "ruler.js" "slices.js" "state.js" "table.js" "timeline.js"
+    "api.js" "arrows.js" "canvas.js" "caret.js" "detail.js" "dom.js" "fields.js" "flame.js"
+    "format.js" "gestures.js" "grid.js" "growth.js" "header.js" "heat.js" "icon.svg" "index.html"
+    "labels.js" "latency.js" "layout.js" "loss.js" "main.js" "marks.js" "overview.js" "pairs.js"
+    "panels.css" "plot.js" "ros2.js" "ruler.js" "scene.js" "search.js" "selection.js" "shares.js"
+    "slices.js" "stacks.js" "state.js" "style.css" "summary.js" "table.js" "timeline.js" "why.js"
 );
 
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; \

@@ -18,6 +18,17 @@ use crate::scan::{Part, Pass, Segment, Source};
 /// A filter keeps the rows of a segment that has so few, or a page would read a segment for each.
 const FEW: usize = 32;
 const FEW_BYTES: u32 = 1024;
+/// Events with the same time are looked for in at most so many segments.
+const TIED_SEGMENTS: usize = 3;
+
+/// What is known of the event that the user points at.
+#[derive(Clone, Copy)]
+pub struct Click {
+    pub thread: Option<u32>,
+    pub class: Option<u32>,
+    /// The step that is selected, so that each click takes the next of several that look the same.
+    pub after: Option<u64>,
+}
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Sieve {
@@ -61,6 +72,7 @@ struct Row {
     /// Where it is drawn.
     time: i64,
     thread: u32,
+    class: u32,
     event: Event,
 }
 
@@ -89,6 +101,7 @@ impl Observer for Collector {
                 id: step.number,
                 time: step.time,
                 thread: step.thread,
+                class: step.class,
                 event,
             }));
         }
@@ -211,7 +224,7 @@ impl Listing<'_> {
         Ok((first, Arc::clone(&rows)))
     }
 
-    pub fn rows(&self, first: u64, count: u8, time: &TimeFormat) -> Result<Value, Error> {
+    pub fn rows(&self, first: u64, count: u16, time: &TimeFormat) -> Result<Value, Error> {
         let total = self.counts.last().copied().unwrap_or(0);
         let mut next = first;
         let end = first.saturating_add(count.into()).min(total);
@@ -228,26 +241,33 @@ impl Listing<'_> {
         Ok(json!({ "total": total, "first": first, "rows": shown }))
     }
 
-    fn holding(&self, id: u64) -> usize {
-        self.index.segments.partition_point(|segment| segment.first + segment.steps <= id)
-    }
-
-    /// The first row from step `id` on or, without one, from `time` on. With a `thread`, it is one
-    /// of that thread's if there is one at exactly that time.
-    pub fn locate(&self, id: Option<u64>, time: i64, thread: Option<u32>) -> Result<Value, Error> {
-        let number = id.map_or_else(
-            || self.index.segments.partition_point(|segment| segment.end < time),
-            |id| self.holding(id),
-        );
+    /// The first row from step `id` on or, without one, from `time` on. Among those of exactly that
+    /// time, it is the one that fits `click` best.
+    pub fn locate(&self, id: Option<u64>, time: i64, click: Click) -> Result<Value, Error> {
+        let number = id
+            .map_or_else(|| self.index.holding((time, time)).start, |id| self.index.segment_of(id));
         let (first, rows) = self.segment(number)?;
         let at = rows.partition_point(|row| id.map_or(row.time < time, |id| row.id < id));
-        let mut ties = rows[at..].iter().take_while(|row| row.time == time);
-        let at = at + ties.position(|row| Some(row.thread) == thread).unwrap_or(0);
-        Ok(json!({ "row": first + at as u64, "id": rows.get(at).map(|row| row.id) }))
+        let mut best = ((true, true, true), first + at as u64, rows.get(at).map(|row| row.id));
+        let tied = self.index.holding((time, time)).take(TIED_SEGMENTS);
+        for segment in tied.filter(|_| click.thread.is_some() || click.class.is_some()) {
+            let (first, rows) = self.segment(segment)?;
+            for (row, number) in rows.iter().zip(first..).filter(|(row, _)| row.time == time) {
+                let misfit = (
+                    click.thread.is_some_and(|thread| thread != row.thread),
+                    click.class.is_some_and(|class| class != row.class),
+                    click.after.is_some_and(|after| row.id <= after),
+                );
+                if misfit < best.0 {
+                    best = (misfit, number, Some(row.id));
+                }
+            }
+        }
+        Ok(json!({ "row": best.1, "id": best.2 }))
     }
 
     pub fn detail(&self, id: u64, time: &TimeFormat) -> Result<Value, Error> {
-        let (_, rows) = self.segment(self.holding(id))?;
+        let (_, rows) = self.segment(self.index.segment_of(id))?;
         let row = rows.binary_search_by_key(&id, |row| row.id).map(|at| &rows[at]);
         let row = row.map_err(|_| Error::NoEvent)?;
         Ok(describe(row, time, detail::tree(&row.event)))
@@ -262,6 +282,7 @@ fn describe(row: &Row, format: &TimeFormat, fields: Value) -> Value {
         "time_ns": own.to_string(),
         "time": format_time(own, format),
         "thread": row.thread,
+        "class": row.class,
         "name": row.event.name(),
         "fields": fields,
     })

@@ -1,21 +1,23 @@
 //! Turns what the model tells into runs in rows, from the trace's start or from any segment's.
 
 use ichno_model::{
-    CpuRun, Facts, Frame, Model, Observer, Seen, Slice, SliceKind, State, StateSpan, Step,
+    CpuRun, Facts, Frame, Happening, Model, Observer, OpenInterrupts, Process, Seen, Slice,
+    SliceKind, State, StateSpan, Step,
 };
 use ichno_stream::Item;
 
 use crate::lanes::{AllLanes, OpenPair, PAIR_LANES, fit};
 use crate::rows::{
-    ALL, DISPLACED, Kind, RowId, Rows, Run, SET_ASIDE, UNFINISHED, cpu_track, thread_track,
+    ALL, DISPLACED, Kind, RowId, Rows, Run, SET_ASIDE, UNFINISHED, cpu_track, is_cpu, thread_track,
 };
-use crate::scan::{Pass, Segment};
+use crate::scan::{Pass, Segment, Source};
 
 /// Is told what the tracker does not draw, and takes its rows at the end of each segment.
 #[expect(unused_variables)]
 pub trait Keeper: Send + Sized {
     fn step(&mut self, step: &Step) {}
     fn slice(&mut self, slice: &Slice<'_, ()>) {}
+    fn state(&mut self, span: &StateSpan) {}
     fn note(&mut self, item: &Item) {}
     fn cut(
         tracker: &mut Tracker<'_, Self>,
@@ -27,18 +29,36 @@ pub trait Keeper: Send + Sized {
 pub struct Tracker<'a, K> {
     /// What the caller keeps beside the rows.
     pub keeper: K,
+    source: &'a Source,
+    /// Each pairing has an index of its own, with no other rows.
+    draws_pairs: bool,
     /// None of their runs are merged.
     pub rows: Rows,
     /// The slices that found no row.
     pub too_deep: u64,
     pub segment: u32,
     pub lanes: AllLanes<'a>,
+    pub interrupts: OpenInterrupts,
     /// A slice shows the current step, which then needs no mark on its thread's track.
     is_shown: bool,
 }
 
 fn flags(is_finished: bool, is_set_aside: bool) -> u8 {
     (if is_finished { 0 } else { UNFINISHED }) | if is_set_aside { SET_ASIDE } else { 0 }
+}
+
+#[inline(always)]
+fn times(kind: Kind, label: u32, is_unknown: bool, ns: f32) -> [f32; 3] {
+    const RUNNING: u32 = State::Running as u32;
+    const SYSCALL: u32 = State::Syscall as u32;
+    const BLOCKED: u32 = State::Blocked as u32;
+    match (kind, label) {
+        (Kind::State, BLOCKED) => [0.0; 3],
+        (Kind::State, SYSCALL) => [0.0, ns, 0.0],
+        (Kind::State, state) if state != RUNNING => [0.0, 0.0, ns],
+        _ if is_unknown => [0.0, ns, 0.0],
+        _ => [ns, 0.0, 0.0],
+    }
 }
 
 impl<K: Keeper> Pass for Tracker<'_, K> {
@@ -51,8 +71,19 @@ impl<K: Keeper> Pass for Tracker<'_, K> {
 }
 
 impl<'a, K> Tracker<'a, K> {
-    pub fn new(keeper: K, lanes: AllLanes<'a>, segment: u32) -> Self {
-        Self { keeper, rows: Rows::default(), too_deep: 0, segment, lanes, is_shown: false }
+    /// At the start of the trace.
+    pub fn new(keeper: K, source: &'a Source, draws_pairs: bool) -> Self {
+        Self {
+            keeper,
+            source,
+            draws_pairs,
+            rows: Rows::default(),
+            too_deep: 0,
+            segment: 0,
+            lanes: AllLanes::default(),
+            interrupts: OpenInterrupts::default(),
+            is_shown: false,
+        }
     }
 
     #[inline(always)]
@@ -63,9 +94,14 @@ impl<'a, K> Tracker<'a, K> {
         label: u32,
         flags: u8,
     ) {
+        if (kind == Kind::Pairs) != self.draws_pairs {
+            return;
+        }
         match depth.and_then(|depth| u8::try_from(depth).ok()) {
             Some(depth) => {
-                let run = Run { begin, end, label, count: 1, segment: self.segment, flags };
+                let is_unknown = flags & SET_ASIDE != 0 && kind == Kind::Calls && is_cpu(track);
+                let times = times(kind, label, is_unknown, end.abs_diff(begin) as f32);
+                let run = Run { begin, end, label, count: 1, segment: self.segment, flags, times };
                 self.rows.grow(RowId { track, kind, depth }).push(run);
             }
             None => self.too_deep += 1,
@@ -120,7 +156,7 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
         slice: Slice<'_, ()>,
         callers: &mut [Frame<()>],
         _: Option<&Seen<'_, ()>>,
-        _: &Facts,
+        facts: &Facts,
     ) {
         self.keeper.slice(&slice);
         let Slice { open, stack, end, .. } = slice;
@@ -146,10 +182,35 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
         self.is_shown |= slice.is_own_exit;
         let flags = flags(has_time, slice.doubt.sets_aside());
         self.add((thread_track(stack), kind, depth), (open.begin, end), open.label, flags);
+        if open.kind == SliceKind::Span && !self.source.callbacks.is_empty() {
+            let thread = facts.entities.thread(stack);
+            let process = Process { run: thread.run, pid: thread.pid };
+            if let Some(&callback) = self.source.callbacks.get(&(open.label, process)) {
+                self.add((callback, Kind::Callbacks, Some(0)), (open.begin, end), stack, flags);
+            }
+        }
+    }
+
+    #[inline]
+    fn happen(&mut self, happening: Happening<'_>, step: &Step, _: &Facts) {
+        let ended = self.interrupts.follow(happening, step);
+        if step.selected != Some(true) {
+            return;
+        }
+        if let Some(interrupt) = ended {
+            let row = (cpu_track(interrupt.cpu), Kind::Interrupts, Some(interrupt.is_soft.into()));
+            self.add(row, (interrupt.begin, step.time), interrupt.source as u32, 0);
+        } else if let Happening::Stack { trace, functions, period_ns: Some(_) } = happening {
+            let function = self.source.stacks.innermost(trace, functions).unwrap_or(u32::MAX);
+            let row = (thread_track(step.thread), Kind::Samples, Some(0));
+            self.add(row, (step.time, step.time), function, 0);
+            self.is_shown = true;
+        }
     }
 
     #[inline]
     fn state(&mut self, span: StateSpan, _: &Facts) {
+        self.keeper.state(&span);
         // A thread that is still blocked at the end may as well have exited.
         if span.begin == span.end || (span.state == State::Blocked && !span.is_finished) {
             return;
@@ -169,7 +230,8 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
 
     #[inline]
     fn run(&mut self, run: CpuRun, facts: &Facts) {
-        if run.begin != run.end && !facts.entities.thread(run.thread).is_idle() {
+        let is_idle = facts.entities.thread(run.thread).is_idle() && !run.doubt.sets_aside();
+        if run.begin != run.end && !is_idle {
             let flags = flags(run.is_finished, run.doubt.sets_aside());
             self.add(
                 (cpu_track(run.cpu), Kind::Calls, Some(0)),

@@ -8,7 +8,7 @@ use ichno_stream::{Reader, TimeField, parse_duration};
 use crate::report::{Failure, printable, say};
 use crate::units::{counted, duration, signed_duration};
 
-#[derive(Args, Clone, Default, PartialEq)]
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Clocks and captures")]
 pub struct Repairs {
     /// Set the hosts' clocks to agree, by their TCP segments, ROS 2's messages, and the messages that go from the

@@ -64,6 +64,12 @@ impl Selection {
         TimeFormat::TimeOfDay(self.zone())
     }
 
+    /// What decides the events that are read, besides the files, the times and the mapping.
+    pub fn fingerprint(&self) -> String {
+        let Self { events, condition, cast, stream_intersection, repairs, .. } = self;
+        format!("{events:?} {condition:?} {cast:?} {stream_intersection} {repairs:?}")
+    }
+
     /// For work that prints nothing until it is done.
     pub fn open_with_progress(&self, messages: Option<Pairing>) -> Result<Reader, Failure> {
         self.open(false, messages).map(crate::progress::follow)

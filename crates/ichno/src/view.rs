@@ -53,7 +53,13 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let pair = from.clone().zip(to.clone());
     let options = Options {
         names: selection.traces.clone(),
-        pair: pair.map(|(from, to)| Pair { from, to, matching: matching.join(",") }),
+        pair: pair.map(|(from, to)| Pair {
+            from,
+            to,
+            matching: matching.join(","),
+            ..Pair::default()
+        }),
+        selection: selection.fingerprint(),
         binaries: arguments.binary.clone(),
         time: selection.time_format(),
         port: arguments.port.unwrap_or(0),
@@ -89,7 +95,14 @@ fn keep_showing(mut followed: Followed, screen: &Screen, mut notes: Notes) -> Ou
 pub fn recorded(folder: &Path) -> Outcome {
     let names = vec![folder.to_owned()];
     let time = TimeFormat::TimeOfDay(TimeZone::system());
-    let options = Options { names, pair: None, binaries: Vec::new(), time, port: 0 };
+    let options = Options {
+        names,
+        pair: None,
+        selection: String::new(),
+        binaries: Vec::new(),
+        time,
+        port: 0,
+    };
     serve(server(&Reader::open([folder])?, options)?, true)
 }
 

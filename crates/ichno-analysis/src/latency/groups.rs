@@ -87,6 +87,7 @@ impl Groups {
         Self {
             states: Vec::new(),
             budget: Budget::new(options.slowest, options.bucket_cases)
+                .with_heat(options.heat)
                 .keeping_order(options.keeps_order),
             explainer: None,
             is_full: false,

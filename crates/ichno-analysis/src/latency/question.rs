@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use ichno_model::{Lookup, Pairing};
 
+use crate::heat::Columns;
+
 #[derive(Clone, Debug)]
 pub enum Measure {
     Pairs(Pairing),
@@ -25,6 +27,8 @@ pub struct Options {
     pub why: bool,
     /// Each group also keeps a sample of its durations, in order.
     pub keeps_order: bool,
+    /// Each group also has a heat map with these columns.
+    pub heat: Option<Columns>,
 }
 
 impl Options {
@@ -37,6 +41,7 @@ impl Options {
             bucket_cases: false,
             why: false,
             keeps_order: false,
+            heat: None,
         }
     }
 }

@@ -41,7 +41,7 @@ fn named(by: &By) -> String {
     }
 }
 
-fn words(cause: &Cause) -> String {
+pub(super) fn words(cause: &Cause) -> String {
     let syscall = cause.syscall.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
     let under =
         cause.own_functions.first().map(|name| format!(" under {name}")).unwrap_or_default();

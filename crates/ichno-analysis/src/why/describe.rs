@@ -132,7 +132,7 @@ impl Describer<'_> {
         parts.push((running, Amount { ns: ns - shared, samples: 0 }));
     }
 
-    fn cause(&self, cause: &causes::Cause, amount: Amount) -> Cause {
+    pub fn cause(&self, cause: &causes::Cause, amount: Amount) -> Cause {
         let stacks = &self.timelines.stacks;
         let names = |stack| stacks.frames(stack).map(|function| function.name.clone()).collect();
         let syscall = cause.syscall.map(|label| &*self.entities.labels[label as usize]);

@@ -12,6 +12,7 @@ use super::comparison;
 use super::describe::Describer;
 use super::report::{GroupWhy, Part};
 use crate::distribution::{Case, Interval};
+use crate::heat::length_class;
 
 /// A group keeps the causes of its slowest 2%, and of at least this many intervals while there is room.
 const CASES: u64 = 1 << 10;
@@ -78,13 +79,6 @@ pub(crate) struct Explainer {
     inner: HashMap<u64, (usize, Sums)>,
     listed: u64,
     kept_parts: usize,
-}
-
-/// Durations that differ by less than a quarter share one.
-#[inline]
-fn length_class(duration: u64) -> u32 {
-    let shift = (duration | 4).ilog2() - 2;
-    4 * shift + (duration >> shift) as u32
 }
 
 #[inline]
@@ -256,17 +250,5 @@ impl Explainer {
         };
         comparison::compare(&mut why, group.count);
         why
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::length_class;
-
-    #[test]
-    fn classes_rise_with_the_duration_in_steps_of_at_most_a_quarter() {
-        assert!((0..5000).all(|duration| length_class(duration + 1) - length_class(duration) <= 1));
-        assert_eq!(length_class(1024), length_class(1279));
-        assert_eq!(length_class(1279) + 1, length_class(1280));
     }
 }

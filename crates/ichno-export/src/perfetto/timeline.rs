@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ichno_model::{
-    Act, Change, Doubt, Ending, Entities, Facts, Frame, Happening, LossWindow, Observer, Seen,
-    Slice, SliceKind, State, StateSpan, Step, Survey, Timelines,
+    Act, Change, Doubt, Ending, Entities, Facts, Frame, Happening, LossWindow, Observer,
+    OpenInterrupts, Seen, Slice, SliceKind, State, StateSpan, Step, Survey, Timelines,
 };
 use ichno_stream::{Item, Window};
 
@@ -24,6 +24,7 @@ pub struct Timeline<'a> {
     fates: &'a Fates,
     tracks: Tracks<'a>,
     kernel: Kernel<'a>,
+    open_interrupts: OpenInterrupts,
     interrupts: Interrupts,
     samples: Samples,
     /// Only for a trace with both calls and context switches.
@@ -54,6 +55,7 @@ impl<'a> Timeline<'a> {
             fates,
             tracks,
             kernel,
+            open_interrupts: OpenInterrupts::default(),
             interrupts: Interrupts::default(),
             samples: Samples::new(survey),
             timelines,
@@ -166,18 +168,18 @@ impl Observer for Timeline<'_> {
         if let Some(timelines) = &mut self.timelines {
             timelines.happen(happening, step, facts);
         }
+        let ended = self.open_interrupts.follow(happening, step);
         match happening {
             Happening::Blocked { thread, .. } => self.kernel.forget_waker(thread),
-            Happening::Switch(_) => self.interrupts.forget(step.cpu.unwrap_or_default()),
             _ if step.selected != Some(true) => {}
             Happening::Wake(wake) => {
                 let cpu = step.cpu.unwrap_or_default();
-                let source = wake.interrupt.unwrap_or_else(|| self.interrupts.current(cpu));
+                let source = self.open_interrupts.waker(&wake, step);
                 self.kernel.wake(wake.thread, cpu, source.is_some(), step, &mut self.out);
             }
-            Happening::Interrupt(edge, source) => self.interrupts.take(
-                (edge, source),
-                step,
+            _ if let Some(interrupt) = ended => self.interrupts.write(
+                interrupt,
+                step.time,
                 self.entities,
                 &mut self.tracks,
                 &mut self.out,

@@ -160,10 +160,21 @@ impl std::ops::AddAssign for Amount {
 /// By cause.
 pub type Sums = HashMap<u32, Amount>;
 
+/// A time in which one thread's state had one cause.
+#[derive(Clone, Copy, Debug)]
+pub struct Leg {
+    pub thread: u32,
+    pub cause: u32,
+    pub begin: i64,
+    pub end: i64,
+}
+
 /// The sums of one interval, which has each cause once.
 #[derive(Default)]
 pub struct Tally {
     pub parts: Vec<(u32, Amount)>,
+    /// What the parts are made of, while someone asks for that.
+    pub(super) legs: Option<Vec<Leg>>,
     /// By cause: where its part may be.
     places: Vec<u32>,
 }

@@ -11,6 +11,6 @@ mod recorded;
 mod timelines;
 mod walk;
 
-pub use cause::{Activity, Agent, Amount, Cause, Causes, Inversion, Sums, Tally};
+pub use cause::{Activity, Agent, Amount, Cause, Causes, Inversion, Leg, Sums, Tally};
 pub use recorded::Recorded;
 pub use timelines::Timelines;

@@ -2,16 +2,18 @@
 
 use std::collections::VecDeque;
 
-use super::cause::{Activity, Agent, Amount, Cause, Causes, Tally};
+use super::cause::{Activity, Agent, Amount, Cause, Causes, Leg, Tally};
 use super::line::{CpuLine, KEPT, Line, Phase, Sample};
 use super::recorded::Recorded;
 use super::walk::Walk;
 use crate::call_stacks::CallStacks;
 use crate::entities::{Identity, grown};
 use crate::happening::{Edge, Happening, Source, Wake};
-use crate::observer::{Change, Facts, State};
+use crate::model::Model;
+use crate::observer::{Change, Facts, Observer, State};
 use crate::step::{Act, SliceKind, Step, Switch};
 use crate::survey::Survey;
+use crate::tasks::Since;
 
 /// So many threads that have ended keep their past, since each may have woken another.
 const ENDED: usize = 1 << 10;
@@ -86,6 +88,32 @@ impl Timelines {
         }
         self.walk(thread, begin, end, facts);
         &self.tally.parts
+    }
+
+    /// What [`explain`](Self::explain) gives, and when each cause held. The legs leave out a past that
+    /// is kept only as sums.
+    pub fn explain_with_legs(
+        &mut self,
+        thread: u32,
+        (begin, end): (i64, i64),
+        facts: &Facts,
+    ) -> (Vec<(u32, Amount)>, Vec<Leg>) {
+        self.tally.legs = Some(Vec::new());
+        let parts = self.explain(thread, begin, end, facts).to_vec();
+        (parts, self.tally.legs.take().unwrap_or_default())
+    }
+
+    /// For a model that goes on from a save: takes over the state that each thread is in.
+    pub fn resume<O: Observer>(&mut self, model: &mut Model<'_, O>) {
+        for thread in 0..model.tasks.count() as u32 {
+            let task = model.tasks.get(thread);
+            let Some(Since { state, time, cpu, .. }) = task.status.since else { continue };
+            let syscall = task.stack.last().filter(|call| call.kind == SliceKind::Syscall);
+            let syscall = syscall.map(|call| call.label);
+            let change = Change { thread, time, state: Some(state), cpu, was_sound: true };
+            self.change(change, &model.facts);
+            self.lines[thread as usize].syscall = syscall;
+        }
     }
 
     /// The thread's time in each activity, without those that the trace does not record.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::cause::{Activity, Agent, Amount, Cause, Causes, Inversion, Tally};
+use super::cause::{Activity, Agent, Amount, Cause, Causes, Inversion, Leg, Tally};
 use super::line::{CpuLine, Line, Phase, Segment};
 use super::recorded::Recorded;
 use crate::losses::Topic;
@@ -25,13 +25,23 @@ pub(super) struct Walk<'a> {
 impl Walk<'_> {
     /// Returns the number that the cause has there. What a waker did is left out where it is unknown.
     #[inline]
-    fn add(&mut self, within: Option<u32>, cause: u32, begin: i64, end: i64) -> Option<u32> {
+    fn add(
+        &mut self,
+        thread: u32,
+        within: Option<u32>,
+        cause: u32,
+        begin: i64,
+        end: i64,
+    ) -> Option<u32> {
         if end <= begin || (within.is_some() && cause == Causes::UNKNOWN) {
             return None;
         }
         let cause = if within.is_some() { self.with_inversion(cause) } else { cause };
         let number = self.causes.nest(within, cause)?;
         self.tally.add(number, Amount { ns: end.abs_diff(begin).into(), samples: 0 });
+        if let Some(legs) = &mut self.tally.legs {
+            legs.push(Leg { thread, cause: number, begin, end });
+        }
         Some(number)
     }
 
@@ -78,13 +88,13 @@ impl Walk<'_> {
     pub fn thread(&mut self, thread: u32, begin: i64, end: i64, within: Option<u32>) {
         let lines = self.lines;
         let Some(line) = lines.get(thread as usize) else {
-            self.add(within, Causes::UNKNOWN, begin, end);
+            self.add(thread, within, Causes::UNKNOWN, begin, end);
             return;
         };
         let first = line.known_from.clamp(begin, end);
         let last = self.known_until(thread, end).max(first);
-        self.add(within, Causes::UNKNOWN, begin, first);
-        self.add(within, Causes::UNKNOWN, last, end);
+        self.add(thread, within, Causes::UNKNOWN, begin, first);
+        self.add(thread, within, Causes::UNKNOWN, last, end);
 
         let mut time = first;
         if time < line.open_since {
@@ -123,7 +133,7 @@ impl Walk<'_> {
         if let Some(cpu) = segment.awaited {
             return self.cpu(thread, cpu, begin, end, within);
         }
-        let Some(number) = self.add(within, segment.cause, begin, end) else { return };
+        let Some(number) = self.add(thread, within, segment.cause, begin, end) else { return };
         if let Cause { activity: Activity::Blocked, by: Some(Agent::Thread(waker)), .. } =
             *self.causes.get(number)
         {
@@ -148,13 +158,13 @@ impl Walk<'_> {
                 holders.range(holders.partition_point(|(until, _)| *until <= begin)..)
             {
                 let cause = self.causes.waiting(thread, holder);
-                self.add(within, cause, time, until.min(end));
+                self.add(thread, within, cause, time, until.min(end));
                 time = until;
                 if time >= end {
                     break;
                 }
             }
         }
-        self.add(within, Causes::RUNNABLE, time, end);
+        self.add(thread, within, Causes::RUNNABLE, time, end);
     }
 }

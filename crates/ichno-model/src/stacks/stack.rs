@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use crate::step::{Callee, SliceKind, Step};
 
@@ -12,7 +13,7 @@ pub const DEPTH: usize = 1 << 16;
 const NEAR: usize = 64;
 
 /// A slice that has begun. `data` is what the observer keeps with it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Frame<T> {
     pub kind: SliceKind,
     /// For a pair, the class of its first event.
@@ -38,7 +39,7 @@ pub struct Frame<T> {
 }
 
 /// What a call is doing, as far as tail calls are concerned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Running,
     /// It left by a jump when last seen. The next step tells whether it goes on in a recorded call.
@@ -105,6 +106,7 @@ pub struct Stack<T> {
 }
 
 /// How a stack differs from the one that was saved before it.
+#[derive(Serialize, Deserialize)]
 pub struct SavedStack<T> {
     /// These outer calls are the same.
     kept: usize,

@@ -1,0 +1,200 @@
+//! Makes the index in one pass, so that it can be read while it grows.
+
+use std::sync::{Arc, RwLock};
+
+use ichno_ctf::model::Scope;
+use ichno_model::{Act, Model, Slice, SliceKind, State, StateSpan, Step, Survey, grown};
+use ichno_stream::{Item, Watch};
+
+use crate::cache::UNPOISONED;
+use crate::index::{Activity, Index, Longest};
+use crate::missing::leaders;
+use crate::rows::{Merge, Run};
+use crate::scan::{Part, Segment, Source, grain};
+use crate::tracker::{Keeper, Tracker};
+
+/// With more runs than this, all sketches are made coarser.
+const RUNS: usize = 3 << 20;
+
+pub fn build(source: &Source, survey: &Survey, index: &RwLock<Index>, watch: Arc<Watch>) {
+    let leaders = leaders(&source.reader);
+    let builder = Builder {
+        index,
+        stream_cpus: vec![None; leaders.len()],
+        leaders,
+        activity: Vec::new(),
+        active: Vec::new(),
+        by_class: vec![0; survey.meanings.len()],
+        segment_start: 0,
+        uncounted: Vec::new(),
+        runs: 0,
+        slices: Vec::new(),
+        waits: Longest::default(),
+    };
+    let mut tracker = Tracker::new(builder, source, survey.has_pairs());
+    let is_paired = |class: usize| {
+        survey.meanings[class].call_kind().is_some() || survey.meanings[class].is_pair_end()
+    };
+    for warning in [survey.unnamed_threads(is_paired), survey.separate_runs()].into_iter().flatten()
+    {
+        tracker.keeper.note(&warning);
+    }
+    let depth = |_| Scope::PacketContext;
+    let mut model = source.scan((survey, Part::All), watch, depth, |_, _| (), &mut tracker);
+    model.finish(&mut tracker);
+    tracker.finish();
+    let index = &mut *index.write().expect(UNPOISONED);
+    publish(&mut tracker, index, 0);
+    index.activity = std::mem::take(&mut tracker.keeper.activity);
+    index.slices = std::mem::take(&mut tracker.keeper.slices);
+    index.waits = tracker.keeper.waits;
+    index.rows.each(|_, row| row.shrink_to_fit());
+    model.save(&mut index.history);
+}
+
+struct Builder<'a> {
+    index: &'a RwLock<Index>,
+    /// By stream: its trace's first stream.
+    leaders: Vec<u32>,
+    activity: Vec<Activity>,
+    /// The threads whose activity the index does not have yet.
+    active: Vec<usize>,
+    stream_cpus: Vec<Option<u32>>,
+    by_class: Vec<u64>,
+    /// The number of the current segment's first step.
+    segment_start: u64,
+    uncounted: Vec<u64>,
+    /// In the index.
+    runs: usize,
+    slices: Vec<Longest>,
+    waits: Longest,
+}
+
+impl Builder<'_> {
+    #[inline(always)]
+    fn meet(&mut self, thread: u32, stream: u32) -> &mut Activity {
+        if self.activity.len() <= thread as usize {
+            self.activity.resize_with(thread as usize + 1, Activity::default);
+        }
+        let activity = &mut self.activity[thread as usize];
+        let leader = self.leaders[stream as usize];
+        if !std::mem::replace(&mut activity.is_unpublished, true) {
+            self.active.push(thread as usize);
+        }
+        if !activity.streams.contains(&leader) {
+            activity.streams.push(leader);
+        }
+        activity
+    }
+
+    fn coarsen(&mut self, Index { rows, segments, resolution, .. }: &mut Index) {
+        *resolution /= 2;
+        self.runs = 0;
+        rows.each(|_, row| {
+            for runs in std::mem::take(row).chunk_by(|a, b| a.segment == b.segment) {
+                sketch(runs, row, grain(&segments[runs[0].segment as usize], *resolution));
+            }
+            row.shrink_to_fit();
+            self.runs += row.len();
+        });
+    }
+}
+
+/// Moves the tracker's runs to the index.
+fn publish(tracker: &mut Tracker<'_, Builder<'_>>, index: &mut Index, grain: u64) {
+    let builder = &mut tracker.keeper;
+    tracker.rows.each(|id, runs| {
+        let row = index.rows.grow(id);
+        let before = row.len();
+        sketch(runs, row, grain);
+        builder.runs += row.len() - before;
+        runs.clear();
+        // Each of thousands of threads may once have filled a segment.
+        runs.shrink_to(if id.track < 16 { usize::MAX } else { 0 });
+    });
+    index.too_deep = tracker.too_deep;
+    index.uncounted.extend(builder.uncounted.drain(..));
+    index.activity.resize_with(builder.activity.len(), Activity::default);
+    for thread in builder.active.drain(..) {
+        builder.activity[thread].is_unpublished = false;
+        index.activity[thread].clone_from(&builder.activity[thread]);
+    }
+    index.stream_cpus.clone_from(&builder.stream_cpus);
+    index.by_class.clone_from(&builder.by_class);
+}
+
+/// The first run stays apart: it may begin in an earlier segment, and be drawn with that one.
+fn sketch(runs: &[Run], out: &mut Vec<Run>, grain: u64) {
+    let (apart, rest) = runs.split_at(runs.len().min(2));
+    out.extend(apart);
+    for run in rest.iter() {
+        run.push_to(out, grain);
+    }
+}
+
+impl Keeper for Builder<'_> {
+    #[inline]
+    fn step(&mut self, step: &Step) {
+        let selected = u64::from(step.selected == Some(true));
+        self.meet(step.thread, step.stream).events += selected;
+        self.by_class[step.class as usize] += selected;
+        if step.stack != step.thread {
+            self.meet(step.stack, step.stream).events += selected;
+        }
+        if let Act::Switch(ichno_model::Switch { to: other, .. }) | Act::Wake(other) = step.act {
+            self.meet(other, step.stream);
+            self.stream_cpus[step.stream as usize] = step.cpu;
+        }
+    }
+
+    #[inline]
+    fn slice(&mut self, slice: &Slice<'_, ()>) {
+        if slice.is_timed() && slice.is_selected {
+            let place = Longest::place(slice.open.kind, slice.open.label);
+            grown(&mut self.slices, place).add(slice.stack, (slice.open.begin, slice.end));
+        }
+        // The history itself forgets the pairs that never end.
+        let is_forgotten = slice.open.kind == SliceKind::Pair && !slice.ending.has_time();
+        if slice.open.step < self.segment_start
+            && !(slice.is_timed() && slice.is_selected)
+            && !is_forgotten
+        {
+            self.uncounted.push(slice.open.step);
+        }
+    }
+
+    #[inline]
+    fn state(&mut self, span: &StateSpan) {
+        if span.doubt.sets_aside() || span.state == State::Blocked {
+            return;
+        }
+        if span.state.is_on_cpu() {
+            grown(&mut self.activity, span.thread).cpu_ns += span.end.abs_diff(span.begin);
+        } else if span.is_finished && span.is_selected {
+            self.waits.add(span.thread, (span.begin, span.end));
+        }
+    }
+
+    fn note(&mut self, item: &Item) {
+        self.index.write().expect(UNPOISONED).losses.add(item, &self.leaders);
+    }
+
+    fn cut(
+        tracker: &mut Tracker<'_, Self>,
+        segment: Segment,
+        model: &mut Model<'_, Tracker<'_, Self>>,
+    ) {
+        let index = &mut *tracker.keeper.index.write().expect(UNPOISONED);
+        publish(tracker, index, grain(&segment, index.resolution));
+        model.save(&mut index.history);
+        tracker.lanes.save(&mut index.lanes, tracker.segment);
+        index.interrupts.push(tracker.interrupts.clone());
+        let builder = &mut tracker.keeper;
+        builder.segment_start = segment.first + segment.steps;
+        index.segments.push(segment);
+        index.counts.push(builder.by_class.iter().sum());
+        if builder.runs > RUNS && index.resolution > 1 {
+            builder.coarsen(index);
+        }
+    }
+}
