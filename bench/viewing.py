@@ -1,18 +1,29 @@
 """`ichno view` in Chromium: from the command to the first picture, and from a gesture to the next."""
 
+import os
 import random
 import re
 import shutil
+import struct
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from .measure import ICHNO, Report
-from .traces import record_benchmark
+from .measure import ICHNO, Command, Report
+from .traces import (
+    KERNEL_METADATA,
+    PACKET_HEADER,
+    build_workload,
+    record_benchmark,
+    record_with_lttng,
+)
 
-HAS_PICTURE = """() => [...document.querySelectorAll(".label.track")].length > 0 &&
+UNTIL = "async () => { while (!(CONDITION)) await new Promise(requestAnimationFrame) }"
+HAS_PICTURE = """document.querySelector(".label.track") &&
     performance.getEntriesByType("resource").some((entry) => /picture.*rows=[1-9]/.test(entry.name))"""
 # Until the tracks, the plot and the table have their answers, and the frame after that.
 GESTURE = """async ([offset, deltaX, deltaY]) => {
@@ -23,50 +34,107 @@ GESTURE = """async ([offset, deltaX, deltaY]) => {
     await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
+SCROLL = """async (share) => {
+    const [timeline, start] = [document.getElementById("timeline"), performance.now()];
+    timeline.scrollTop = share * timeline.scrollHeight;
+    timeline.dispatchEvent(new Event("scroll"));
+    while (document.body.ariaBusy === "true") await new Promise((done) => setTimeout(done));
+    await new Promise(requestAnimationFrame);
+    return performance.now() - start;
+}"""
 
 
 def gestures(page: Page) -> list[float]:
-    """Dives to nanoseconds at random places, panning by most of a screen at each step."""
+    """Dives to nanoseconds at random places, panning by most of a screen at each step, and scrolls."""
     chance, times = random.Random(1), []
     for _ in range(4):
         offset = chance.randrange(1200)
         for wheel in [(0, -400), (900, 0)] * 16 + [(0, 600)] * 12:
             times.append(page.evaluate(GESTURE, [offset, *wheel]))
+    times += [page.evaluate(SCROLL, chance.random()) for _ in range(8)]
     return sorted(times)
 
 
-def measure(browser: Browser, trace: Path, size: str, report: Report) -> None:
-    page, start = browser.new_page(viewport={"width": 1600, "height": 900}), time.perf_counter()
-    with subprocess.Popen(
-        [ICHNO, "view", "--no-open", trace], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as server:
+@contextmanager
+def opened(browser: Browser, trace: Path) -> Iterator[tuple[Page, int, float, float]]:
+    """The page, the server's pid, and the seconds until the first picture and until all is read."""
+    page = browser.new_page(viewport={"width": 1600, "height": 900})
+    words: Command = [ICHNO, "view", "--no-open", trace]
+    settings = os.environ | {"XDG_CACHE_HOME": str(trace.parent / "cache")}
+    start = time.perf_counter()
+    with (
+        subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=settings
+        ) as server,
+        page,
+    ):
         try:
             assert server.stdout
             page.goto(server.stdout.readline().decode(), wait_until="commit")
-            page.evaluate(
-                f"async () => {{ while (!({HAS_PICTURE})()) await new Promise(requestAnimationFrame) }}"
-            )
+            page.evaluate(UNTIL.replace("CONDITION", HAS_PICTURE))
             first = time.perf_counter() - start
-            page.locator("#reading").wait_for(state="hidden")
-            whole = f"all is read after {time.perf_counter() - start:.2f} s"
-            report.at_most(f"first picture{size}", first, 1, " s", whole)
-            page.locator("#rows tr", has_text="bench:").first.click()
-            page.get_by_role("button", name="Plot").first.click()
-            page.wait_for_selector("body[aria-busy=false]")
-            times = gestures(page)
-            detail = f"of {len(times)}; the median is {times[len(times) // 2]:.0f} ms"
-            report.at_most(f"slowest zoom or pan{size}", times[-1], 100, " ms", detail)
-            peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
-            report.at_most(f"peak memory{size}", int(peak[0]) * 1024 / 1e6, 512, " MB")
+            page.evaluate(UNTIL.replace("CONDITION", 'document.getElementById("reading").hidden'))
+            yield page, server.pid, first, time.perf_counter() - start
         finally:
             server.terminate()
-            page.close()
+
+
+def measure(browser: Browser, trace: Path, shape: str, report: Report) -> None:
+    # The index of a trace that has only just been written is not kept.
+    time.sleep(2)
+    with opened(browser, trace) as (page, pid, first, whole):
+        report.at_most(
+            f"first picture, {shape}", first, 0.5, " s", f"all is read after {whole:.2f} s"
+        )
+        page.click("#tab-events")
+        page.select_option("#counter", index=1)
+        page.wait_for_selector("body[aria-busy=false]", timeout=120_000)
+        times = gestures(page)
+        detail = f"of {len(times)}; the median is {times[len(times) // 2]:.0f} ms"
+        report.at_most(f"slowest gesture, {shape}", times[-1], 100, " ms", detail)
+        peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        report.at_most(f"peak memory, {shape}", int(peak[0]) * 1024 / 1e6, 512, " MB")
+    with opened(browser, trace) as (_, _, _, whole):
+        report.at_most(f"second opening, {shape}", whole, 1, " s")
+    shutil.rmtree(trace)
+
+
+def write_crowd(trace: Path) -> None:
+    """Ten million events of spans, each on any of 10,000 threads. All threads are busy all the time."""
+    text = KERNEL_METADATA.replace(
+        "event.header :=", "event.context := struct { u32 _tid; }; event.header :="
+    )
+    for number, name in enumerate(["job_begin", "job_end"]):
+        text += f'event {{ name = "{name}"; id = {number}; stream_id = 0; fields := struct {{ u32 _n; }}; }};\n'
+    trace.mkdir()
+    (trace / "metadata").write_text(text)
+    # A packet lasts one wrap of the short timestamp, so its events can be used again in the next.
+    wrap = 1 << 32
+    rng = random.Random(1)
+    tids = [tid for tid in rng.choices(range(1, 10_001), k=500_000) for _ in range(2)]
+    body = b"".join(
+        struct.pack("<HIII", n % 2, n * (wrap // len(tids)), tid, n) for n, tid in enumerate(tids)
+    )
+    bits = 8 * (PACKET_HEADER.size + len(body))
+    with (trace / "channel0_0").open("wb") as file:
+        for number in range(10):
+            times = (number * wrap, (number + 1) * wrap)
+            file.write(
+                PACKET_HEADER.pack(0xC1FC1FC1, 0, 0, *times, bits, bits, number, 0, 0) + body
+            )
 
 
 def run(folder: Path, report: Report) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for times, size in [(1, ""), (10, ", ten times")]:
-            trace = record_benchmark(folder, times=times)
-            measure(browser, trace, size, report)
-            shutil.rmtree(trace)
+        # A browser's first page starts its helper processes, which is no part of ichno's time.
+        browser.new_page().set_content("<canvas></canvas>ready")
+        measure(browser, record_benchmark(folder), "10 million", report)
+        measure(browser, record_benchmark(folder, times=10), "100 million", report)
+        trace = folder / "threads"
+        record_with_lttng(
+            trace, "vpid,vtid,procname", [build_workload(folder), "mix", "10000", "10000"]
+        )
+        measure(browser, trace, "and 10,000 threads", report)
+        write_crowd(trace)
+        measure(browser, trace, "a crowd", report)

@@ -9,14 +9,13 @@ from viewing import served
 
 expect.set_options(timeout=30_000)
 BROWSERS = ["chromium", "firefox"]
-# Playwright drives Debian's Firefox through WebDriver BiDi, which cannot emulate these.
-UNEMULATED = dict.fromkeys(["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null")
 
 
 @contextlib.contextmanager
 def launched(name):
     with sync_playwright() as playwright:
         if name == "firefox":
+            # This channel drives any Firefox, through WebDriver BiDi.
             path = need_program("firefox-esr")
             yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
         else:
@@ -33,9 +32,9 @@ def opener(browser):
         def open_page(*arguments, **url):
             server = stack.enter_context(served(*arguments))
             size = {"width": 1280, "height": 900}
-            page = stack.enter_context(browser.new_page(viewport=size, **UNEMULATED))
+            page = stack.enter_context(browser.new_page(viewport=size))
             page.server = server
-            page.on("pageerror", faults.append)
+            page.on("pageerror", lambda error: faults.append(error))
             own = (server.url, f"blob:{server.url[: server.url.index('/', 8)]}")
             page.on("request", lambda r: r.url.startswith(own) or faults.append(r.url))
             page.goto(server.url + (f"#{urllib.parse.urlencode(url, True)}" if url else ""))

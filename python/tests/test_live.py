@@ -6,7 +6,7 @@ import socket
 import threading
 
 import pytest
-from paging import UNEMULATED, times
+from paging import times
 from playwright.sync_api import expect
 from real_lttng import RealLttng
 from running import PATIENCE, finish, session, wait_until
@@ -120,7 +120,7 @@ def test_python_follows(package, server):
 def test_the_viewer_shows_more_as_the_trace_grows(world, server, browser):
     server.order("tick", 10)
     [url] = Lines(world.ichno("view", "--follow", "--no-open", "s")).take()
-    with browser.new_page(**UNEMULATED) as page:
+    with browser.new_page() as page:
         page.goto(url.strip())
         expect(page.locator("#facts")).to_have_text("10 events")
         page.click("#live")

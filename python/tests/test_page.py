@@ -8,7 +8,6 @@ from decimal import Decimal
 
 import pytest
 from paging import (
-    UNEMULATED,
     click_track,
     column,
     detail,
@@ -370,7 +369,7 @@ def test_plots_have_exact_labels_and_show_what_is_not_finite(view, tmp_path):
 
 def test_columns_are_whole_and_text_can_be_selected(view):
     page = view(public("tc-ros2"), tab="events")
-    page.locator("#rows tr").first.click()
+    page.locator("#rows td").first.click()
     is_cut = "cells => cells.some((cell) => cell.scrollWidth > cell.clientWidth)"
     assert not settled(page).locator("#rows td").evaluate_all(is_cut)
     selected = in_url(page, "selected")
@@ -488,7 +487,7 @@ def test_the_theme_is_the_systems(browser):
     if browser.browser_type.name == "firefox":
         options = {"firefox_user_prefs": {"ui.systemUsesDarkTheme": 1}, "channel": "moz-firefox"}
         dark = browser.browser_type.launch(executable_path=shutil.which("firefox-esr"), **options)
-        page = dark.new_page(**UNEMULATED)
+        page = dark.new_page(color_scheme="null")
     else:
         page = browser.new_page(color_scheme="dark")
     with served(EXAMPLE) as server, page:
