@@ -17,11 +17,10 @@ from .measure import ICHNO, Command, Report
 from .traces import (
     KERNEL_METADATA,
     PACKET_HEADER,
-    build_workload,
     record_benchmark,
-    record_with_lttng,
 )
 
+IN_PACKET = 50_000
 UNTIL = "async () => { while (!(CONDITION)) await new Promise(requestAnimationFrame) }"
 HAS_PICTURE = """document.querySelector(".label.track") &&
     performance.getEntriesByType("resource").some((entry) => /picture.*rows=[1-9]/.test(entry.name))"""
@@ -99,8 +98,8 @@ def measure(browser: Browser, trace: Path, shape: str, report: Report) -> None:
     shutil.rmtree(trace)
 
 
-def write_crowd(trace: Path) -> None:
-    """Ten million events of spans, each on any of 10,000 threads. All threads are busy all the time."""
+def write_threads(trace: Path, at_once: int) -> None:
+    """A hundred million events of spans on 10,000 threads, so many of which are busy at any time."""
     text = KERNEL_METADATA.replace(
         "event.header :=", "event.context := struct { u32 _tid; }; event.header :="
     )
@@ -108,20 +107,23 @@ def write_crowd(trace: Path) -> None:
         text += f'event {{ name = "{name}"; id = {number}; stream_id = 0; fields := struct {{ u32 _n; }}; }};\n'
     trace.mkdir()
     (trace / "metadata").write_text(text)
-    # A packet lasts one wrap of the short timestamp, so its events can be used again in the next.
+    # A round lasts one wrap of the short timestamp, so its events can be used again in the next.
     wrap = 1 << 32
     rng = random.Random(1)
-    tids = [tid for tid in rng.choices(range(1, 10_001), k=500_000) for _ in range(2)]
-    body = b"".join(
-        struct.pack("<HIII", n % 2, n * (wrap // len(tids)), tid, n) for n, tid in enumerate(tids)
-    )
-    bits = 8 * (PACKET_HEADER.size + len(body))
+    spans = (1 + (n // 50 + rng.randrange(at_once)) % 10_000 for n in range(500_000))
+    tids = [tid for tid in spans for _ in range(2)]
+    step = wrap // len(tids)
+    events = [struct.pack("<HIII", n % 2, n * step, tid, n) for n, tid in enumerate(tids)]
+    bodies = [
+        b"".join(events[first : first + IN_PACKET]) for first in range(0, len(tids), IN_PACKET)
+    ]
     with (trace / "channel0_0").open("wb") as file:
-        for number in range(10):
-            times = (number * wrap, (number + 1) * wrap)
-            file.write(
-                PACKET_HEADER.pack(0xC1FC1FC1, 0, 0, *times, bits, bits, number, 0, 0) + body
-            )
+        for number in range(100 * len(bodies)):
+            rounds, place = divmod(number, len(bodies))
+            begin = rounds * wrap + place * IN_PACKET * step
+            bits = 8 * (PACKET_HEADER.size + len(bodies[place]))
+            context = (begin, begin + IN_PACKET * step, bits, bits, number, 0, 0)
+            file.write(PACKET_HEADER.pack(0xC1FC1FC1, 0, 0, *context) + bodies[place])
 
 
 def run(folder: Path, report: Report) -> None:
@@ -131,10 +133,6 @@ def run(folder: Path, report: Report) -> None:
         browser.new_page().set_content("<canvas></canvas>ready")
         measure(browser, record_benchmark(folder), "10 million", report)
         measure(browser, record_benchmark(folder, times=10), "100 million", report)
-        trace = folder / "threads"
-        record_with_lttng(
-            trace, "vpid,vtid,procname", [build_workload(folder), "mix", "10000", "10000"]
-        )
-        measure(browser, trace, "and 10,000 threads", report)
-        write_crowd(trace)
-        measure(browser, trace, "a crowd", report)
+        for at_once in (64, 10_000):
+            write_threads(folder / "threads", at_once)
+            measure(browser, folder / "threads", f"{at_once:,} of 10,000 threads", report)

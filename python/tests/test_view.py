@@ -406,3 +406,28 @@ def test_an_index_is_kept_outside_the_trace_and_never_trusted_when_stale(tmp_pat
     os.utime(stream, ns=(before.st_atime_ns, before.st_mtime_ns))
     time.sleep(2.1)
     assert opened("--where", "n == 7")[0] == count - 1
+
+
+@pytest.mark.slow
+def test_a_crowd_of_threads_is_counted_whole_from_afar_and_exact_up_close(tmp_path):
+    """Each segment has a slice of nearly every thread, so that sketches must join across segments."""
+    threads, spans = 16_000, 3_400_000
+    classes = [(name, "") for name in ("job_begin", "job_end")]
+    ids = [struct.pack("<q", 1 + tid) for tid in range(threads)]
+    events = [(n % 2, 10 * n, ids[n // 2 % threads]) for n in range(2 * spans)]
+    packets = [
+        packet(0, n, events[first : first + 50_000])
+        for n, first in enumerate(range(0, len(events), 50_000))
+    ]
+    metadata = write(tmp_path, classes, [packets]) / "metadata"
+    metadata.write_text(
+        metadata.read_text().replace(
+            "event.header :=", "event.context := struct { i64 vtid; }; event.header :="
+        )
+    )
+    with served(tmp_path) as server:
+        row = (server.track(7), CALLS, 0)
+        own = [(20 * n, 20 * n + 10) for n in range(6, spans, threads)]
+        far = server.runs(row, 0, 20 * spans)
+        assert sum(run[3] for run in far) == len(own) > len(far)
+        assert [run[:2] for run in server.runs(row, own[51][0] - 5, own[55][1] + 5)] == own[51:56]

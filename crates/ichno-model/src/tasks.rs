@@ -18,7 +18,7 @@ const RECENT: usize = 1 << 10;
 const NAMESAKES: usize = 64;
 
 /// A thread's state, since some time.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Since {
     pub state: State,
     pub time: i64,
@@ -27,7 +27,7 @@ pub(crate) struct Since {
 }
 
 /// What is known of a thread at one moment, besides its calls.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub pid: Option<u32>,
     /// Tells apart the threads that have had one index.
@@ -122,8 +122,13 @@ impl<'a, T: Clone> Tasks<'a, T> {
         for thread in self.touched.drain(..) {
             let Some(task) = &mut self.tasks[thread as usize] else { continue };
             task.is_touched = false;
-            let status = task.status.clone();
-            saved[thread as usize].push(SavedTask { save, status, stack: task.stack.save() });
+            let stack = task.stack.save();
+            let saves = &mut saved[thread as usize];
+            // A thread of a pool is mostly between two calls, as it was at the last save.
+            let is_same = |last: &SavedTask<T>| last.stack.is_empty() && last.status == task.status;
+            if !(stack.is_empty() && saves.last().is_some_and(is_same)) {
+                saves.push(SavedTask { save, status: task.status.clone(), stack });
+            }
         }
     }
 

@@ -227,7 +227,7 @@ function drawSlices(pen, scale, strip) {
     pen,
     [
       [crowd, (column) => colours[column]],
-      [unknown, () => colour("group")],
+      [unknown, () => colour("line")],
     ],
     band,
   );

@@ -9,12 +9,13 @@ use ichno_stream::{Item, Watch};
 use crate::cache::UNPOISONED;
 use crate::index::{Activity, Index, Longest};
 use crate::missing::leaders;
-use crate::rows::{Merge, Run};
+use crate::rows::{ALL, Merge, Run, WIDE};
 use crate::scan::{Part, Segment, Source, grain};
 use crate::tracker::{Keeper, Tracker};
 
 /// With more runs than this, all sketches are made coarser.
-const RUNS: usize = 3 << 20;
+const RUNS: usize = 5 << 19;
+const JOINED_SEGMENTS: u32 = 64;
 
 pub fn build(source: &Source, survey: &Survey, index: &RwLock<Index>, watch: Arc<Watch>) {
     let leaders = leaders(&source.reader);
@@ -28,6 +29,7 @@ pub fn build(source: &Source, survey: &Survey, index: &RwLock<Index>, watch: Arc
         segment_start: 0,
         uncounted: Vec::new(),
         runs: 0,
+        most_runs: RUNS,
         slices: Vec::new(),
         waits: Longest::default(),
     };
@@ -66,6 +68,7 @@ struct Builder<'a> {
     uncounted: Vec<u64>,
     /// In the index.
     runs: usize,
+    most_runs: usize,
     slices: Vec<Longest>,
     waits: Longest,
 }
@@ -87,17 +90,70 @@ impl Builder<'_> {
         activity
     }
 
-    fn coarsen(&mut self, Index { rows, segments, resolution, .. }: &mut Index) {
-        *resolution /= 2;
+    fn make_room(&mut self, index: &mut Index) {
+        let has_room = |builder: &Self| builder.runs <= RUNS / 4 * 3;
+        // With thousands of threads, a row has few runs in each segment, and no resolution merges those.
+        while !has_room(self) && index.resolution > 1 {
+            self.coarsen(index);
+        }
+        if !has_room(self) && index.joined_segments > 1 {
+            self.join(index);
+        }
+        if !has_room(self) && index.joined_segments < JOINED_SEGMENTS {
+            index.joined_segments *= 2;
+            self.join(index);
+        }
+        // What cannot be merged must not be tried again at every segment.
+        self.most_runs = RUNS.max(self.runs / 4 * 5);
+    }
+
+    fn join(&mut self, Index { rows, segments, joined_segments, .. }: &mut Index) {
+        let is_inner =
+            |run: &Run| run.flags & WIDE != 0 || run.begin >= segments[run.segment as usize].begin;
         self.runs = 0;
-        rows.each(|_, row| {
-            for runs in std::mem::take(row).chunk_by(|a, b| a.segment == b.segment) {
-                sketch(runs, row, grain(&segments[runs[0].segment as usize], *resolution));
-            }
-            row.shrink_to_fit();
+        rows.each(|id, row| {
+            row.dedup_by(|later, earlier| {
+                let is_joined = id.track != ALL
+                    && later.segment / *joined_segments == earlier.segment / *joined_segments
+                    && is_inner(earlier)
+                    && is_inner(later)
+                    && earlier.absorb(later);
+                if is_joined && earlier.segment != later.segment {
+                    earlier.segment = later.segment;
+                    earlier.flags |= WIDE;
+                }
+                is_joined
+            });
+            shorten(row, row.len());
             self.runs += row.len();
         });
     }
+
+    fn coarsen(&mut self, Index { rows, segments, resolution, .. }: &mut Index) {
+        *resolution /= 2;
+        self.runs = 0;
+        let mut merged = Vec::new();
+        rows.each(|_, row| {
+            // In place, since thousands of new rows would leave as many holes in the heap.
+            let mut kept = 0;
+            let mut next = 0;
+            while let Some(runs) = row[next..].chunk_by(|a, b| a.segment == b.segment).next() {
+                next += runs.len();
+                sketch(runs, &mut merged, grain(&segments[runs[0].segment as usize], *resolution));
+                row[kept..kept + merged.len()].copy_from_slice(&merged);
+                kept += merged.len();
+                merged.clear();
+            }
+            shorten(row, kept);
+            self.runs += kept;
+        });
+    }
+}
+
+/// It keeps some of its room, which it will soon need again.
+fn shorten(row: &mut Vec<Run>, length: usize) {
+    row.truncate(length);
+    row.shrink_to(length + length / 2);
 }
 
 /// Moves the tracker's runs to the index.
@@ -106,6 +162,10 @@ fn publish(tracker: &mut Tracker<'_, Builder<'_>>, index: &mut Index, grain: u64
     tracker.rows.each(|id, runs| {
         let row = index.rows.grow(id);
         let before = row.len();
+        // Doubling would leave a third of all memory unused.
+        if row.capacity() < before + runs.len().min(2) {
+            row.reserve_exact(2 + before / 8);
+        }
         sketch(runs, row, grain);
         builder.runs += row.len() - before;
         runs.clear();
@@ -193,8 +253,8 @@ impl Keeper for Builder<'_> {
         builder.segment_start = segment.first + segment.steps;
         index.segments.push(segment);
         index.counts.push(builder.by_class.iter().sum());
-        if builder.runs > RUNS && index.resolution > 1 {
-            builder.coarsen(index);
+        if builder.runs > builder.most_runs {
+            builder.make_room(index);
         }
     }
 }

@@ -77,6 +77,8 @@ impl<T: Send + Sync + 'static> Job<T> {
         let watch = job.watch.clone();
         let shared = job.shared.clone();
         let started = thread::Builder::new().stack_size(8 << 20).spawn(move || {
+            // Drawing and the browser come first. On Linux, this is for the thread and those that it starts.
+            let _ = rustix::process::nice(10);
             let result = work(watch);
             let _guard = shared.1.lock();
             shared.0.get_or_init(|| result);
@@ -93,6 +95,10 @@ impl<T> Job<T> {
         let guard = lock.lock().expect(UNPOISONED);
         drop(done.wait_timeout_while(guard, PATIENCE, |()| result.get().is_none()));
         result.get().map(|result| result.as_ref().map_err(Error::clone)).transpose()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.shared.0.get().is_some()
     }
 
     pub fn bytes(&self) -> u64 {

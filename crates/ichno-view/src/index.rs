@@ -64,6 +64,8 @@ pub struct Index {
     pub counts: Vec<u64>,
     pub rows: Rows,
     pub resolution: u64,
+    /// Once the resolution is 1, a run can have the parts of so many segments.
+    pub joined_segments: u32,
     pub history: History<()>,
     pub lanes: SavedLanes,
     /// At the start of each segment.
@@ -92,6 +94,7 @@ impl Index {
             counts: Vec::new(),
             rows: Rows::default(),
             resolution: RESOLUTION,
+            joined_segments: 1,
             history: survey.history(),
             lanes: SavedLanes::default(),
             interrupts: vec![OpenInterrupts::default()],

@@ -20,6 +20,9 @@ use crate::store::Store;
 use crate::tracker::{Keeper, Tracker};
 use crate::viewport::REPLAYS;
 
+/// A trace with no more segments is whole before anyone could see it grow.
+const FIRST_SEGMENTS: usize = 8;
+
 type Exact = HashMap<RowId, Vec<Run>>;
 
 /// Keeps each segment's rows as they are.
@@ -82,6 +85,11 @@ impl Indexer {
     /// Whether it is complete, or soon will be.
     pub fn wait(&self) -> Result<bool, Error> {
         Ok(self.job.wait()?.is_some())
+    }
+
+    /// Whether a part of it can be drawn, and the rest is still to come.
+    pub fn is_under_way(&self) -> bool {
+        !self.job.is_done() && self.read().segments.len() > FIRST_SEGMENTS
     }
 
     pub fn bytes(&self) -> u64 {

@@ -1,16 +1,19 @@
 //! What a range of time looks like at a width in pixels.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use ichno_export::{TimeFormat, format_time};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::error::Error;
+use crate::index::Index;
 use crate::indexer::Indexer;
 use crate::missing::Drawn;
-use crate::rows::{Kind, RowId, Run};
-use crate::viewport::View;
+use crate::rows::{Kind, RowId, Run, WIDE};
+use crate::viewport::{REPLAYS, View};
 
 const ROWS: usize = 512;
 
@@ -24,6 +27,24 @@ pub struct Picture {
     times: Vec<Vec<u64>>,
     holes: Vec<Drawn>,
     missing: Value,
+}
+
+/// The segments that must be read again, because these rows have merged what the view could show.
+fn too_coarse(index: &Index, view: &View, rows: impl Iterator<Item = RowId>) -> Vec<usize> {
+    let is_coarse = |run: &&Run| run.count > 1 && run.end.abs_diff(run.begin) > view.pixel;
+    let mut runs = rows.flat_map(|id| view.shown(index.rows.get(id))).filter(is_coarse);
+    if index.joined_segments > 1 {
+        // A run of several segments can give way only to all of those that are in view.
+        let shown = index.holding((view.begin, view.end));
+        let is_needed = shown.len() <= REPLAYS && runs.next().is_some();
+        return if is_needed { shown.collect() } else { Vec::new() };
+    }
+    let mut segments = view.coarse(&index.segments, index.resolution);
+    if !segments.is_empty() {
+        let needed = HashSet::from_iter(runs.map(|run| run.segment as usize));
+        segments.retain(|segment| needed.contains(segment));
+    }
+    segments
 }
 
 /// `indexers` are the trace's own, and then one for each pairing.
@@ -51,14 +72,19 @@ pub fn picture(
             continue;
         }
         let index = indexer.read();
-        let coarse = view.coarse(&index.segments, index.resolution);
+        let own = ids.iter().filter(|row| owner(row) == number).map(|(id, _)| *id);
+        let coarse = too_coarse(&index, view, own);
         let exact = indexer.exact(&index, &coarse)?;
         for (place, &(id, _)) in ids.iter().enumerate().filter(|(_, row)| owner(row) == number) {
             let exact = exact.iter().map(|rows| rows.get(&id).map_or(&[][..], |row| row));
             let exact: Vec<_> = coarse.iter().copied().zip(exact).collect();
             let is_marks = matches!(id.kind, Kind::Marks | Kind::Samples);
             let pixels = if is_marks { 1 } else { 2 };
-            for run in view.merge(index.rows.get(id), &exact, |run| run.segment, pixels) {
+            let mut sketch = Cow::Borrowed(view.shown(index.rows.get(id)));
+            if index.joined_segments > 1 && !coarse.is_empty() {
+                sketch.to_mut().retain(|run| run.flags & WIDE == 0);
+            }
+            for run in view.merge(&sketch, &exact, |run| run.segment, pixels) {
                 let Run { begin, end, label, count, flags, times, .. } = run;
                 picture.rows[place].extend([view.offset(begin), view.offset(end)]);
                 picture.rows[place].extend([label, count, flags.into()].map(i64::from));

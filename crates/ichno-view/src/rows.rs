@@ -10,6 +10,8 @@ const MIXED: u8 = 2;
 pub const SET_ASIDE: u8 = 4;
 /// It had to leave its row before it ended. If it does end, it is drawn whole in another row.
 pub const DISPLACED: u8 = 8;
+/// It has parts of several segments, each of which lies wholly within its own.
+pub const WIDE: u8 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {

@@ -121,6 +121,13 @@ fn reply(status: StatusCode, kind: &str, body: impl IntoResponse) -> Response {
     (status, headers, body).into_response()
 }
 
+/// The browser would otherwise learn of each module only from the one that imports it.
+fn with_modules(page: &str) -> String {
+    let modules = FILES.iter().map(|file| file.0).filter(|name| name.ends_with(".js"));
+    let links = modules.map(|name| format!("<link rel=\"modulepreload\" href=\"{name}\">\n"));
+    page.replace("</head>", &(String::from_iter(links) + "</head>"))
+}
+
 async fn respond(State(site): State<Arc<Site>>, request: Request) -> Response {
     let refuse = |status, reason: &str| reply(status, "text/plain", reason.to_owned());
     // Any port, for the sake of `ssh -L`.
@@ -151,7 +158,10 @@ async fn respond(State(site): State<Arc<Site>>, request: Request) -> Response {
             Some("svg") => "image/svg+xml",
             _ => "text/javascript",
         };
-        return reply(StatusCode::OK, kind, text);
+        return match name {
+            "index.html" => reply(StatusCode::OK, kind, with_modules(text)),
+            _ => reply(StatusCode::OK, kind, text),
+        };
     }
     let (name, question) = match Query::try_from_uri(request.uri()) {
         Ok(Query(question)) => (name.to_owned(), question),

@@ -1,16 +1,17 @@
 //! Keeps the indexes of large traces in the user's cache folder, for the next time.
 //!
-//! A file holds a checksum, a key and the index. The key describes all that the index was made from,
+//! A file holds a key, the index and a checksum. The key describes all that the index was made from,
 //! this program included, so the format needs no version.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use flate2::CrcWriter;
 use ichno_model::Pairing;
 use procfs::process::{MMapPath, Process};
 
@@ -87,7 +88,7 @@ impl Store {
 
     pub fn load(&self) -> Option<Index> {
         let bytes = fs::read(&self.path).ok()?;
-        let (checksum, rest) = bytes.split_first_chunk()?;
+        let (rest, checksum) = bytes.split_last_chunk()?;
         let (key, index) = postcard::take_from_bytes::<&str>(rest).ok()?;
         if key != self.key || crc32fast::hash(rest) != u32::from_le_bytes(*checksum) {
             return None;
@@ -101,13 +102,15 @@ impl Store {
         if index.segments.len() < FEWEST_SEGMENTS || !is_unchanged {
             return Ok(());
         }
-        let bytes = postcard::to_stdvec(&(&self.key, index)).map_err(io::Error::other)?;
         let folder = self.path.parent().expect("it was joined to one");
         // An index has the names of a trace's threads and functions.
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&crc32fast::hash(&bytes).to_le_bytes())?;
-        file.write_all(&bytes)?;
+        let mut out = BufWriter::new(CrcWriter::new(tempfile::NamedTempFile::new_in(folder)?));
+        postcard::to_io(&(&self.key, index), &mut out).map_err(io::Error::other)?;
+        let summed = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+        let checksum = summed.crc().sum();
+        let mut file = summed.into_inner();
+        file.write_all(&checksum.to_le_bytes())?;
         file.persist(&self.path)?;
         forget_oldest(folder)
     }

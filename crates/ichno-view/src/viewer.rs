@@ -205,7 +205,12 @@ impl Viewer {
     }
 
     fn outline(&self, asked: &Asked<'_>) -> Result<String, Error> {
-        let progress = self.progress(asked)?;
+        let is_under_way = self.indexer.is_under_way();
+        let progress = if is_under_way {
+            Some(self.share(self.indexer.bytes()))
+        } else {
+            self.progress(asked)?
+        };
         // Two pairings can share an index, whose lock one thread must not take twice.
         let mut indexes = Vec::new();
         let mut places = Vec::new();

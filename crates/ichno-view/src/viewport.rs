@@ -33,9 +33,11 @@ impl View {
         let shown = (first..segments.len()).take_while(|&n| segments[n].begin <= self.end);
         let mut coarse: Vec<_> =
             shown.filter(|&n| grain(&segments[n], resolution) > self.pixel).collect();
-        coarse.sort_by_key(|&n| std::cmp::Reverse(grain(&segments[n], 1)));
-        coarse.truncate(REPLAYS);
-        coarse.sort_unstable();
+        if coarse.len() > REPLAYS {
+            // A few among many would only make the picture uneven, unless they fill much of it.
+            let least = self.end.abs_diff(self.begin) / (REPLAYS as u64 - 2);
+            coarse.retain(|&n| grain(&segments[n], 1) > least);
+        }
         coarse
     }
 

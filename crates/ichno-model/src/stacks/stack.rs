@@ -114,6 +114,12 @@ pub struct SavedStack<T> {
     floor: usize,
 }
 
+impl<T> SavedStack<T> {
+    pub fn is_empty(&self) -> bool {
+        self.kept == 0 && self.frames.is_empty() && self.floor == 0
+    }
+}
+
 impl<T: Clone> Stack<T> {
     pub fn save(&mut self) -> SavedStack<T> {
         // Only the innermost call is ever changed.
