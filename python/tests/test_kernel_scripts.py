@@ -133,6 +133,8 @@ DEBUG_FILES = ["*/boot/vmlinux-*", "*/loop.ko", "*/dummy.ko"]
 @pytest.mark.spoils_guest
 def test_a_modules_debug_information_gives_lines_and_locals(move_to, tmp_path):
     guest = move_to(QUICK_KERNEL)
+    # Earlier tests leave the module loaded, and its first device in use.
+    guest.stop()
     release = shell("uname -r", tmp_path).stdout.strip()
     modules = unpacked(f"linux-image-{release}-dbg", *DEBUG_FILES) / "usr/lib/debug/lib"
     guest.share(modules)
