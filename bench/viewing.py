@@ -43,6 +43,55 @@ SCROLL = """async (share) => {
 }"""
 
 
+# Until the page has drawn the answer, or the progress of one that has to read the whole trace.
+ACT = """async ([selector, action]) => {
+    const [element, start] = [document.querySelector(selector), performance.now()];
+    if (typeof action === "string") {
+        element.value = action;
+        element.dispatchEvent(new Event(element.options ? "change" : "input"));
+    } else if (action) {
+        element.dispatchEvent(new KeyboardEvent("keydown", { ...action, bubbles: true }));
+    } else {
+        element.click();
+    }
+    const isWaiting = () => document.querySelector("#lower progress")?.checkVisibility();
+    while (document.body.ariaBusy === "true" && !isWaiting()) await new Promise((done) => setTimeout(done));
+    await new Promise(requestAnimationFrame);
+    return performance.now() - start;
+}"""
+#: What is done to which element: a click, a key, or a new value.
+ACTIONS: dict[str, tuple[str, str | dict[str, str] | None]] = {
+    "select a row": ("#rows tr:nth-child(3)", None),
+    "page down the table": ("#table", {"key": "PageDown"}),
+    "select a thread": (".label.track button.name", None),
+    "pin": (".label.track [aria-label^=Pin]", None),
+    "unpin": (".label.track [aria-label^=Unpin]", None),
+    "hide": (".label.track [aria-label^=Hide]", None),
+    "show": ("#unhide", None),
+    "fold": (".label.group .fold", None),
+    "unfold": (".label.group .fold", None),
+    "filter the tracks": ("#find", "1"),
+    "clear that": ("#find", ""),
+    "sort the tracks": ("#sort", "name"),
+    "sort them back": ("#sort", ""),
+    "point": ("#timeline", {"key": "ArrowRight"}),
+    "select there": ("#timeline", {"key": "Enter"}),
+    "select a range": ("#timeline", {"key": "r"}),
+    "clear the range": ("#range-clear", None),
+    "change the theme": ("#theme", None),
+    "open the summary": ("#tab-summary", None),
+}
+
+
+def other_gestures(page: Page) -> dict[str, float]:
+    times = {}
+    for name, action in ACTIONS.items():
+        page.evaluate(SCROLL, 0)
+        times[name] = page.evaluate(ACT, action)
+        page.wait_for_selector("body[aria-busy=false]", timeout=120_000)
+    return times
+
+
 def gestures(page: Page) -> list[float]:
     """Dives to nanoseconds at random places, panning by most of a screen at each step, and scrolls."""
     chance, times = random.Random(1), []
@@ -90,7 +139,10 @@ def measure(browser: Browser, trace: Path, shape: str, report: Report) -> None:
         page.wait_for_selector("body[aria-busy=false]", timeout=120_000)
         times = gestures(page)
         detail = f"of {len(times)}; the median is {times[len(times) // 2]:.0f} ms"
-        report.at_most(f"slowest gesture, {shape}", times[-1], 100, " ms", detail)
+        report.at_most(f"slowest zoom, pan or scroll, {shape}", times[-1], 100, " ms", detail)
+        others = sorted(other_gestures(page).items(), key=lambda item: -item[1])
+        detail = ", ".join(f"{name} {ms:.0f}" for name, ms in others[:5])
+        report.at_most(f"slowest other gesture, {shape}", others[0][1], 100, " ms", detail)
         peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
         report.at_most(f"peak memory, {shape}", int(peak[0]) * 1024 / 1e6, 512, " MB")
     with opened(browser, trace) as (_, _, _, whole):

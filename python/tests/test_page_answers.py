@@ -2,11 +2,13 @@
 
 import csv
 import io
+import re
 
 import pytest
 from causes import record
 from paging import (
     click_track,
+    column,
     detail,
     drag,
     hover_track,
@@ -308,3 +310,87 @@ def test_tables_sort_and_are_saved_with_their_text_as_text(view, tmp_path):
     assert [int(row[1]) for row in saved("#filter", "Save as CSV")[1:]] == [
         event[1] for event in events
     ]
+
+
+def test_events_sort_by_the_values_of_their_fields(view, tmp_path):
+    sizes = [100, -3, 20, 9, -40]
+    events = [(7 - n % 2, 10 * n, "read", size) for n, size in enumerate(sizes)]
+    page = view(threaded(tmp_path, {"read": "size"}, events), tab="events")
+
+    def sorted_by(name):
+        page.locator("#table th").get_by_role("button", name=name).click()
+        return [int(text.removeprefix("size = ")) for text in column(page, "fields")]
+
+    assert sorted_by("Fields") == [-40, -3, 9, 20, 100]
+    assert sorted_by("Fields") == [100, 20, 9, -3, -40]
+    page.locator("#rows tr").nth(2).click()
+    expect(detail(page, "size")).to_have_text("9")
+    assert column(page, "fields")[0] == "size = 100"
+    assert sorted_by("Thread") == [-3, 9, 100, 20, -40]
+    assert sorted_by("Time") == sizes
+    assert sorted_by("Time") == sizes[::-1]
+
+
+def test_too_many_events_to_sort_are_refused_until_they_are_filtered(view):
+    page = view(public("tc-kernel-scp-src"), tab="events", order="-time")
+    expect(page.locator("#filter-error")).to_contain_text("110,771 rows")
+    page.fill("#filter-event", "sched_process_fork")
+    page.keyboard.press("Enter")
+    shown = column(page, "time")
+    assert len(shown) > 3
+    assert shown == sorted(shown, reverse=True)
+
+
+def test_cpu_usage_is_that_of_the_range_and_leads_to_the_longest_wait(view, waiting):
+    page = view(waiting, tab="sched")
+    assert sorted(rows(page, "Threads")) == [
+        ["t5 5", "260 ns", "50 ns", "50 ns"],
+        ["t6 6", "500 ns", "500 ns", "500 ns"],
+        ["t7 7", "500 ns", "0 ns", "0 ns"],
+    ]
+    assert [row[:3] for row in rows(page, "CPUs")] == [
+        ["CPU 0", "260 ns", "740 ns"],
+        ["CPU 1", "1 µs", "0 ns"],
+    ]
+    page.get_by_label("Threads", exact=True).get_by_text("t6 6").click()
+    assert times(page, "slice") == [200, 700]
+    page = view(waiting, tab="sched", range=[150, 750])
+    assert sorted(row[:2] for row in rows(page, "Threads")) == [
+        ["t6 6", "100 ns"],
+        ["t7 7", "500 ns"],
+    ]
+
+
+def test_no_thread_is_wider_in_the_flame_graph_than_the_range(view, tmp_path):
+    """Thread 5 exits, and thread 6 begins a pair that never ends, long before the selected 85 ms."""
+    second = 10**9
+    classes = CALLS | {"syscall_entry_exit": "code", "open": "", "close": ""}
+    events = [switch(0, 0, 0, 5), (0, 10, "syscall_entry_exit", 0), switch(0, 20, 5, 6, state=64)]
+    events += [(0, 30, "open"), (0, 5 * second, "syscall_entry_read", 3)]
+    events += [(0, 9 * second, "syscall_exit_read", 1), switch(0, 9 * second + 10, 6, 7)]
+    events += [(0, 9 * second + 20, "open"), (0, 9 * second + 70, "close")]
+    trace = story(tmp_path, classes, [*events, switch(0, 500 * second, 7, 0)])
+    selected = [6 * second, 6 * second + 85_000_000]
+    page = view(trace, tab="flame", range=selected)
+    assert [re.sub(r"^\S+ ", "", box) for box in boxes(page)] == ["(85 ms)"] * 3
+    assert boxes(page)[-1] == "read (85 ms)"
+    page = view(trace, "--from=open", "--to=close", tab="flame", stacks="pair:0")
+    assert [box[-7:] for box in boxes(page)] == ["(50 ns)"] * 3
+    expect(page.locator("#flame-note")).to_contain_text("left out, for having no end")
+    page = view(trace, "--from=open", "--to=close", tab="flame", stacks="pair:0", range=selected)
+    assert boxes(page) == []
+
+
+def test_cpu_usage_in_a_part_of_a_real_trace_is_that_of_the_threads_panel(view):
+    trace = public("tc-kernel-scp-src")
+    page = view(trace, tab="sched")
+    whole = answer("sched", trace)["threads"]
+    busiest = next(thread for thread in whole if thread["tid"])
+    cell = page.get_by_label("Threads", exact=True).locator("tbody td.number").first
+    assert re.sub(r"\D", "", cell.get_attribute("title")) == str(busiest["cpu_ns"])
+    drag(page, "#ruler", 0.3, 0.7)
+    name = rows(page, "Threads")[0][0]
+    exact = cell.get_attribute("title")
+    page.fill("#find", name)
+    track(settled(page), name.split()[-1]).locator(".name").click()
+    expect(detail(page, "CPU time")).to_contain_text(exact)

@@ -25,8 +25,7 @@ import { state } from "./state.js";
  *   gaps: [number[], Missing][]}} Holes
  * @typedef {{time: string, rows: number[][], times: number[][], holes: Holes[],
  *   missing: Missing}} Picture
- * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, class: number,
- *   name: string}} Head
+ * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, name: string}} Head
  * @typedef {{pending: number}} Pending
  */
 

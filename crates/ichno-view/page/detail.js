@@ -12,8 +12,8 @@ import { NOTHING, threadOf, trackOf } from "./selection.js";
 import { clamp, extent, jump, state, update, watch } from "./state.js";
 import { causesOf, statesOf } from "./why.js";
 
-/** @typedef {{name: string | null, label: number, place: number, stack: number, thread: number, first: number,
- *   last: number | null, callers: string[], is_timed: boolean, remarks: string[]}} Slice
+/** @typedef {{name: string | null, place: number, stack: number, thread: number, first: number,
+ *   last: number | null, callers: string[], more_callers: number, is_timed: boolean, remarks: string[]}} Slice
  * @typedef {{longer: number, is_bound: boolean, count: number, median_ns: string | null}} Rank */
 
 const pane = find("detail", HTMLElement);
@@ -70,7 +70,7 @@ async function showSlice(outline, [begin, end], isCurrent) {
     line("duration", duration(end - begin)),
     line("from start", duration(begin - extent()[0])),
   ];
-  /** @type {{slice: Slice | null, why: Why | null} | Pending} */
+  /** @type {{slice: Slice | null, why: Why | null, unlit?: number} | Pending} */
   const answer =
     thread === null
       ? { slice: null, why: null }
@@ -79,7 +79,7 @@ async function showSlice(outline, [begin, end], isCurrent) {
     show("Selected interval", ...facts, waiting(answer.pending));
     return false;
   }
-  const { slice, why } = answer;
+  const { slice, why, unlit } = answer;
   const first = await eventAt(slice?.first ?? null);
   const last = await eventAt(slice?.last ?? null);
   if (!isCurrent()) return false;
@@ -91,6 +91,8 @@ async function showSlice(outline, [begin, end], isCurrent) {
   const rank = make("span");
   if (slice?.is_timed) facts.push(line("rank", rank));
   const callers = slice?.callers.map((name) => make("div", "frame", name)) ?? [];
+  if (slice?.more_callers)
+    callers.push(make("div", "dim", `and ${grouped(slice.more_callers)} more`));
   show(
     slice
       ? (slice.name ?? pairText(outline.pairs[Number(kind.slice("pair:".length))]))
@@ -98,6 +100,15 @@ async function showSlice(outline, [begin, end], isCurrent) {
     ...facts,
     ...(slice?.remarks ?? []).map((text) => make("p", "caveat", text)),
     ...(why ? causesOf(why) : []),
+    ...(unlit
+      ? [
+          make(
+            "p",
+            "caveat",
+            `The first ${counted(unlit, "step")} of its critical path are counted, but not lit.`,
+          ),
+        ]
+      : []),
     ...fields("Arguments", first, 0, width()),
     ...fields("Result", last, 0, width()),
     ...(callers.length ? [make("h2", "", "Called from"), ...callers] : []),

@@ -19,6 +19,7 @@ function render({ names, events, missing, progress, cpus, by_name, notes, has_ro
   reading.hidden = progress === null;
   /** @type {HTMLProgressElement} */ (reading.control).value = progress ?? 1;
   find("legend", HTMLElement).hidden = !cpus.length;
+  find("tab-sched", HTMLElement).hidden = !cpus.length;
   find("tab-ros2", HTMLElement).hidden = !has_ros2;
   find("names", HTMLElement).replaceChildren(
     ...by_name.map(([name, count]) => new Option(counted(count, "event"), name)),

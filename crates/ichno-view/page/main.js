@@ -7,20 +7,12 @@ import { find, say } from "./dom.js";
 import { pairText, threadText } from "./format.js";
 import { onDrag } from "./gestures.js";
 import { followGrowth } from "./growth.js";
-import { clamp, restore, state, update, watch } from "./state.js";
-import "./detail.js";
-import "./flame.js";
+import { clamp, joining, restore, state, update, watch } from "./state.js";
+import { firstPicture } from "./timeline.js";
 import "./header.js";
-import "./latency.js";
 import "./overview.js";
-import "./pairs.js";
-import "./ros2.js";
-import "./search.js";
-import "./summary.js";
-import "./table.js";
-import "./timeline.js";
 
-const TABS = ["summary", "events", "latency", "flame", "ros2", "marks"];
+const TABS = ["summary", "events", "latency", "flame", "sched", "ros2", "marks"];
 const [main, blank, splitter, theme] = ["main", "blank", "splitter", "theme"].map((id) =>
   find(id, HTMLElement),
 );
@@ -50,6 +42,11 @@ const load = latest(async () => {
   // Drawing a part of the trace must not slow down the reading of the rest.
   if (isReading) await new Promise((done) => setTimeout(done, 150));
   return isReading;
+});
+
+const loadPanels = latest(async () => {
+  await firstPicture;
+  await joining(() => import("./panels.js"));
 });
 
 function arrange() {
@@ -98,6 +95,7 @@ prefersDark.onchange = () => setTheme(prefersDark.matches ? "dark" : "light");
 addEventListener("popstate", open);
 watch(["tab", "height"], arrange);
 watch(["pairs"], load);
+watch(["outline"], () => state.outline?.extent && loadPanels());
 open();
 load();
 // The page's own questions tell of a server that has gone.

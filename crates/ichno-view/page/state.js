@@ -26,6 +26,8 @@ const defaults = () => ({
   tab: "summary",
   event: "",
   where: "",
+  /** The column that the table is sorted by, after a `-` if it falls. Without one, time rises. */
+  order: "",
   find: "",
   measure: "",
   by: "",
@@ -75,6 +77,14 @@ let lastGesture = { name: "", at: 0 };
  */
 export function watch(keys, watcher) {
   watchers.push([keys, watcher]);
+}
+
+/** Loads more modules, and tells their watchers of all that has been set so far.
+ * @param {() => Promise<unknown>} load */
+export async function joining(load) {
+  const known = watchers.length;
+  await load();
+  for (const [, watcher] of watchers.slice(known)) watcher({ ...state });
 }
 
 /** @param {Partial<typeof state>} changes */

@@ -1,27 +1,26 @@
 // The event table. It holds only the rows in sight, so that it scrolls through any number.
 
 /** @import { Head, Pending } from "./api.js" */
-import { ask, latest } from "./api.js";
+/** @import { Page } from "./listing.js" */
+import { ask, latest, messageOf } from "./api.js";
 import { markColour } from "./canvas.js";
 import { find, isSelectingText, make, say, sayBriefly, waiting } from "./dom.js";
-import { grouped, whoText } from "./format.js";
+import { grouped } from "./format.js";
 import { exporters } from "./grid.js";
+import { rowsIn, sortedRows, who } from "./listing.js";
 import { selectEvent } from "./selection.js";
-import { clamp, extent, glide, showing, state, update, view, watch } from "./state.js";
+import { clamp, glide, showing, state, update, view, watch } from "./state.js";
 
 const ROW = 21;
-/** The most rows that are copied or saved, and how many one question asks for. */
-const SAVED = 100_000;
-const PAGE = 10_000;
 const [sheet, pane, table, body] = ["sheet", "columns", "table", "rows"].map((id) =>
   find(id, HTMLElement),
 );
 const [slider, names, condition] = ["scroll", "filter-event", "filter-where"].map((id) =>
   find(id, HTMLInputElement),
 );
+const heads = [...table.querySelectorAll("th")];
 const [status, error] = ["row-count", "filter-error"].map((id) => find(id, HTMLElement));
 
-/** @typedef {{total: number, first: number, rows: (Head & {fields: string})[]}} Page */
 /** @type {Page} */
 let page = { total: 0, first: 0, rows: [] };
 /** What the next page is for: the timeline follows it, and this row of it gets selected. */
@@ -47,12 +46,9 @@ function select(row) {
   selectEvent(row, (changes) => glide("table", { ...changes, row: state.row }));
 }
 
-/** @param {Head} row */
-const who = ({ thread, at }) => (state.outline ? whoText(state.outline, thread, BigInt(at)) : "");
-
 /** A column never shrinks, so that it holds still while the rows scroll. */
 function widen() {
-  for (const head of [...table.querySelectorAll("th")].slice(0, -1)) {
+  for (const head of heads.slice(0, -1)) {
     head.style.minWidth = `${head.getBoundingClientRect().width}px`;
   }
 }
@@ -96,9 +92,24 @@ function wait({ pending }) {
   return true;
 }
 
+/** Sorted rows do not follow the view, and the view does not follow them. */
+async function loadSorted() {
+  const rows = await sortedRows();
+  const first = clamp(state.row, 0, Math.max(0, rows.length - size()));
+  page = { total: rows.length, first, rows: rows.slice(first, first + size()) };
+  pageKey = JSON.stringify(page.rows.map((row) => row.id));
+  say(error, "");
+  update({ row: first, listed: null });
+  const chosen = rows[wanted];
+  [isLeading, wanted] = [false, -1];
+  if (chosen) select(chosen);
+  render();
+}
+
 const load = latest(
   async () => {
     if (!state.outline?.extent || state.tab !== "events") return;
+    if (state.order) return loadSorted();
     const { event, where, selected, cursor } = state;
     const shown = state.view;
     let first = state.row;
@@ -171,6 +182,13 @@ table.onkeydown = (event) => {
   wanted = clamp((wanted < 0 ? page.first + index : wanted) + step, 0, page.total - 1);
   scrollTo(clamp(state.row, wanted - size() + 1, wanted));
 };
+for (const head of heads) {
+  head.onclick = () => {
+    const column = head.className;
+    const order = (state.order || "time") === column ? `-${column}` : column;
+    update(order === "time" ? { order: "", row: -1 } : { order, row: 0 });
+  };
+}
 const filter = () => update({ event: names.value, where: condition.value });
 find("filter", HTMLFormElement).onsubmit = (event) => {
   event.preventDefault();
@@ -178,28 +196,22 @@ find("filter", HTMLFormElement).onsubmit = (event) => {
 };
 for (const input of [names, condition]) input.oninput = () => input.value || filter();
 
-/** The events of the selected range, or else of the view, that the filter leaves. */
+/** The sorted events; or else those of the selected range or the view that the filter leaves. */
 async function savedRows() {
-  const { event, where } = state;
-  const [begin, end] = state.range ?? view();
-  const rowAt = async (/** @type {bigint} */ time) =>
-    /** @type {{row: number}} */ (await ask("locate", { event, where, begin: time })).row;
-  const start = await rowAt(begin);
-  const stop = end < extent()[1] ? await rowAt(end + 1n) : page.total;
-  if (stop - start > SAVED) {
-    const message = `That is ${grouped(stop - start)} rows, and the page saves ${grouped(SAVED)} at most; select less, or use \`ichno export --to csv\``;
-    sayBriefly(error, message);
+  try {
+    const rows = await (state.order ? sortedRows() : rowsIn(state.range ?? view()));
+    const cells = rows.map((row) => [
+      row.time,
+      BigInt(row.time_ns),
+      who(row),
+      row.name,
+      row.fields,
+    ]);
+    return [["time", "time_ns", "thread", "event", "fields"], ...cells];
+  } catch (refusal) {
+    sayBriefly(error, messageOf(refusal));
     return null;
   }
-  /** @type {(string | bigint)[][]} */
-  const rows = [["time", "time_ns", "thread", "event", "fields"]];
-  for (let first = start; first < stop; first += PAGE) {
-    /** @type {Page} */
-    const part = await ask("events", { event, where, first, count: Math.min(PAGE, stop - first) });
-    for (const row of part.rows)
-      rows.push([row.time, BigInt(row.time_ns), who(row), row.name, row.fields]);
-  }
-  return rows;
 }
 
 find("filter", HTMLElement).append(exporters("events", savedRows));
@@ -210,8 +222,19 @@ watch(["event", "where"], () => {
 // A change that names a row comes from the table itself, or from a URL.
 watch(["view", "event", "where", "cursor"], (changes) => {
   const isListed = page.rows.some((row) => row.id === state.selected);
-  const stays = "row" in changes || ("cursor" in changes && (isListed || state.cursor === null));
+  const isFiltered = "event" in changes || "where" in changes;
+  const stays =
+    "row" in changes ||
+    (state.order && !isFiltered) ||
+    ("cursor" in changes && (isListed || state.cursor === null));
   if (!stays) update({ row: -1 });
   load();
 });
-watch(["outline", "tab", "row", "selected", "theme"], load);
+watch(["order"], () => {
+  for (const head of heads) {
+    const order = state.order || "time";
+    const direction = order.startsWith("-") ? "descending" : "ascending";
+    head.ariaSort = order.replace("-", "") === head.className ? direction : null;
+  }
+});
+watch(["outline", "tab", "row", "selected", "theme", "order", "range"], load);

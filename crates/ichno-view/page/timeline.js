@@ -101,6 +101,12 @@ function draw() {
 
 const redraw = eachFrame(draw);
 
+let announcePicture = () => {};
+/** @type {Promise<void>} */
+export const firstPicture = new Promise((resolve) => {
+  announcePicture = resolve;
+});
+
 const loadPicture = latest(async () => {
   if (!state.outline?.extent) return;
   const [begin, end] = view();
@@ -108,7 +114,12 @@ const loadPicture = latest(async () => {
     .filter(inSight)
     .flatMap((track) => track.rows.filter(inSight).map((row) => row.id));
   /** @type {Picture} */
-  const answer = await ask("picture", { begin, end, width: scale().width, rows: rows.join() });
+  const answer = await ask("picture", {
+    begin,
+    end,
+    width: scale().width,
+    rows: rows.join(),
+  }).finally(announcePicture);
   scene.picture = {
     ...answer,
     origin: begin,

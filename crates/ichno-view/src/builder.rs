@@ -76,10 +76,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     #[inline(always)]
     fn meet(&mut self, thread: u32, stream: u32) -> &mut Activity {
-        if self.activity.len() <= thread as usize {
-            self.activity.resize_with(thread as usize + 1, Activity::default);
-        }
-        let activity = &mut self.activity[thread as usize];
+        let activity = grown(&mut self.activity, thread);
         let leader = self.leaders[stream as usize];
         if !std::mem::replace(&mut activity.is_unpublished, true) {
             self.active.push(thread as usize);

@@ -35,7 +35,6 @@ pub struct Wanted {
 struct Found {
     /// `None` for a pair.
     name: Option<String>,
-    label: u32,
     /// For [`rank`](crate::rank).
     place: u32,
     /// The thread or goroutine that it is drawn on, and the thread that ended it.
@@ -46,12 +45,15 @@ struct Found {
     last: Option<u64>,
     /// The innermost comes first.
     callers: Vec<String>,
+    more_callers: usize,
     is_timed: bool,
     remarks: Vec<&'static str>,
 }
 
 struct Explainer {
     wanted: Wanted,
+    /// A pairing's index is asked for pairs, and the trace's own for calls.
+    of_pairs: bool,
     /// Only where the trace has context switches.
     timelines: Option<Timelines>,
     found: Option<Found>,
@@ -101,25 +103,25 @@ impl Observer for Explainer {
     ) {
         let Wanted { thread, times, is_slice, label } = self.wanted;
         let open = slice.open;
+        let is_pair = open.kind == SliceKind::Pair;
         let is_wanted = is_slice
+            && is_pair == self.of_pairs
             && (open.begin, slice.end) == times
             && [slice.stack, slice.thread].contains(&thread)
             && label.is_none_or(|label| label == open.label);
-        // Of a pair and a call with the same times, a pairing's index is asked for the pair.
-        let is_pair = open.kind == SliceKind::Pair;
-        if !is_wanted || (self.found.is_some() && !is_pair) {
+        if !is_wanted || self.is_done {
             return;
         }
         let name = |call: &Frame<()>| facts.entities.labels[call.label as usize].clone();
         self.found = Some(Found {
             name: (!is_pair).then(|| name(open)),
-            label: open.label,
             place: Longest::place(open.kind, open.label),
             stack: slice.stack,
             thread: slice.thread,
             first: open.step,
             last: seen.filter(|_| slice.is_own_exit).map(|seen| seen.step.number),
             callers: callers.iter().rev().take(CALLERS).map(name).collect(),
+            more_callers: callers.len().saturating_sub(CALLERS),
             is_timed: slice.is_timed(),
             remarks: remarks(&slice),
         });
@@ -170,7 +172,9 @@ pub fn prepare(indexer: &Arc<Indexer>, wanted: Wanted, time: &TimeFormat) -> Wor
         let first = held.start.saturating_sub(has_switches.into());
         // A call without an end is only known to be one when its caller or the trace ends.
         let segments = first..index.segments.len();
-        let mut explainer = Explainer { wanted, timelines, found: None, why: None, is_done: false };
+        let of_pairs = survey.has_pairs();
+        let mut explainer =
+            Explainer { wanted, of_pairs, timelines, found: None, why: None, is_done: false };
         let mut model = indexer.replay(&index, segments, watch, &mut explainer);
         if !explainer.is_done && explainer.wanted.is_slice {
             model.finish(&mut explainer);
@@ -178,9 +182,11 @@ pub fn prepare(indexer: &Arc<Indexer>, wanted: Wanted, time: &TimeFormat) -> Wor
             explainer.explain(explainer.wanted.thread, model.facts());
         }
         let Explainer { found, mut why, .. } = explainer;
+        let mut unlit = 0;
         if let Some(Explanation { path, .. }) = &mut why {
-            path.drain(..path.len().saturating_sub(PATH));
+            unlit = path.len().saturating_sub(PATH);
+            path.drain(..unlit);
         }
-        Ok(json!({ "slice": found, "why": spelled(&why, &time)? }))
+        Ok(json!({ "slice": found, "why": spelled(&why, &time)?, "unlit": unlit }))
     })
 }

@@ -48,6 +48,8 @@ struct Tree<'a> {
     of_pairs: bool,
     /// As in the index.
     uncounted: &'a HashSet<u64>,
+    /// The first steps of the pairs that are open where the replay stops, and that end after it.
+    lasting: HashSet<u64>,
     nodes: Vec<Node>,
     children: HashMap<(u32, u32), u32>,
     /// By thread: its root, and the labels and nodes of its last stack.
@@ -84,6 +86,7 @@ impl<'a> Tree<'a> {
             run,
             of_pairs: false,
             uncounted,
+            lasting: HashSet::default(),
             nodes,
             children: HashMap::default(),
             paths,
@@ -134,7 +137,9 @@ impl Observer for Tree<'_> {
             return;
         }
         // It is open when the replay stops, and the first pass saw it end well.
-        let ends_later = slice.ending == Ending::Open && !self.uncounted.contains(&open.step);
+        let ends_later = slice.ending == Ending::Open
+            && !self.uncounted.contains(&open.step)
+            && (!self.of_pairs || self.lasting.contains(&open.step));
         let begin = open.begin.max(self.range.0);
         let end = if ends_later { self.range.1 } else { slice.end.min(self.range.1) };
         if begin > end || !(slice.is_selected || ends_later) || callers.len() > DEPTH {
@@ -179,12 +184,39 @@ impl Tree<'_> {
     }
 }
 
+/// Collects the first step of each slice.
+struct FirstSteps(HashSet<u64>);
+
+impl Pass for FirstSteps {}
+
+impl Observer for FirstSteps {
+    type Taken = ();
+    type Open = ();
+
+    fn end(
+        &mut self,
+        slice: Slice<'_, ()>,
+        _: &mut [Frame<()>],
+        _: Option<&Seen<'_, ()>>,
+        _: &Facts,
+    ) {
+        self.0.insert(slice.open.step);
+    }
+}
+
 fn of_calls(indexer: &Indexer, range: (i64, i64), run: Option<u32>, watch: Arc<Watch>) -> Value {
     let index = indexer.read();
     let entities = index.entities();
     let mut tree = Tree::new(range, run, entities, &index.uncounted);
     tree.of_pairs = indexer.survey.has_pairs();
-    indexer.replay(&index, index.holding(range), watch, &mut tree).finish(&mut tree);
+    let held = index.holding(range);
+    if tree.of_pairs {
+        // The history has forgotten the pairs that never end, so those that it has there do end.
+        let mut open = FirstSteps(HashSet::default());
+        indexer.replay(&index, held.end..held.end, watch.clone(), &mut open).finish(&mut open);
+        tree.lasting = open.0;
+    }
+    indexer.replay(&index, held, watch, &mut tree).finish(&mut tree);
     tree.nodes(entities, |label| entities.labels.get(label as usize).map(String::as_str))
 }
 

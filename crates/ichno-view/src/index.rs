@@ -124,6 +124,11 @@ impl Index {
         self.segments.partition_point(|segment| segment.first + segment.steps <= step)
     }
 
+    /// Whether a host's run lasts into this segment.
+    pub fn goes_on(&self, run: u32, segment: usize) -> bool {
+        self.segments.get(segment).is_some_and(|own| own.begin <= self.history.run_end(run))
+    }
+
     pub fn again(&self, wanted: Range<usize>) -> Part<'_> {
         Part::Again { all: &self.segments, wanted, history: &self.history }
     }

@@ -35,6 +35,7 @@ mod rank;
 mod ros2;
 mod rows;
 mod scan;
+mod sched;
 mod screen;
 mod search;
 mod server;

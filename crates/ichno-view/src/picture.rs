@@ -81,7 +81,8 @@ pub fn picture(
             let is_marks = matches!(id.kind, Kind::Marks | Kind::Samples);
             let pixels = if is_marks { 1 } else { 2 };
             let mut sketch = Cow::Borrowed(view.shown(index.rows.get(id)));
-            if index.joined_segments > 1 && !coarse.is_empty() {
+            // Where there are runs of several segments, all that is in view has been read again.
+            if !coarse.is_empty() && sketch.iter().any(|run| run.flags & WIDE != 0) {
                 sketch.to_mut().retain(|run| run.flags & WIDE == 0);
             }
             for run in view.merge(&sketch, &exact, |run| run.segment, pixels) {

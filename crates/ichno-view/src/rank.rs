@@ -19,7 +19,6 @@ struct Collector {
     place: u32,
     of_pairs: bool,
     longest: BinaryHeap<Reverse<u64>>,
-    count: u64,
 }
 
 impl Pass for Collector {}
@@ -42,7 +41,6 @@ impl Observer for Collector {
         if !(is_of_kind && slice.is_timed() && slice.is_selected) {
             return;
         }
-        self.count += 1;
         let duration = slice.end.abs_diff(open.begin);
         if self.longest.len() < KEPT {
             self.longest.push(Reverse(duration));
@@ -65,10 +63,11 @@ impl Ranking {
         Box::new(move |watch| {
             let index = indexer.read();
             let of_pairs = indexer.survey.has_pairs();
-            let mut collector = Collector { place, of_pairs, longest: BinaryHeap::new(), count: 0 };
+            let mut collector = Collector { place, of_pairs, longest: BinaryHeap::new() };
             let segments = 0..index.segments.len();
             indexer.replay(&index, segments, watch, &mut collector).finish(&mut collector);
-            Ok(Self { durations: collector.longest.into_sorted_vec(), count: collector.count })
+            let count = index.slices.get(place as usize).map_or(0, |kind| kind.count);
+            Ok(Self { durations: collector.longest.into_sorted_vec(), count })
         })
     }
 

@@ -21,12 +21,16 @@ macro_rules! embed {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../page/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = &embed!(
-    "api.js" "arrows.js" "canvas.js" "caret.js" "detail.js" "dom.js" "fields.js" "flame.js"
-    "format.js" "gestures.js" "grid.js" "growth.js" "header.js" "heat.js" "icon.svg" "index.html"
-    "labels.js" "latency.js" "layout.js" "loss.js" "main.js" "marks.js" "overview.js" "pairs.js"
-    "panels.css" "plot.js" "ros2.js" "ruler.js" "scene.js" "search.js" "selection.js" "shares.js"
-    "slices.js" "stacks.js" "state.js" "style.css" "summary.js" "table.js" "timeline.js" "why.js"
+/// What the first picture needs.
+const FIRST_FILES: &[(&str, &str)] = &embed!(
+    "api.js" "arrows.js" "canvas.js" "caret.js" "dom.js" "format.js" "gestures.js" "growth.js"
+    "header.js" "icon.svg" "index.html" "labels.js" "layout.js" "loss.js" "main.js" "marks.js"
+    "overview.js" "panels.css" "plot.js" "ruler.js" "scene.js" "selection.js" "shares.js"
+    "slices.js" "state.js" "style.css" "timeline.js"
+);
+const LATER_FILES: &[(&str, &str)] = &embed!(
+    "detail.js" "fields.js" "flame.js" "grid.js" "heat.js" "latency.js" "listing.js" "pairs.js"
+    "panels.js" "ros2.js" "sched.js" "search.js" "stacks.js" "summary.js" "table.js" "why.js"
 );
 
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; \
@@ -123,7 +127,7 @@ fn reply(status: StatusCode, kind: &str, body: impl IntoResponse) -> Response {
 
 /// The browser would otherwise learn of each module only from the one that imports it.
 fn with_modules(page: &str) -> String {
-    let modules = FILES.iter().map(|file| file.0).filter(|name| name.ends_with(".js"));
+    let modules = FIRST_FILES.iter().map(|file| file.0).filter(|name| name.ends_with(".js"));
     let links = modules.map(|name| format!("<link rel=\"modulepreload\" href=\"{name}\">\n"));
     page.replace("</head>", &(String::from_iter(links) + "</head>"))
 }
@@ -151,7 +155,7 @@ async fn respond(State(site): State<Arc<Site>>, request: Request) -> Response {
     }
 
     let name = if name.is_empty() { "index.html" } else { name };
-    if let Some(&(_, text)) = FILES.iter().find(|file| file.0 == name) {
+    if let Some(&(_, text)) = FIRST_FILES.iter().chain(LATER_FILES).find(|file| file.0 == name) {
         let kind = match name.rsplit('.').next() {
             Some("html") => "text/html",
             Some("css") => "text/css",

@@ -282,7 +282,6 @@ fn describe(row: &Row, format: &TimeFormat, fields: Value) -> Value {
         "time_ns": own.to_string(),
         "time": format_time(own, format),
         "thread": row.thread,
-        "class": row.class,
         "name": row.event.name(),
         "fields": fields,
     })

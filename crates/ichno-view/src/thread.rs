@@ -63,10 +63,10 @@ pub fn prepare(indexer: &Arc<Indexer>, thread: u32, range: (i64, i64)) -> Work<V
     let indexer = indexer.clone();
     Box::new(move |watch| {
         let index = indexer.read();
-        let run_end = index.history.run_end(index.entities().thread(thread).run);
+        let run = index.entities().thread(thread).run;
         let thread = index.entities().scheduled(thread);
         let held = index.holding(range);
-        let is_early = index.segments.get(held.end).is_some_and(|next| next.begin <= run_end);
+        let is_early = index.goes_on(run, held.end);
         let mut sums =
             Sums { thread, range, goes_on: false, states: [0; 5], cpus: BTreeMap::new() };
         let mut model = indexer.replay(&index, held, watch, &mut sums);

@@ -21,11 +21,11 @@ use crate::rank::Ranking;
 use crate::scan::Source;
 use crate::search::Search;
 use crate::table::{Found, Sieve, Table};
-use crate::{arrows, outline, picture, ros2, summary, thread, typed};
+use crate::{arrows, outline, picture, ros2, sched, summary, thread, typed};
 
 /// These replay many segments or sum up the whole trace, and so wait until all of it is read.
-const WAITING: [&str; 9] =
-    ["flame", "heat", "latency", "rank", "search", "slice", "states", "summary", "thread"];
+const WAITING: [&str; 10] =
+    ["flame", "heat", "latency", "rank", "sched", "search", "slice", "states", "summary", "thread"];
 
 type Range = (i64, i64);
 /// Which index an answer is from: a pairing's, or the trace's own.
@@ -45,6 +45,7 @@ pub struct Viewer {
     states: Jobs<(u32, Range), Value>,
     searches: Jobs<String, Search>,
     ros2: Jobs<Range, Value>,
+    sched: Jobs<Range, Value>,
 }
 
 /// A question, with the pairings that it names.
@@ -92,6 +93,7 @@ impl Viewer {
             states: Jobs::new(1),
             searches: Jobs::new(1),
             ros2: Jobs::new(1),
+            sched: Jobs::new(1),
         };
         viewer.understand(&Question::default())?;
         Ok(viewer)
@@ -199,6 +201,9 @@ impl Viewer {
             }
             "ros2" => {
                 self.value(&*self.ros2.get(&range, || Ok(ros2::prepare(source, range, time)))?)?
+            }
+            "sched" => {
+                self.value(&*self.sched.get(&range, || Ok(sched::prepare(indexer, range, time)))?)?
             }
             _ => return Ok(None),
         }))
