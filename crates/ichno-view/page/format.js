@@ -10,9 +10,13 @@ const UNITS = [
   [1n, "ns"],
 ];
 
+const numbers = new Intl.NumberFormat("en");
+/** Compares names so that `t9` comes before `t10`. */
+export const compareNames = new Intl.Collator("en", { numeric: true }).compare;
+
 /** @param {bigint | number | string} count */
 export function grouped(count) {
-  return BigInt(count).toLocaleString("en");
+  return numbers.format(BigInt(count));
 }
 
 /**

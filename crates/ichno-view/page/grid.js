@@ -1,7 +1,7 @@
 // Tables that sort, and whose rows can be copied or saved as CSV.
 
 import { button, isSelectingText, make } from "./dom.js";
-import { duration, grouped, rough } from "./format.js";
+import { compareNames, duration, grouped, rough } from "./format.js";
 
 /** A cell is text, a count, or nanoseconds, which are shown to four digits and saved whole.
  * @typedef {string | number | bigint | null} Cell
@@ -60,8 +60,7 @@ function shown(cell, isNear) {
 
 /** @type {(a: Cell, b: Cell) => number} */
 function compare(a, b) {
-  if (typeof a === "string" || typeof b === "string")
-    return String(a).localeCompare(String(b), "en", { numeric: true });
+  if (typeof a === "string" || typeof b === "string") return compareNames(String(a), String(b));
   return Number((a ?? -1) > (b ?? -1)) - Number((a ?? -1) < (b ?? -1));
 }
 

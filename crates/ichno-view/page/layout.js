@@ -1,7 +1,7 @@
 // Which tracks there are, in which order, and where each of their rows lies.
 
 /** @import { Callback, Cpu, Outline, Thread } from "./api.js" */
-import { counted } from "./format.js";
+import { compareNames, counted } from "./format.js";
 import { state } from "./state.js";
 
 export const [MARKS, STATE, PAIRS, CALLS, INTERLEAVED, SAMPLES, INTERRUPTS, CALLBACKS] = [
@@ -100,7 +100,7 @@ function rosNodes(callbacks) {
 const ORDERS = {
   events: (a, b) => b.events - a.events,
   cpu: (a, b) => b.cpu_time - a.cpu_time,
-  name: (a, b) => a.name.localeCompare(b.name, "en", { numeric: true }),
+  name: (a, b) => compareNames(a.name, b.name),
   id: (a, b) => a.id - b.id,
 };
 

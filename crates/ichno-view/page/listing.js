@@ -3,13 +3,12 @@
 /** @import { Head, Pending } from "./api.js" */
 /** @import { Range } from "./state.js" */
 import { ask, Refusal } from "./api.js";
-import { grouped, whoText } from "./format.js";
+import { compareNames, grouped, whoText } from "./format.js";
 import { extent, state } from "./state.js";
 
 /** The most rows that the page holds, and how many one question asks for. */
 const HELD = 100_000;
 const PAGE = 10_000;
-const { compare } = new Intl.Collator("en", { numeric: true });
 
 /** @typedef {Head & {fields: string}} Row
  * @typedef {{total: number, first: number, rows: Row[]}} Page */
@@ -72,7 +71,7 @@ const numberOf = (text) => (/^(0x.*|-?\d+)$/.test(text) ? BigInt(text) : Number(
 function comparePieces(a, b) {
   for (let at = 0; at < Math.min(a.length, b.length); at++) {
     if (a[at] === b[at]) continue;
-    if (at % 2 === 0) return compare(a[at], b[at]);
+    if (at % 2 === 0) return compareNames(a[at], b[at]);
     return numberOf(a[at]) < numberOf(b[at]) ? -1 : 1;
   }
   return a.length - b.length;

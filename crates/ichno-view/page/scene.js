@@ -16,6 +16,8 @@ export const labels = find("labels", HTMLElement);
 
 export const scene = {
   tracks: /** @type {Track[]} */ ([]),
+  /** Of what is in sight. Asking the browser for it at each of thousands of tracks would be slow. */
+  height: 0,
   /** The last answer, which is stretched to the view until the next one comes. `places` has the
    * index of each row in it.
    * @type {(Picture & {origin: bigint, places: Map<string, number>}) | null} */
@@ -30,7 +32,7 @@ export function scale() {
 
 /** @param {{top: number, height: number}} band */
 export function inSight({ top, height }) {
-  return top + height > state.scroll - 100 && top < state.scroll + scroller.clientHeight + 100;
+  return top + height > state.scroll - 100 && top < state.scroll + scene.height + 100;
 }
 
 /** The height of the pinned tracks, if they leave enough room to stay while the others scroll. */

@@ -154,6 +154,7 @@ const loadPlots = latest(async () => {
 });
 
 function refresh() {
+  scene.height = scroller.clientHeight;
   holdPinned();
   showLabels();
   redraw();
