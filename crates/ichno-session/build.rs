@@ -36,8 +36,8 @@ fn main() {
     // rewrites its own table of imports. With an address of its own, the pool takes no room in the file.
     let options =
         "-Wl,--exclude-libs=ALL,-z,initfirst,-z,norelro,--section-start=.ichno_pool=0x100000";
-    let inputs =
-        ["../ichno-patch-runtime/src/hooks.S".into(), archive("ichno-patch-runtime", "embedded")];
+    let hooks = |machine| Path::new("../ichno-patch-runtime/src").join(machine).join("hooks.S");
+    let inputs = [hooks("x86"), hooks("arm"), archive("ichno-patch-runtime", "embedded")];
     link("libichno-patch.so", options, &inputs);
     let exports = "-Wl,--version-script=../ichno-lttng-ctl/exports.map,--undefined=lttng_strerror";
     link("liblttng-ctl.so.0", exports, &[archive("ichno-lttng-ctl", "embedded")]);

@@ -1,10 +1,11 @@
 import importlib
 from importlib.util import find_spec
 
+import arm
 import paging
 import probing
 import pytest
-from guests import GUESTS, MACHINES, Guest
+from guests import GUESTS, MACHINES, Guest, WholeRun
 from needs import KINDS, SKIPPED, VARIABLE, lack, need_root, skip_if_told
 from running import World, build_servers
 from traces import write_big
@@ -19,6 +20,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if arm.IS_ON or not item.get_closest_marker("only_arm")]
     # Any guest test after one of these would wait for another boot.
     items.sort(key=lambda item: item.get_closest_marker("spoils_guest") is not None)
 
@@ -47,6 +49,22 @@ def guest_pool():
         guest.stop()
 
 
+@pytest.fixture(scope="session", autouse=arm.IS_ON)
+def arm_run(guest_pool, tmp_path_factory):
+    guest_pool[arm.KERNEL] = Guest(arm.KERNEL, tmp_path_factory.mktemp("guest"))
+    run = WholeRun(guest_pool[arm.KERNEL], tmp_path_factory.getbasetemp())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(probing, "run_on_machine", run.execute)
+        yield run
+
+
+@pytest.fixture(autouse=arm.IS_ON)
+def arm_folder(arm_run, tmp_path):
+    arm_run.test_folder = tmp_path
+    yield
+    arm_run.test_folder = None
+
+
 @pytest.fixture
 def move_to(guest_pool, tmp_path_factory, tmp_path, monkeypatch):
     def move(name):
@@ -54,7 +72,8 @@ def move_to(guest_pool, tmp_path_factory, tmp_path, monkeypatch):
             guest_pool[name] = Guest(name, tmp_path_factory.mktemp("guest"))
         guest = guest_pool[name]
         guest.enter(tmp_path)
-        monkeypatch.setattr(probing, "execute", guest.run)
+        if not arm.IS_ON:
+            monkeypatch.setattr(probing, "run_on_machine", guest.run)
         return guest
 
     return move

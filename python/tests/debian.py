@@ -1,5 +1,6 @@
 """Debian's files, as private copies."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -8,11 +9,12 @@ from needs import lack, need_program
 from traces import ROOT
 
 
-def unpacked(pattern, *members):
+def unpacked(pattern, *members, architecture=""):
     """The folder that holds the files of the newest package whose name matches."""
     need_program("apt-get")
     words = [ROOT / "scripts/unpack-package", pattern, *members]
-    run = subprocess.run(words, capture_output=True, text=True, check=False)
+    settings = os.environ | {"ARCHITECTURE": architecture}
+    run = subprocess.run(words, env=settings, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         lack("programs", run.stderr.strip())
     return Path(run.stdout.strip())

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import arm
 from debian import libraries_of, unpacked
 from needs import lack, need_program
 from traces import COMMAND, EXECUTABLE
@@ -24,6 +25,8 @@ MODULES = [
     "virtio_pci",
     "virtio_console",
 ]
+# Busybox has its own of these and of the shell, but tests must meet the same ones as on the host.
+TOOLS = ["env", "setpriv", "tar", "unshare"]
 # Tests load these themselves, from /spare.
 SPARE_MODULES = ["loop", "dummy"]
 MEMBERS = ["*/vmlinuz-*", "*/config-*", "*/virtio*.ko*"]
@@ -35,15 +38,14 @@ def make_image(name, folder):
     """Returns the paths of the kernel and of the initramfs."""
     if not EXECUTABLE.exists():
         lack("programs", f"a guest needs {EXECUTABLE}, which `cargo build` makes")
-    package = unpacked(PACKAGES[name], *MEMBERS)
     root = folder / "root"
+    if name in arm.PACKAGES:
+        package = unpacked(arm.PACKAGES[name], *MEMBERS, architecture="arm64")
+        install_arm_programs(root)
+    else:
+        package = unpacked(PACKAGES[name], *MEMBERS)
+        install_programs(root)
     install(root, INIT, "/init").chmod(0o755)
-    install(root, need_program("busybox"), "/bin/busybox")
-    # Busybox has its own of these, but tests must meet the same ones as on the host.
-    install(root, need_program("dash"), "/bin/sh")
-    for tool in ["env", "setpriv", "tar", "unshare"]:
-        install(root, need_program(tool), f"/usr/bin/{tool}")
-    subprocess.run(["strip", install(root, EXECUTABLE, COMMAND)], check=True)
     install_modules(root, package)
     for config in package.glob("boot/config-*"):
         copy(root, config, f"/boot/{config.name}")
@@ -54,6 +56,25 @@ def make_image(name, folder):
     subprocess.run([*words, "-O", initramfs], input=names, text=True, cwd=root, check=True)
     shutil.rmtree(root)
     return next(package.glob("boot/vmlinuz-*")), initramfs
+
+
+def install_programs(root):
+    install(root, need_program("busybox"), "/bin/busybox")
+    install(root, need_program("dash"), "/bin/sh")
+    for tool in TOOLS:
+        install(root, need_program(tool), f"/usr/bin/{tool}")
+    subprocess.run(["strip", install(root, EXECUTABLE, COMMAND)], check=True)
+
+
+def install_arm_programs(root):
+    system = arm.system()
+    for folder in ["lib", "usr/lib"]:
+        shutil.copytree(system / folder, root / folder, symlinks=True)
+    copy(root, system / "bin/busybox", "/bin/busybox")
+    copy(root, system / "bin/dash", "/bin/sh")
+    for tool in TOOLS:
+        copy(root, next(system.glob(f"**/bin/{tool}")), f"/usr/bin/{tool}")
+    subprocess.run([f"{arm.TRIPLE}-strip", copy(root, arm.EXECUTABLE, COMMAND)], check=True)
 
 
 def install(root, source, destination):

@@ -1,6 +1,7 @@
 """Runs commands on another kernel, under QEMU with software emulation and no network."""
 
 import io
+import re
 import shlex
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import arm
 import pytest
 from debian import libraries_of
 from guest_image import PACKAGES, make_image
@@ -23,6 +25,8 @@ GUESTS = [
     for name in PACKAGES
 ]
 MACHINES = [pytest.param("host", marks=pytest.mark.root), *GUESTS]
+if arm.IS_ON:
+    GUESTS = MACHINES = [pytest.param(arm.KERNEL, marks=pytest.mark.guest)]
 
 
 class Guest:
@@ -30,6 +34,7 @@ class Guest:
 
     def __init__(self, name, folder):
         self.kernel, self.initramfs = make_image(name, folder)
+        self.is_arm = name in arm.PACKAGES
         self.console = folder / "console"
         self.memory = USUAL_MEMORY
         self.qemu = None
@@ -66,14 +71,20 @@ class Guest:
         self.socket, theirs = socket.socketpair()
         self.replies = self.socket.makefile("rb")
         self.known = set()
-        words = [need_program("qemu-system-x86_64"), "-nodefaults", "-no-reboot"]
+        if self.is_arm:
+            # This processor has SVE, BTI and signed return addresses, with a cipher that is quick to emulate.
+            words = [need_program("qemu-system-aarch64"), "-M", "virt", "-cpu", "max,pauth-impdef=on"]
+        else:
+            words = [need_program("qemu-system-x86_64")]
+        console = "ttyAMA0" if self.is_arm else "ttyS0"
+        words += ["-nodefaults", "-no-reboot"]
         # On several threads, QEMU can run stale code after the kernel has changed an instruction.
         words += ["-accel", "tcg,thread=single", "-smp", "2", "-m", self.memory]
         words += ["-display", "none", "-nic", "none", "-serial", f"file:{self.console}"]
         words += ["-chardev", f"socket,id=channel,fd={theirs.fileno()}"]
         words += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=channel"]
         words += ["-kernel", self.kernel, "-initrd", self.initramfs]
-        words += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"]
+        words += ["-append", f"console={console} quiet panic=-1 mitigations=off cryptomgr.notests"]
         with theirs:
             self.qemu = subprocess.Popen(
                 words, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
@@ -133,8 +144,14 @@ class Guest:
         """Saves the new files of the folder, and returns the texts under /job by their names."""
         job = {}
         with tarfile.open(fileobj=io.BytesIO(reply)) as archive:
-            for member in filter(tarfile.TarInfo.isfile, archive):
+            for member in archive:
                 path = Path("/", member.name)
+                if member.issym() and path.is_relative_to(self.folder) and not path.is_symlink():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.symlink_to(member.linkname)
+                    self.known.add(path)
+                if not member.isfile():
+                    continue
                 content = archive.extractfile(member).read()
                 if path.is_relative_to(self.folder):
                     path.parent.mkdir(parents=True, exist_ok=True)
@@ -143,6 +160,23 @@ class Guest:
                 else:
                     job[path.name] = content.decode(errors="replace")
         return job
+
+
+class WholeRun:
+    """Runs every command in one guest, which sees each temporary folder that the command names."""
+
+    def __init__(self, guest, base):
+        self.guest = guest
+        self.pattern = re.escape(str(base)) + r"/[\w-]+"
+        #: `None` while a fixture of several tests is made.
+        self.test_folder = None
+
+    def execute(self, words, timeout, **options):
+        named = [Path(name) for name in re.findall(self.pattern, str([words, options]))]
+        if self.guest.folder != (folder := self.test_folder or named[0]):
+            self.guest.enter(folder)
+        self.guest.share(*set(named) - set(self.guest.shared))
+        return self.guest.run(words, timeout, **options)
 
 
 def main(folder, script, *paths):

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import arm
 import pytest
 from needs import IS_ROOT, need_program
 from traces import COMMAND, ROOT
@@ -23,21 +24,27 @@ def compiled(folder, name, *flags, compiler=None, output=None):
     if source.suffix == ".go":
         # Without cgo it is static, as most Go servers are.
         settings = os.environ | {"CGO_ENABLED": "0", "GOCACHE": str(ROOT / "target/go")}
+        settings |= {"GOARCH": "arm64"} if arm.IS_ON else {}
         words = [need_program("go"), "build", "-buildvcs=false", "-o", program, *flags, source]
         subprocess.run(words, env=settings, check=True)
         return program
     compilers = {".c": ["cc", "-pthread"], ".cpp": ["g++", "-pthread"], ".rs": ["rustc"]}
     usual, *options = compilers[source.suffix]
-    words = [need_program(compiler or usual), *options]
+    name, *target = arm.compiler(compiler or usual) if arm.IS_ON else [compiler or usual]
+    words = [need_program(name), *target, *options]
     subprocess.run([*words, source, "-o", program, *flags], check=True)
     return program
 
 
-def execute(words, timeout, **options):
+def run_on_machine(words, timeout, **options):
     """The fixtures `guest` and `machine` replace this, to run the same tests on another kernel."""
     return subprocess.run(
         words, capture_output=True, text=True, timeout=timeout, check=False, **options
     )
+
+
+def execute(words, timeout, **options):
+    return run_on_machine(words, timeout, **options)
 
 
 def shell(script, folder, before=(), timeout=120):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+import arm
 import pytest
 from needs import need_program
 from probing import PROGRAMS, ichno, needs_root, probe
@@ -17,6 +18,7 @@ def build(tmp_path_factory):
         program = tmp_path_factory.mktemp("go") / package
         words = [need_program("go"), "build", "-buildvcs=false", "-o", program, *flags]
         settings = {"CGO_ENABLED": str(int(package == "cgo")), "GOFLAGS": ""}
+        settings |= {"GOARCH": "arm64", "CC": f"{arm.TRIPLE}-gcc"} if arm.IS_ON else {}
         subprocess.run(words, cwd=PROGRAMS / "go" / package, env=os.environ | settings, check=True)
         return program
 

@@ -1,5 +1,6 @@
 """A return probe changes nothing that a program can learn from its return addresses."""
 
+import arm
 import pytest
 from probing import compiled
 from watching import each_way, mentions, watch_functions
@@ -66,5 +67,6 @@ def test_a_probe_leaves_alone_the_function_in_which_its_own_ends(way, tmp_path):
 def test_a_signal_handler_can_throw_out_of_a_probed_function(way, tmp_path):
     faulting = compiled(tmp_path, "faulting.cpp", "-O2", "-fnon-call-exceptions")
     watch = watch_functions(way, tmp_path, "./faulting", faulting, ["load", "divide", "main"])
-    assert watch.outcome.stdout == "caught 8\ncaught 11\n"
+    # Arm divides by zero without a fault.
+    assert watch.outcome.stdout == ("0" if arm.IS_ON else "caught 8") + "\ncaught 11\n"
     assert watch.returns == {"main": 1}

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::Instant;
 
-use ichno_capture::CapturePlan;
+use ichno_capture::{CapturePlan, machine};
 use rustix::fs::MemfdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
 
@@ -15,10 +15,16 @@ use crate::sys::Place;
 use crate::{Error, Kernel, Scope, Settings, Trap};
 
 const CALLS: u32 = 32;
-/// Each function's offset, and whether it has the kernel's return probe.
-const FUNCTIONS: [(u64, bool); 3] = [(0, false), (2, false), (3, true)];
-/// These are `nop; ret`, `ret` and `nop; ret`. The kernel emulates only the `nop`.
-const CODE: &[u8] = b"\x90\xC3\xC3\x90\xC3";
+/// Each function's offset, and whether it has the kernel's return probe. The kernel emulates the
+/// first instruction of all but the second.
+const FUNCTIONS: [(u64, bool); 3] = [(0, false), (8, false), (16, true)];
+const CODE: &[u8] = if machine::IS_ARM {
+    // These are `adr x0, .; ret`, `mov x0, 0; ret` and `adr x0, .; ret`.
+    b"\0\0\0\x10\xC0\x03\x5F\xD6\0\0\x80\xD2\xC0\x03\x5F\xD6\0\0\0\x10\xC0\x03\x5F\xD6"
+} else {
+    // These are `nop; ret`, `ret` and `nop; ret`.
+    b"\x90\xC3\0\0\0\0\0\0\xC3\0\0\0\0\0\0\0\x90\xC3"
+};
 
 /// In nanoseconds, for each kind of [`Trap`].
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +34,7 @@ impl TrapCosts {
     /// `tell` gets the costs before the probes are taken off, which takes far longer than measuring.
     pub fn measure(settings: Settings, tell: impl FnOnce(Self)) -> Result<(), Error> {
         let refused = Error::refused("run code for measuring its probes");
-        if !ichno_capture::machine::IS_X86 {
+        if !machine::IS_KNOWN {
             return Err(refused(std::io::ErrorKind::Unsupported.into()));
         }
         let settings =

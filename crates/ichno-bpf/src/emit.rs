@@ -17,12 +17,10 @@ use zerocopy::FromBytes;
 use crate::assembler::Operand::{Address, FirstValue, Map, Number, Value};
 use crate::assembler::*;
 use crate::maps::{Counters, Drops, Maps};
-use crate::shape::{FLAGS, Moment, SITE_BITS, Shape, TableUse};
+use crate::shape::{Moment, SITE_BITS, Shape, TableUse};
 use crate::steps::{self, CONTEXT, Leaves, Steps};
 
 pub const SMALL_CELL: usize = 64;
-/// Where `pt_regs` has the flags.
-const FLAGS_INDEX: usize = 18;
 
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes)]
@@ -286,9 +284,7 @@ impl Emitter<'_> {
         match expression {
             LocationExpression::Constant(number) => self.code.set(0, Number(*number)),
             LocationExpression::Register(number) => {
-                let index =
-                    if *number == FLAGS { FLAGS_INDEX } else { machine::kernel_index(*number) };
-                self.code.load(0, CONTEXT, 8 * index as i16);
+                self.code.load(0, CONTEXT, 8 * machine::kernel_index(*number) as i16);
             }
             LocationExpression::Address(address) => {
                 self.evaluate(&LocationExpression::Register(machine::COUNTER), output, held);
@@ -463,7 +459,10 @@ impl Leaves for Trap<'_> {
         match step {
             Step::Register(machine::STACK) if self.shape.is_before_return => {
                 register(code, machine::STACK);
-                code.with(Add, 0, 8);
+                code.with(Add, 0, machine::RETURN_BYTES as i32);
+            }
+            Step::Register(machine::COUNTER) if self.shape.is_before_return && machine::IS_ARM => {
+                register(code, machine::RETURN_COLUMN);
             }
             Step::Register(machine::COUNTER) if self.shape.is_before_return => {
                 register(code, machine::STACK);

@@ -23,7 +23,7 @@ pub enum Error {
     NoKprobes { what: String },
     #[error("this kernel has no uprobes")]
     NoUprobes,
-    #[error("the kernel's events and samples are recorded only on x86-64")]
+    #[error("the kernel's events and samples are recorded only on x86-64 and AArch64")]
     OtherMachine,
     #[error(
         "this kernel has no BTF (CONFIG_DEBUG_INFO_BTF), which `{glob}` needs\n  \

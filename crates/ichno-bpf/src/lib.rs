@@ -12,6 +12,7 @@
 
 mod assembler;
 pub mod btf;
+mod calling;
 mod costs;
 mod emit;
 mod error;

@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use ichno_capture::Arithmetic::*;
+use ichno_capture::machine::GOROUTINE;
 use ichno_capture::{CapturePlan, LocationExpression, Role, Site, machine};
 use ichno_symbols::Binary;
 use ichno_symbols::code::{self, Callee, Exits, Obstacle, ReturnAnalysis, Survey};
@@ -23,8 +24,6 @@ use crate::jumps::leaving_condition;
 use crate::shape::{Moment, SITE_BITS, Shape, TableUse};
 use crate::sys::Place;
 
-/// Go keeps the running goroutine in r14, and the top of its stack in that one's second word.
-const GOROUTINE: u16 = 14;
 /// Mixes two words into one.
 pub(crate) const ODD: i64 = 0x2545_F491_4F6C_DD1D;
 const MOST_RETURN_SITES: usize = 64;
@@ -215,17 +214,18 @@ impl<'a> Placer<'a> {
         let site = &self.sites[index];
         let mut shape = Shape::new(site.capture.clone());
         if site.role == Role::Unwind {
-            shape.frame = register(machine::STACK);
+            shape.frame = machine::call_frame();
         }
         Wish { site: index, address: site.address, shape, is_return: false, rank: 1 }
     }
 
-    /// The shape of a hit at which the return address is on top of the stack.
+    /// The shape of a hit at a call's first instruction, or at one by which it leaves.
     fn at_call_boundary(&self, capture: CapturePlan) -> Shape {
         let mut shape = Shape::new(capture);
-        shape.frame = register(machine::STACK);
-        if self.is_go && machine::IS_X86 {
-            // A goroutine's stack moves, but a frame keeps its distance from the top.
+        shape.frame = machine::call_frame();
+        if self.is_go {
+            // A goroutine's stack moves, but a frame keeps its distance from the top, which is in the
+            // goroutine's second word.
             let depth = register(GOROUTINE).plus(8).load(8).binary(Subtract, shape.frame);
             shape.frame = depth.binary(Add, register(GOROUTINE).with(Multiply, ODD));
             shape.goroutine = Some(register(GOROUTINE));
@@ -254,13 +254,13 @@ impl<'a> Placer<'a> {
         let salt = |return_address: LocationExpression| {
             is_chained.then(|| return_address.with(Multiply, ODD))
         };
-        let on_stack = register(machine::STACK).load(8);
+        let return_address = machine::return_address();
 
         let mut wishes = Vec::new();
         if site.is_reported || uses_table {
             let mut shape = self.at_call_boundary(site.capture.clone());
             shape.table_use = if uses_table { TableUse::Open } else { TableUse::None };
-            shape.salt = salt(on_stack.clone());
+            shape.salt = salt(return_address.clone());
             shape.is_reported = site.is_reported;
             wishes.push(Wish { site: index, address, shape, is_return: false, rank: 0 });
         }
@@ -269,7 +269,7 @@ impl<'a> Placer<'a> {
             let (site, address, depth, mut shape) = match end {
                 End::ReturnProbe(address) | End::ReturnSite(address) => {
                     let mut shape = Shape::new(capture.clone());
-                    shape.frame = register(machine::STACK).plus(-machine::RETURN_BYTES);
+                    shape.frame = register(machine::STACK).plus(-8);
                     shape.salt = salt(register(machine::COUNTER));
                     (exit, address, 0, Shape { moment: Moment::Return, ..shape })
                 }
@@ -280,7 +280,11 @@ impl<'a> Placer<'a> {
                         exit,
                         address,
                         depth,
-                        Shape { moment: Moment::Return, salt: salt(on_stack.clone()), ..shape },
+                        Shape {
+                            moment: Moment::Return,
+                            salt: salt(return_address.clone()),
+                            ..shape
+                        },
                     )
                 }
                 End::TailCall(address, depth, ref condition) => {
@@ -290,7 +294,11 @@ impl<'a> Placer<'a> {
                         index,
                         address,
                         depth,
-                        Shape { moment: Moment::TailCall, salt: salt(on_stack.clone()), ..shape },
+                        Shape {
+                            moment: Moment::TailCall,
+                            salt: salt(return_address.clone()),
+                            ..shape
+                        },
                     )
                 }
             };
@@ -312,15 +320,7 @@ impl<'a> Placer<'a> {
 
     /// `entry` is where the function's entry is probed.
     fn ends(&mut self, function: u64, entry: u64) -> Result<Vec<End>, Obstacle> {
-        if !machine::IS_X86 {
-            // Its code cannot be read, so only the file as a whole can be judged.
-            let is_safe = self.allows_return_probes && !self.binary.unwinds();
-            return if is_safe {
-                Ok(vec![End::ReturnProbe(entry)])
-            } else {
-                Err(Obstacle::NotCode)
-            };
-        } else if let Some(slot) = self.binary.linked_slot(function) {
+        if let Some(slot) = self.binary.linked_slot(function) {
             // An entry of the linkage table only jumps on, so its call ends where the import's does.
             if self.can_use_return_probe(&Callee::Import(slot)) {
                 return Ok(vec![End::ReturnProbe(entry)]);
@@ -356,7 +356,7 @@ impl<'a> Placer<'a> {
                     .filter(|callee| self.timed.contains(callee));
                 if depth == 0 && condition.is_none() && self.can_use_return_probe(&tail_call.callee)
                 {
-                    ends.push(End::ReturnProbe(tail_call.address()));
+                    ends.push(End::ReturnProbe(tail_call.address));
                 } else if callee
                     .is_some_and(|callee| chain.iter().any(|(known, ..)| *known == callee))
                 {
@@ -367,7 +367,7 @@ impl<'a> Placer<'a> {
                 {
                     chain.push((callee, exits, depth + 1));
                 } else {
-                    ends.push(End::TailCall(tail_call.address(), depth, condition));
+                    ends.push(End::TailCall(tail_call.address, depth, condition));
                 }
             }
             done += 1;
@@ -402,10 +402,10 @@ fn before_return(capture: &CapturePlan) -> CapturePlan {
     fn rewrite(expression: &mut LocationExpression) {
         match expression {
             LocationExpression::Register(machine::STACK) => {
-                *expression = register(machine::STACK).plus(8)
+                *expression = register(machine::STACK).plus(machine::RETURN_BYTES)
             }
             LocationExpression::Register(machine::COUNTER) => {
-                *expression = register(machine::STACK).load(8)
+                *expression = machine::return_address()
             }
             LocationExpression::Load(address, _) => rewrite(address),
             LocationExpression::Binary(_, both) => {

@@ -4,8 +4,6 @@ use ichno_capture::{CapturePlan, LocationExpression};
 
 /// A cookie is the site, the call's entry site and the shape, from its low bits up.
 pub const SITE_BITS: u32 = 24;
-/// The DWARF number of x86-64's flags.
-pub const FLAGS: u16 = 49;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {

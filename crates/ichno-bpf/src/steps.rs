@@ -6,7 +6,7 @@
 use aya_obj::generated::bpf_func_id;
 use ichno_capture::Arithmetic::*;
 use ichno_capture::routine::{
-    CELL_BYTES, Context, Frame, KERNEL_FRAMES, Phase, REGISTER_BYTES, Routine, Space, Step, StepId,
+    CELL_BYTES, Context, Frame, KERNEL_FRAMES, Phase, Routine, Space, Step, StepId,
     USER_STACK_BYTES,
 };
 use ichno_capture::{TEXT_BYTES, TEXT_ROOM, machine};
@@ -320,11 +320,13 @@ impl<'a> Steps<'a> {
     fn user_stack(&mut self, cell: i16) -> [Jump; 2] {
         self.user_registers();
         self.code.set(3, Value(0));
-        let is_full = self.find_room(REGISTER_BYTES + USER_STACK_BYTES);
-        self.code
-            .call(BPF_FUNC_probe_read_kernel, &[Value(1), Number(REGISTER_BYTES as i64), Value(3)]);
+        let is_full = self.find_room(machine::REGISTER_BYTES + USER_STACK_BYTES);
+        self.code.call(
+            BPF_FUNC_probe_read_kernel,
+            &[Value(1), Number(machine::REGISTER_BYTES as i64), Value(3)],
+        );
         let is_unreadable = self.code.jump_if_negative(0);
-        self.code.set(0, Number(REGISTER_BYTES as i64));
+        self.code.set(0, Number(machine::REGISTER_BYTES as i64));
         self.lengthen(cell);
         let mut ends = Vec::new();
         for page in 0..USER_STACK_BYTES as i32 / PAGE_BYTES {
@@ -332,7 +334,10 @@ impl<'a> Steps<'a> {
             // The stack pointer is in the copy of the registers, at the item's start.
             self.code.load(0, MEMORY, cell);
             self.code.with(ShiftRightUnsigned, 0, 32);
-            ends.push(self.code.jump_if_above(0, (self.frame.tail_bytes - REGISTER_BYTES) as i32));
+            ends.push(
+                self.code
+                    .jump_if_above(0, (self.frame.tail_bytes - machine::REGISTER_BYTES) as i32),
+            );
             self.code.set(3, Value(MEMORY));
             self.code.with(Add, 3, i32::from(self.delivered) + self.fixed_bytes() as i32);
             self.code.combine(Add, 3, 0);

@@ -1,14 +1,27 @@
 //! This machine's registers, by their DWARF numbers, and its calling conventions.
 
-use crate::LocationExpression;
+use crate::{Arithmetic, LocationExpression};
 
-const IS_ARM: bool = cfg!(target_arch = "aarch64");
+pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 pub const IS_X86: bool = cfg!(target_arch = "x86_64");
 pub const IS_KNOWN: bool = IS_X86 || IS_ARM;
 
 pub const STACK: u16 = if IS_ARM { 31 } else { 7 };
 /// The program counter, which is the last register that a probe can read.
 pub const COUNTER: u16 = if IS_ARM { 32 } else { 16 };
+pub const FRAME_POINTER: u16 = if IS_ARM { 29 } else { 6 };
+/// The column of the return address in call frame information. On Arm, it is the link register.
+pub const RETURN_COLUMN: u16 = if IS_ARM { 30 } else { COUNTER };
+/// The condition flags, and what says whether the kernel was running. Only the kernel's probes can
+/// read these. Arm has both in `pstate`, which DWARF does not number.
+pub const FLAGS: u16 = 49;
+pub const MODE: u16 = 51;
+/// Where Go keeps the running goroutine.
+pub const GOROUTINE: u16 = if IS_ARM { 28 } else { 14 };
+/// The bits of a return address that are no signature of Arm's pointer authentication.
+pub const ADDRESS_BITS: u64 = if IS_ARM { (1 << 48) - 1 } else { u64::MAX };
+/// The size of the part of the kernel's `pt_regs` that has the registers.
+pub const REGISTER_BYTES: usize = 8 * if IS_ARM { 34 } else { 21 };
 /// The registers of a C result's first and second word. Go's first is the same.
 pub const RESULTS: [u16; 2] = [0, 1];
 /// The size of the return address that a call leaves on the stack.
@@ -59,7 +72,40 @@ impl Convention {
 /// The index of the register's word in the kernel's `pt_regs`.
 pub fn kernel_index(register: u16) -> usize {
     const X86: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
-    if IS_ARM { register.into() } else { X86[usize::from(register)] }
+    match register {
+        FLAGS | MODE if IS_ARM => 33,
+        FLAGS => 18,
+        MODE => 17,
+        _ if IS_ARM => register.into(),
+        _ => X86[usize::from(register)],
+    }
+}
+
+/// At a function's first instruction, and at those by which it leaves.
+pub fn return_address() -> LocationExpression {
+    if IS_ARM {
+        LocationExpression::Register(RETURN_COLUMN).with(Arithmetic::And, ADDRESS_BITS as i64)
+    } else {
+        LocationExpression::Register(STACK).load(8)
+    }
+}
+
+/// At the same places, what tells a call from the other open calls of its thread: the address of the
+/// word below the caller's stack. x86-64 has the return address there.
+pub fn call_frame() -> LocationExpression {
+    LocationExpression::Register(STACK).plus(RETURN_BYTES - 8)
+}
+
+/// It is 1 where the registers are a program's, and 0 where they are the kernel's.
+pub fn is_user() -> LocationExpression {
+    let mode = LocationExpression::Register(MODE);
+    // Arm has the exception level in bits 2 and 3, and x86-64 the ring in the lowest two.
+    let level = || mode.clone().bits(2, 2, false);
+    if IS_ARM {
+        level().plus(-1).with(Arithmetic::ShiftRightUnsigned, 63)
+    } else {
+        mode.bits(0, 1, false)
+    }
 }
 
 /// The register that an assembler calls `name`. The name of a low part, such as `eax`, gives all of it.

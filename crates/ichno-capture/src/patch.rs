@@ -2,7 +2,7 @@
 //!
 //! The program connects to the recorder's socket, and sends a [`Request`] and a name for each file
 //! that it has loaded. For each, the recorder sends [`WORKING`] until it is [`READY`], and then a
-//! [`Reply`] and its body. The program puts that within 2 GiB of the file.
+//! [`Reply`] and its body. The program puts that within [`REACH`] of the file.
 //!
 //! ```text
 //! body  = image │ u64 for each fixup │ Segment... │ Change...
@@ -12,6 +12,8 @@
 //! A hit's payload is its site's `u32` number, the `u64` frame, and what the capture plan gives. If the
 //! hook has steps, a `u32` follows: how many stamps they took, or 0 if that was not measured.
 
+use crate::machine::IS_ARM;
+
 /// It is set where the recorder has patches to give.
 pub const VARIABLE: &std::ffi::CStr = c"ICHNO_PATCHES";
 /// The same as the recorder's socket, for the planner that `ichno env -f` has started. Its patches lie
@@ -19,7 +21,9 @@ pub const VARIABLE: &std::ffi::CStr = c"ICHNO_PATCHES";
 pub const PLANNER_VARIABLE: &std::ffi::CStr = c"ICHNO_PLANNER";
 pub const HIT_BYTES: usize = 12;
 /// What a trampoline in the middle of a function skips before it calls: the red zone.
-pub const RED_ZONE_BYTES: u64 = 128;
+pub const RED_ZONE_BYTES: u64 = if IS_ARM { 0 } else { 128 };
+/// How far a jump reaches.
+pub const REACH: u64 = if IS_ARM { 1 << 27 } else { 1 << 31 };
 /// The most bytes of a file's code that one [`Change`] checks.
 pub const CHECKED_BYTES: usize = 16;
 
@@ -59,7 +63,9 @@ plain! {
         /// The file's first address, and its end. These are given even without a body.
         pub file_start: u64,
         pub file_end: u64,
-        /// Each is the offset of a 32-bit distance from the image to the file.
+        /// The end of the part of the file that the image must reach.
+        pub referred_end: u64,
+        /// Each is the offset of a distance from the image to the file: 32 bits, or on Arm an instruction.
         pub fixups: u64,
         pub segments: u64,
         pub changes: u64,
@@ -94,7 +100,8 @@ plain! {
     }
 
     pub struct Head {
-        /// What trampolines call, with `rax` pushed and the hook's address in it. The program fills it in.
+        /// What trampolines call, with `rax` pushed and the hook's address in it. On Arm that is `x0`, and
+        /// the link register is pushed above it. The program fills it in.
         pub routine: u64,
         /// Where the file is loaded. The program fills it in.
         pub base: u64,
@@ -159,7 +166,7 @@ pub mod advice {
 }
 
 pub mod change {
-    /// A jump of 5 bytes, to an offset in the image.
+    /// A jump to an offset in the image.
     pub const LONG_JUMP: u16 = 0;
     /// One of 2 bytes, to an address of the file.
     pub const SHORT_JUMP: u16 = 1;
@@ -169,7 +176,8 @@ pub mod change {
     pub const CHECK: u16 = 3;
 }
 
-/// At all but a mark and a pointer jump, the call's return address is on top of the stack.
+/// At all but a mark and a pointer jump, the call's return address is on top of the stack, or where
+/// Arm's trampoline has pushed it.
 pub mod role {
     pub const ENTRY: u16 = 0;
     /// Before a `ret`, or in a stub.

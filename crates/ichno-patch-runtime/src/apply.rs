@@ -4,19 +4,18 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::slice;
 
-use ichno_capture::patch::{Change, Head, Reply, Request, Segment, advice, change, request};
+use ichno_capture::patch::{Change, Head, REACH, Reply, Request, Segment, advice, change, request};
 use ichno_ring::notice::Topic;
 use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_ring::socket::Failure;
 
 use crate::client::Client;
 use crate::loader::LinkMap;
-use crate::memory::PAGE;
 use crate::unseen::post;
-use crate::{dormant, files, stubs};
+use crate::{dormant, files, native, stubs};
 
 /// How far from its file an image is tried.
-const REACH: u64 = 1 << 30;
+const SEARCHED: u64 = if REACH < 1 << 30 { REACH } else { 1 << 30 };
 const RUNNABLE: c_int = libc::PROT_READ | libc::PROT_EXEC;
 
 unsafe extern "C" {
@@ -36,7 +35,7 @@ pub unsafe fn receive_and_apply(
         + size_of::<u64>() as u64 * reply.fixups
         + size_of::<Segment>() as u64 * reply.segments
         + size_of::<Change>() as u64 * reply.changes;
-    let span = file.base + reply.file_start..file.base + reply.file_end;
+    let span = file.base + reply.file_start..file.base + reply.referred_end;
     let image = match place_image(reply.plan, &span, bytes) {
         Ok(image) => image,
         Err(topic) => {
@@ -74,8 +73,7 @@ fn place_image(plan: u64, file: &Range<u64>, bytes: u64) -> Result<u64, Topic> {
     if !allows(SystemCall::Protect) {
         return Err(Topic::SandboxedPatch);
     }
-    let is_near =
-        |image: u64| (image + bytes).max(file.end) - image.min(file.start) <= i32::MAX as u64;
+    let is_near = |image: u64| (image + bytes).max(file.end) - image.min(file.start) < REACH;
     if let Some(image) = files::reuse_image(plan, is_near)
         // SAFETY: an image that a file has left stays mapped, and its hooks get the same bytes again.
         && unsafe { protect(image..image + bytes, libc::PROT_READ | libc::PROT_WRITE) }
@@ -86,14 +84,16 @@ fn place_image(plan: u64, file: &Range<u64>, bytes: u64) -> Result<u64, Topic> {
     let step = bytes.next_multiple_of(64 << 10);
     let gaps = || {
         std::iter::successors(Some(0), |gap| Some(gap + step.max(gap / 16)))
-            .take_while(|&gap| gap < REACH)
+            .take_while(|&gap| gap < SEARCHED)
     };
     let below = gaps()
         .filter_map(|gap| file.start.checked_sub(bytes + gap))
         .filter(|&start| start >= 64 << 10);
-    let above = gaps().map(|gap| file.end + REACH - gap);
-    let mut starts =
-        below.chain(above).map(|start| start & !(PAGE - 1)).filter(|&start| is_near(start));
+    let above = gaps().map(|gap| file.end + SEARCHED - gap);
+    let mut starts = below
+        .chain(above)
+        .map(|start| start & !(native::LARGEST_PAGE - 1))
+        .filter(|&start| is_near(start));
     starts.find(|&start| map_at(start, bytes)).ok_or(Topic::NoRoomNearFile)
 }
 
@@ -114,7 +114,10 @@ fn map_at(address: u64, bytes: u64) -> bool {
 /// No code may need the range to have other permissions.
 unsafe fn protect(range: Range<u64>, access: c_int) -> bool {
     // SAFETY: the caller vouches for it.
-    unsafe { libc::mprotect(range.start as _, (range.end - range.start) as usize, access) == 0 }
+    unsafe {
+        let start = range.start & !(libc::getauxval(libc::AT_PAGESZ) - 1);
+        libc::mprotect(start as _, (range.end - start) as usize, access) == 0
+    }
 }
 
 /// Returns `false` if the system does not let code be changed.
@@ -140,11 +143,11 @@ unsafe fn apply(base: u64, image: u64, bytes: u64, reply: &Reply) -> bool {
             segments.as_ptr_range().end.cast::<Change>(),
             reply.changes as usize,
         );
-        let shift = (base + reply.planned_at).wrapping_sub(image) as u32;
+        let shift = (base + reply.planned_at).wrapping_sub(image);
         for &offset in fixups {
-            let distance = (image + offset) as *mut u32;
-            distance.write_unaligned(distance.read_unaligned().wrapping_add(shift));
+            native::shift(image + offset, shift);
         }
+        native::publish(image..image + reply.image_bytes);
         let set_code = |access| {
             segments.iter().all(|code| protect(base + code.start..base + code.end, access))
         };
@@ -179,10 +182,7 @@ unsafe fn make(&Change { kind, address, target, .. }: &Change, base: u64, image:
     // SAFETY: the caller vouches for it.
     unsafe {
         match kind {
-            change::LONG_JUMP => {
-                let [a, b, c, d] = ((image + target).wrapping_sub(place + 5) as u32).to_ne_bytes();
-                (place as *mut [u8; 5]).write([0xE9, a, b, c, d]);
-            }
+            change::LONG_JUMP => native::write_jump(place, image + target),
             change::SHORT_JUMP => {
                 (place as *mut [u8; 2]).write([0xEB, target.wrapping_sub(address + 2) as u8])
             }

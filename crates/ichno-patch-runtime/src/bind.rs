@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_char};
 
 use crate::loader::{LinkMap, link_maps};
+use crate::native::SYMBOL_RELOCATIONS;
 
 const RELOCATIONS: u64 = 7;
 const RELOCATION_BYTES: u64 = 8;
@@ -15,9 +16,6 @@ const LINKED_RELOCATIONS: u64 = 23;
 const LINKED_RELOCATION_BYTES: u64 = 2;
 const GNU_HASH: u64 = 0x6FFF_FEF5;
 const VERSIONS: u64 = 0x6FFF_FFF0;
-/// These are the kinds of relocation that fill in a symbol's address.
-const GLOBAL_DATA: u32 = 6;
-const JUMP_SLOT: u32 = 7;
 const FUNCTION: u8 = 2;
 const HIDDEN_VERSION: u16 = 0x8000;
 
@@ -46,7 +44,7 @@ pub unsafe fn bind_to_c_library() {
         {
             for index in 0..own.entry(size).unwrap_or(0) as usize / size_of::<libc::Elf64_Rela>() {
                 let relocation = &*own.table::<libc::Elf64_Rela>(table).add(index);
-                if ![GLOBAL_DATA, JUMP_SLOT].contains(&(relocation.r_info as u32)) {
+                if !SYMBOL_RELOCATIONS.contains(&(relocation.r_info as u32)) {
                     continue;
                 }
                 let symbol = &*symbols.add((relocation.r_info >> 32) as usize);

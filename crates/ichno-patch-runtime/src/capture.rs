@@ -2,13 +2,13 @@
 
 use ichno_capture::patch::{HIT_BYTES, Head, Hook, Step, flag, role, step};
 use ichno_capture::{Arithmetic, SAVES, TEXT_ROOM, machine};
+use ichno_ring::thread_variable;
 
 use crate::settings::stamp;
-use crate::unseen::thread_variable;
 use crate::{memory, saves};
 
 /// By DWARF number.
-pub type Registers = [u64; 17];
+pub type Registers = [u64; machine::COUNTER as usize + 1];
 
 /// A thread has hit a hook.
 #[derive(Clone, Copy)]

@@ -3,12 +3,10 @@
 //! While nobody wants them, a hit compares the generation as a tracepoint does, and returns. It changes no
 //! flag and no return address.
 
-use std::arch::global_asm;
-use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ichno_capture::TAIL_CALL;
-use ichno_capture::patch::{HIT_BYTES, Hook, role};
+use ichno_capture::patch::HIT_BYTES;
 use ichno_tracer::internal::{
     Site, is_arranged, look_up_dormant, prepare, record_dormant_hit, wants_dormant_hit,
 };
@@ -17,51 +15,7 @@ use crate::capture::Hit;
 use crate::settings::IS_DORMANT;
 use crate::unseen::unseen;
 
-static SITE: Site = Site::new();
-
-global_asm!(
-    r#"
-    .pushsection .text.ichno_dormant, "ax", @progbits
-    .globl ichno_dormant_hit
-    .hidden ichno_dormant_hit
-    .type ichno_dormant_hit, @function
-    .p2align 5
-ichno_dormant_hit:
-    .cfi_startproc
-    push rcx
-    .cfi_adjust_cfa_offset 8
-    push rdx
-    .cfi_adjust_cfa_offset 8
-    movzx ecx, word ptr [rax + {role}]
-    lea ecx, [rcx - {LOADER}]
-    jrcxz 1f
-    mov rcx, qword ptr [rip + {SITE} + {generation}]
-    mov rcx, qword ptr [rcx]
-    mov rdx, qword ptr [rip + {SITE} + {disabled_at}]
-    not rdx
-    lea rcx, [rcx + rdx + 1]
-    jrcxz 2f
-    .cfi_remember_state
-1:  pop rdx
-    .cfi_adjust_cfa_offset -8
-    pop rcx
-    .cfi_adjust_cfa_offset -8
-    jmp ichno_hit_slowly
-    .cfi_restore_state
-2:  pop rdx
-    .cfi_adjust_cfa_offset -8
-    pop rcx
-    .cfi_adjust_cfa_offset -8
-    ret
-    .cfi_endproc
-    .popsection
-    "#,
-    role = const offset_of!(Hook, role),
-    LOADER = const role::LOADER,
-    SITE = sym SITE,
-    generation = const Site::GENERATION_OFFSET,
-    disabled_at = const Site::DISABLED_AT_OFFSET,
-);
+pub static SITE: Site = Site::new();
 
 #[inline(always)]
 pub fn is_on() -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use ichno_capture::machine;
+use ichno_capture::machine::{self, Convention};
 use ichno_capture::patch::{Hook, RED_ZONE_BYTES, flag, role};
 use ichno_ring::notice::Topic;
 use ichno_tracer::internal::own_slot;
@@ -13,7 +13,8 @@ use crate::stubs::{self, Refusal};
 use crate::unseen::{is_own_code, is_unseen, post_once, unseen};
 use crate::{dormant, exec, open_calls, start};
 
-/// `top` is the return address into the trampoline, which follows the `rax` that it pushed.
+/// `top` is the return address into the trampoline, which follows the `rax` that it pushed. Arm has
+/// `x0` and the link register above `top`, so `stack` is the place of the return address on both.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ichno_on_hook(registers: &mut Registers, hook: &'static Hook, top: *mut u64) {
     if is_unseen() {
@@ -24,12 +25,17 @@ unsafe extern "C" fn ichno_on_hook(registers: &mut Registers, hook: &'static Hoo
         let is_inside = hook.role == role::MARK || hook.role == role::POINTER_JUMP;
         let stack = top.add(2).byte_add(if is_inside { RED_ZONE_BYTES as usize } else { 0 });
         registers[0] = top.add(1).read();
-        registers[usize::from(machine::STACK)] = stack as u64;
+        registers[usize::from(machine::STACK)] = stack as u64 + 8 - machine::RETURN_BYTES as u64;
         match hook.role {
             role::LOADER => start::patch_new_files(),
             role::EXEC if dormant::is_on() => {}
             _ if dormant::is_on() && !dormant::is_wanted(&Hit::new(hook, registers, 0)) => {}
-            role::EXEC => unseen(&mut || exec::announce(registers[5] as _, registers[1] as _)),
+            role::EXEC => {
+                let argument = |index: usize| {
+                    registers[usize::from(Convention::C.argument_registers()[index])]
+                };
+                unseen(&mut || exec::announce(argument(0) as _, argument(2) as _));
+            }
             role::MARK => take(Hit::new(hook, registers, 0), false),
             // A thread that has recorded nothing has no call for an exception to end.
             role::UNWIND if own_slot().is_none() && !dormant::is_on() => {}
@@ -38,7 +44,8 @@ unsafe extern "C" fn ichno_on_hook(registers: &mut Registers, hook: &'static Hoo
             _ if is_own_code(stack.read()) => {}
             role::RETURN => {
                 registers[usize::from(machine::STACK)] = stack.add(1) as u64;
-                registers[usize::from(machine::COUNTER)] = stubs::caller(stack.read());
+                registers[usize::from(machine::COUNTER)] =
+                    stubs::caller(stack.read() & machine::ADDRESS_BITS);
                 take(Hit::new(hook, registers, stack as u64), false);
             }
             role::FOLLOW => follow(Hit::new(hook, registers, stack as u64), stack),
@@ -96,7 +103,7 @@ unsafe fn follow(hit: Hit<'_>, return_address: *mut u64) {
 }
 
 /// # Safety
-/// `stack` must be the stack pointer at the jump.
+/// `stack` must be where the return address is, if the jump leaves the function.
 unsafe fn on_pointer_jump(hit: Hit<'_>, stack: *mut u64) {
     let hook = hit.hook();
     let head = hit.head();

@@ -7,11 +7,11 @@
 //! **The program cannot tell**, because no state follows its control flow, and because the library
 //! calls only the C library itself ([`bind`]), on a stack of its own ([`unseen`]).
 //!
-//! **It is fast** because a hit that captures no value takes a few dozen instructions ([`quick`]), and
-//! any other usual hit calls nothing.
+//! **It is fast** because a usual hit calls nothing. On x86-64, one that captures no value takes only a
+//! few dozen instructions. What differs between processors is in [`native`].
 //!
 //! This crate is internal to ichno and has no stable API.
-#![cfg(all(feature = "embedded", target_arch = "x86_64"))]
+#![cfg(all(feature = "embedded", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #![allow(unsafe_code)]
 
 mod apply;
@@ -25,8 +25,10 @@ mod files;
 mod hit;
 mod loader;
 mod memory;
+#[cfg_attr(target_arch = "aarch64", path = "arm/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
+mod native;
 mod open_calls;
-mod quick;
 mod record;
 mod saves;
 mod settings;

@@ -1,42 +1,17 @@
 //! Reads the program's memory at addresses that may be bad.
 
-use std::arch::asm;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ichno_ring::notice::Topic;
 use ichno_ring::sandbox::{SystemCall, allows};
 
+use crate::native::syscall;
 use crate::settings::IS_SANDBOXED;
 use crate::unseen::post_once;
 
-pub const PAGE: u64 = 4096;
-
-/// Without the C library: no `errno`, no cancellation and no patched code.
-///
-/// # Safety
-/// The arguments must be valid for the call.
-#[inline(always)]
-unsafe fn syscall(number: libc::c_long, arguments: [u64; 6]) -> i64 {
-    let result;
-    // SAFETY: the caller vouches for the call, and the kernel changes only these registers.
-    unsafe {
-        asm!(
-            "syscall",
-            inlateout("rax") number => result,
-            in("rdi") arguments[0],
-            in("rsi") arguments[1],
-            in("rdx") arguments[2],
-            in("r10") arguments[3],
-            in("r8") arguments[4],
-            in("r9") arguments[5],
-            lateout("rcx") _,
-            lateout("r11") _,
-            options(nostack),
-        );
-    }
-    result
-}
+/// The smallest page of any machine.
+const PAGE: u64 = 4096;
 
 /// Fills the start of `buffer`, which has at most a page, and returns how much could be read. A text
 /// need be read only up to its null byte.

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicPtr, compiler_fence};
 
 use ichno_capture::patch::{Hook, role};
 use ichno_ring::layout::Slot;
+use ichno_ring::thread_variable;
 use ichno_tracer::internal::{control, map_private, own_slot, prepare};
 
 use crate::capture::Hit;
 use crate::record::{record, record_late};
 use crate::settings::{DEPTH, MIN_STAMPS, stamp};
-use crate::unseen::{thread_variable, unseen};
+use crate::unseen::unseen;
 
 const CALLS: usize = 4096;
 const PAYLOAD_BYTES: usize = 128 << 10;

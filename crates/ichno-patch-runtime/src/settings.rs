@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_ring::sys;
 
-pub static USES_TSC: AtomicBool = AtomicBool::new(false);
+pub static USES_COUNTER: AtomicBool = AtomicBool::new(false);
 /// No recorder has started the process, and its patches are a planner's.
 pub static IS_DORMANT: AtomicBool = AtomicBool::new(false);
 /// A thread waits for the recorder when its buffer is full.
@@ -20,5 +20,5 @@ pub static MIN_STAMPS: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
 pub fn stamp() -> u64 {
-    if allows(SystemCall::Clock) { sys::stamp(USES_TSC.load(Relaxed)) } else { 0 }
+    if allows(SystemCall::Clock) { sys::stamp(USES_COUNTER.load(Relaxed)) } else { 0 }
 }

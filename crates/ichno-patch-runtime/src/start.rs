@@ -1,6 +1,5 @@
 //! Patches each file as it is loaded, before any of its code has run.
 
-use std::arch::asm;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,8 +12,8 @@ use ichno_tracer::internal::{attach_to_launcher, attach_to_offers, control};
 
 use crate::client::Client;
 use crate::loader::{self, LinkMap};
-use crate::unseen::{self, is_own_code, post, unseen};
-use crate::{apply, bind, client, costs, files, settings, stubs};
+use crate::unseen::{is_own_code, post, unseen};
+use crate::{apply, bind, client, costs, files, native, settings, stubs};
 
 unsafe extern "C" {
     static mut environ: *const *const c_char;
@@ -51,27 +50,18 @@ unsafe extern "C" fn ichno_patch_start(
     } else {
         attach_to_launcher();
         let Some(control) = control() else { return };
-        settings::USES_TSC.store(control.settings.uses_tsc != 0, Relaxed);
+        settings::USES_COUNTER.store(control.settings.uses_counter != 0, Relaxed);
         settings::MAY_BLOCK.store(control.settings.mode == BLOCK, Relaxed);
     }
-    if has_shadow_stack() {
+    if native::has_shadow_stack() {
         return post(Topic::ShadowStack, 0, &[]);
     }
-    unseen::prepare();
+    native::prepare();
     // SAFETY: nothing is patched yet, and there is no other thread.
     unsafe {
         stubs::prepare();
         patch_new_files();
     }
-}
-
-fn has_shadow_stack() -> bool {
-    let mut pointer = 0_u64;
-    // SAFETY: the instruction is `rdsspq rax`, which does nothing unless there is a shadow stack.
-    unsafe {
-        asm!(".byte 0xF3, 0x48, 0x0F, 0x1E, 0xC8", inout("rax") pointer, options(nostack, nomem))
-    };
-    pointer != 0
 }
 
 /// # Safety

@@ -15,7 +15,7 @@ use ichno_ring::sandbox::{SystemCall, allows};
 use ichno_tracer::internal::map_private;
 
 use crate::files::is_compiled_code;
-use crate::memory::PAGE;
+use crate::native::{self, LARGEST_PAGE as PAGE};
 use crate::unseen::{post_once, unseen};
 
 /// Of the stubs, and again of their data. `hooks.S` knows these too.
@@ -24,7 +24,6 @@ pub const STRIDE: u64 = patch::STUB_BYTES;
 const STUBS: u32 = (POOL_BYTES / STRIDE) as u32;
 /// An unwinder looks at the byte before a return address, so a stub does not begin its place.
 pub const START: u64 = 8;
-pub const CALL_BYTES: u64 = 5;
 /// Tail calls in a row whose returns are seen. A loop of them would otherwise need endless stubs.
 const CHAIN: u64 = 256;
 pub const SCATTER: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -143,7 +142,7 @@ fn has_code(index: u32) -> bool {
     let is_written = &IS_WRITTEN[(u64::from(index) * STRIDE / PAGE) as usize];
     if !is_written.load(Acquire) && allows(SystemCall::Protect) && allows(SystemCall::Remap) {
         unseen(&mut || {
-            if write_page(place(index) & !(PAGE - 1)) {
+            if write_page(place(0) + (u64::from(index) * STRIDE & !(PAGE - 1))) {
                 is_written.store(true, Release);
             }
         });
@@ -177,21 +176,20 @@ pub unsafe fn prepare() {
 /// The code of a page of stubs depends only on their places, so it is written all at once. It is
 /// made elsewhere and moved in, so that threads which both do it never see it half done.
 fn write_page(page: u64) -> bool {
-    const JUMP_BYTES: u64 = 6;
     let Some(draft) = map_private(PAGE as usize) else { return false };
     // SAFETY: the draft is a new mapping, and it replaces a page of the pool.
     unsafe {
         for offset in (START..PAGE).step_by(STRIDE as usize) {
             let stub = page + offset;
-            let to_leave = (ichno_leave as *const () as u64).wrapping_sub(stub + CALL_BYTES) as u32;
-            let to_next =
-                (&raw const (*data(stub)).next as u64 - (stub + CALL_BYTES + JUMP_BYTES)) as u32;
-            let code = draft.add(offset as usize);
-            code.write(0xE8);
-            code.add(1).cast::<u32>().write_unaligned(to_leave);
-            code.add(5).cast::<[u8; 2]>().write([0xFF, 0x25]);
-            code.add(7).cast::<u32>().write_unaligned(to_next);
+            let next = &raw const (*data(stub)).next as u64;
+            native::write_stub(
+                draft.add(offset as usize),
+                stub,
+                ichno_leave as *const () as u64,
+                next,
+            );
         }
+        native::publish(draft as u64..draft as u64 + PAGE);
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
         libc::mprotect(draft.cast(), PAGE as usize, libc::PROT_READ | libc::PROT_EXEC) == 0
             && libc::mremap(draft.cast(), PAGE as usize, PAGE as usize, flags, page)

@@ -3,14 +3,16 @@
 //! The C library's functions may be patched, use any register, and need more stack than the
 //! interrupted function has left.
 
-use std::arch::x86_64::{__cpuid, __cpuid_count};
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use ichno_ring::notice::Topic;
+use ichno_ring::thread_variable;
 use ichno_tracer::internal::{KeepErrno, control, without_signals};
+
+use crate::native;
 
 const STACK_BYTES: usize = 16 << 10;
 
@@ -38,50 +40,8 @@ unsafe impl Sync for Stack {}
 /// A thread that finds all of them taken stays on its own.
 static STACKS: [Stack; 16] =
     [const { Stack { bytes: UnsafeCell::new([0; _]), is_taken: AtomicBool::new(false) } }; _];
-static STATE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-/// Declares a thread-local variable that is all zeros at first, and a function that gives its address.
-/// It is initial-exec, since `__tls_get_addr` may call `malloc`.
-macro_rules! thread_variable {
-    ($symbol:literal, $visibility:vis fn $name:ident() -> $type:ty) => {
-        std::arch::global_asm!(
-            ".pushsection .tbss, \"awT\", @nobits",
-            ".balign 8",
-            concat!(".globl ", $symbol),
-            concat!(".hidden ", $symbol),
-            concat!($symbol, ": .zero {size}"),
-            ".popsection",
-            size = const size_of::<$type>(),
-        );
-
-        #[inline(always)]
-        $visibility fn $name() -> *mut $type {
-            let address;
-            // SAFETY: this is the ABI's sequence for the address of an initial-exec variable.
-            unsafe {
-                std::arch::asm!(
-                    "mov {0}, qword ptr fs:[0]",
-                    concat!("add {0}, qword ptr [rip + ", $symbol, "@gottpoff]"),
-                    out(reg) address,
-                    options(nostack, pure, nomem),
-                );
-            }
-            address
-        }
-    };
-}
-pub(crate) use thread_variable;
 
 thread_variable!("ichno_is_unseen", fn flag() -> bool);
-
-pub fn prepare() {
-    const OSXSAVE: u32 = 1 << 27;
-    if __cpuid(1).ecx & OSXSAVE != 0 {
-        // It is the legacy area and the header, or the end of the last part of AVX or AVX-512.
-        let ends = [2, 7].map(|part| __cpuid_count(0xD, part)).map(|part| part.ebx + part.eax);
-        STATE_BYTES.store(ends.into_iter().fold(576, u32::max) as usize, Relaxed);
-    }
-}
 
 #[inline(always)]
 pub fn is_own_code(address: u64) -> bool {
@@ -110,7 +70,7 @@ pub fn unseen(mut work: &mut dyn FnMut()) {
         // SAFETY: the flag lasts as long as the thread, and the routine only calls `run`.
         unsafe {
             let outer = flag().replace(true);
-            ichno_with_state_saved(run, (&raw mut work).cast(), STATE_BYTES.load(Relaxed), top);
+            ichno_with_state_saved(run, (&raw mut work).cast(), native::state_bytes(), top);
             flag().write_volatile(outer);
         }
         if let Some(stack) = stack {

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use iced_x86::{Code, Encoder, Instruction};
 use ichno_capture::patch::{CHECKED_BYTES, Change, Head, Reply, Segment, change};
 use ichno_symbols::Binary;
-use ichno_symbols::code::{ends_flow, target};
+use ichno_symbols::code::{Instruction, ends_flow, flow};
 use zerocopy::IntoBytes;
 
 use crate::hooks::Hooks;
 use crate::moves::Moves;
+use crate::native::TRAP_BYTE;
 
 const PAGE: u64 = 4096;
-const JUMP: &[u8] = b"\xE9";
 
 /// When a hook is taken, at its instruction. They are taken in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,13 +46,12 @@ pub struct Patch {
 }
 
 pub struct Image<'a> {
-    binary: &'a Binary,
-    bytes: Vec<u8>,
+    pub binary: &'a Binary,
+    pub bytes: Vec<u8>,
     /// The image is made as if it were at this address of the file.
-    planned_at: u64,
-    fixups: Vec<u64>,
+    pub planned_at: u64,
+    pub fixups: Vec<u64>,
     changes: Vec<Change>,
-    encoder: Encoder,
     pub origins: Vec<Origin>,
 }
 
@@ -65,7 +63,6 @@ impl<'a> Image<'a> {
             planned_at: binary.span().end.next_multiple_of(PAGE),
             fixups: Vec::new(),
             changes: Vec::new(),
-            encoder: Encoder::new(64),
             origins: Vec::new(),
         }
     }
@@ -121,7 +118,7 @@ impl<'a> Image<'a> {
         moves: &Moves,
         hooks: &BTreeMap<u64, Vec<(Moment, i32)>>,
     ) -> BTreeMap<u64, u64> {
-        self.bytes.resize(self.bytes.len().next_multiple_of(16), 0xCC);
+        self.bytes.resize(self.bytes.len().next_multiple_of(16), TRAP_BYTE);
         let moved: BTreeSet<_> = moves.instructions.iter().map(Instruction::ip).collect();
         let mut entries = BTreeMap::new();
         let mut labels = BTreeMap::new();
@@ -139,18 +136,12 @@ impl<'a> Image<'a> {
             }
             labels.insert(address, self.bytes.len());
             for hook in hooks_at(Moment::Inside) {
-                // lea rsp, [rsp-128]
-                self.bytes.extend(b"\x48\x8D\x64\x24\x80");
-                self.has_pushed(128);
-                self.call_hook(hook);
-                // lea rsp, [rsp+128]
-                self.bytes.extend(b"\x48\x8D\xA4\x24\x80\0\0\0");
-                self.has_pushed(-128);
+                self.call_hook_inside(hook);
             }
             let exit = hooks_at(Moment::Exit).next();
-            match target(instruction).filter(|_| !instruction.is_call_near()) {
+            match flow(instruction).jump_target() {
                 Some(to) if moved.contains(&to) => {
-                    self.refer(&jump_opcode(instruction), 0);
+                    self.jump_as(instruction);
                     inner_jumps.push((self.bytes.len(), to));
                 }
                 Some(to) => self.jump_to_file(instruction, to, exit),
@@ -163,12 +154,11 @@ impl<'a> Image<'a> {
             }
             if !ends_flow(instruction) && !moved.contains(&instruction.next_ip()) {
                 self.stands_for(instruction.next_ip());
-                self.refer_to_file(JUMP, instruction.next_ip());
+                self.go_on_at(instruction.next_ip());
             }
         }
         for (end, to) in inner_jumps {
-            let distance = labels[&to] as i32 - end as i32;
-            self.bytes[end - 4..end].copy_from_slice(&distance.to_ne_bytes());
+            self.aim(end, labels[&to]);
         }
         entries
     }
@@ -177,80 +167,10 @@ impl<'a> Image<'a> {
         self.origins.push(Origin { offset: self.bytes.len() as u32, pushed: 0, address });
     }
 
-    fn has_pushed(&mut self, bytes: i32) {
+    pub fn has_pushed(&mut self, bytes: i32) {
         let last = *self.origins.last().expect("some instruction has moved here");
         let pushed = last.pushed.wrapping_add_signed(bytes);
         self.origins.push(Origin { offset: self.bytes.len() as u32, pushed, ..last });
-    }
-
-    fn push_rax(&mut self) {
-        self.bytes.push(0x50);
-        self.has_pushed(8);
-    }
-
-    fn pop_rax(&mut self) {
-        self.bytes.push(0x58);
-        self.has_pushed(-8);
-    }
-
-    fn call_hook(&mut self, hook: i32) {
-        self.push_rax();
-        // lea rax, [hook]; call [routine]
-        self.refer(b"\x48\x8D\x05", hook.into());
-        self.refer(b"\xFF\x15", std::mem::offset_of!(Head, routine) as i64);
-        self.pop_rax();
-    }
-
-    fn jump_to_file(&mut self, jump: &Instruction, to: u64, exit: Option<i32>) {
-        let Some(hook) = exit else { return self.refer_to_file(&jump_opcode(jump), to) };
-        // A short jump on the opposite condition skips the hook.
-        let skip = condition(jump).map(|condition| {
-            self.bytes.extend([0x70 | (condition ^ 1), 0]);
-            self.bytes.len()
-        });
-        self.call_hook(hook);
-        self.refer_to_file(JUMP, to);
-        if let Some(end) = skip {
-            self.bytes[end - 1] = (self.bytes.len() - end) as u8;
-        }
-    }
-
-    /// Appends `code` and the distance from its end to an offset in the image.
-    fn refer(&mut self, code: &[u8], offset: i64) {
-        self.bytes.extend(code);
-        self.bytes.extend(((offset - (self.bytes.len() as i64 + 4)) as i32).to_ne_bytes());
-    }
-
-    /// The same, to an address of the file.
-    fn refer_to_file(&mut self, code: &[u8], address: u64) {
-        self.refer(code, address.wrapping_sub(self.planned_at) as i64);
-        self.fixups.push(self.bytes.len() as u64 - 4);
-    }
-
-    fn relocate(&mut self, mut instruction: Instruction) {
-        if instruction.is_call_near() || instruction.is_call_near_indirect() {
-            // The callee returns straight to the file, where the unwinder knows the way.
-            self.push_rax();
-            self.push_rax();
-            // lea rax, [next]; mov [rsp+8], rax
-            self.refer_to_file(b"\x48\x8D\x05", instruction.next_ip());
-            self.bytes.extend(b"\x48\x89\x44\x24\x08");
-            self.pop_rax();
-            if let Some(callee) = target(&instruction) {
-                return self.refer_to_file(JUMP, callee);
-            }
-            instruction.set_code(Code::Jmp_rm64);
-        } else if !instruction.is_ip_rel_memory_operand() {
-            return self.bytes.extend(&self.binary.bytes_at(instruction.ip())[..instruction.len()]);
-        }
-        let start = self.bytes.len();
-        let address = self.planned_at + start as u64;
-        self.encoder.encode(&instruction, address).expect("it was decoded, and the image is near");
-        if instruction.is_ip_rel_memory_operand() {
-            self.fixups
-                .push((start + self.encoder.get_constant_offsets().displacement_offset()) as u64);
-        }
-        self.bytes.append(&mut self.encoder.take_buffer());
     }
 
     /// `safe_targets` are addresses of the file, in order.
@@ -270,6 +190,7 @@ impl<'a> Image<'a> {
         let reply = Reply {
             image_bytes: self.bytes.len() as u64,
             planned_at: self.planned_at,
+            referred_end: crate::native::referred_end(self.binary),
             fixups: self.fixups.len() as u64,
             segments: segments.len() as u64,
             changes: self.changes.len() as u64,
@@ -300,14 +221,4 @@ impl<'a> Image<'a> {
         }
         segments
     }
-}
-
-/// The low four bits of a conditional jump's opcode.
-fn condition(jump: &Instruction) -> Option<u8> {
-    (jump.condition_code() as u8).checked_sub(1)
-}
-
-/// Of the same jump with a distance of 32 bits.
-fn jump_opcode(jump: &Instruction) -> Vec<u8> {
-    condition(jump).map_or(JUMP.to_vec(), |condition| vec![0x0F, 0x80 | condition])
 }

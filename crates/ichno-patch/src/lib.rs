@@ -4,7 +4,7 @@
 //! `ichno-patch-runtime`, which applies it inside the program. `ichno_capture::patch` is their contract.
 //!
 //! **The library** chooses how each function's returns are seen ([`probes`]), finds instructions
-//! that can move ([`moves`]), and writes the trampolines ([`image`]) and what they call ([`hooks`]).
+//! that can move ([`native`], for each processor), and writes the trampolines ([`image`]) and what they call ([`hooks`]).
 //!
 //! **The program cannot tell**, because a return is seen at the function's own `ret`. Its return
 //! address is replaced only where no code that could look at it will run.
@@ -14,6 +14,9 @@
 mod hooks;
 mod image;
 mod moves;
+#[cfg_attr(target_arch = "aarch64", path = "arm/mod.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "x86/mod.rs")]
+mod native;
 mod probes;
 
 use std::sync::Arc;
@@ -53,7 +56,7 @@ pub struct Patches {
 
 /// Why no function of the file can be patched, if so.
 pub fn refusal(binary: &Binary) -> Option<Obstacle> {
-    if !binary.is_native() || !ichno_capture::machine::IS_X86 {
+    if !binary.is_native() {
         Some(Obstacle::OtherMachine)
     } else if binary.is_go() {
         Some(Obstacle::Go)

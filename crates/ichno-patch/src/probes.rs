@@ -19,7 +19,8 @@ use ichno_symbols::code::{self, Callee, Exits, Obstacle, ReturnAnalysis, Survey}
 
 use crate::hooks::Hooks;
 use crate::image::{Image, Moment, Patch};
-use crate::moves::{self, Function, Padding};
+use crate::moves::{self, Padding};
+use crate::native::Function;
 use crate::{Patches, Wanted, refusal};
 
 /// What is wanted in one function.
@@ -394,7 +395,7 @@ impl<'a> Planner<'a> {
                 .entry((entry.site - self.wanted.first_site) as usize)
                 .or_default();
             jumps.push((is_followed, analysis.address_of(&tail_call.callee)));
-            patch.hooks.entry(tail_call.jump.ip()).or_default().push(hook);
+            patch.hooks.entry(tail_call.address).or_default().push(hook);
         }
     }
 }

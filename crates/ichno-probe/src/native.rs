@@ -208,11 +208,7 @@ impl<'a> Native<'a> {
     /// It is 1 where the call's return address lies in one of the functions that match.
     fn is_called_from(&self, caller: &str) -> Result<LocationExpression, String> {
         let counter = LocationExpression::Register(machine::COUNTER);
-        let returns_to = if self.is_return {
-            counter
-        } else {
-            LocationExpression::Register(machine::STACK).load(8)
-        };
+        let returns_to = if self.is_return { counter } else { machine::return_address() };
         let mut any = LocationExpression::Constant(0);
         for site in find_sites(
             self.binary,

@@ -138,8 +138,8 @@ pub struct Settings {
     pub magic: u64,
     pub version: u32,
     pub mode: u32,
-    /// 1 if stamps are the TSC, 0 if they are `CLOCK_MONOTONIC` nanoseconds.
-    pub uses_tsc: u32,
+    /// 1 if stamps are the TSC or Arm's generic timer, 0 if they are `CLOCK_MONOTONIC` nanoseconds.
+    pub uses_counter: u32,
     /// 1 if records must give their CPU.
     pub records_cpu: u32,
     /// Events of a higher level are disabled.

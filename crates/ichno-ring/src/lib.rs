@@ -16,6 +16,7 @@ mod ring;
 pub mod sandbox;
 pub mod socket;
 pub mod sys;
+mod thread_variable;
 
 pub use control::Control;
 pub use ring::{Position, Readable};

@@ -88,7 +88,7 @@ impl Control {
         notice.topic.store(topic as u32, Relaxed);
         notice.pid.store(sys::pid(), Relaxed);
         notice.tid.store(tid, Relaxed);
-        let stamp = allows(SystemCall::Clock).then(|| sys::stamp(self.settings.uses_tsc != 0));
+        let stamp = allows(SystemCall::Clock).then(|| sys::stamp(self.settings.uses_counter != 0));
         notice.stamp.store(stamp.unwrap_or(0), Relaxed);
         notice.number.store(number, Relaxed);
         let text = &text[text.len().saturating_sub(NOTICE_TEXT_BYTES)..];

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use crate::sandbox::{SystemCall, allows};
 
-/// The current stamp, in the unit that `Settings::uses_tsc` gives.
+/// The current stamp, in the unit that `Settings::uses_counter` gives.
 #[inline(always)]
-pub fn stamp(uses_tsc: bool) -> u64 {
+pub fn stamp(uses_counter: bool) -> u64 {
     #[cfg(target_arch = "x86_64")]
-    if uses_tsc {
+    if uses_counter {
         // Without the fence, a thread can stamp an event earlier than one it has already seen.
         // SAFETY: every x86-64 processor has both instructions.
         return unsafe {
@@ -20,9 +20,27 @@ pub fn stamp(uses_tsc: bool) -> u64 {
             std::arch::x86_64::_rdtsc()
         };
     }
-    let _ = uses_tsc;
+    #[cfg(target_arch = "aarch64")]
+    if uses_counter {
+        let count;
+        // SAFETY: Linux lets every program read the generic timer. The barrier is for the same reason.
+        unsafe {
+            std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) count, options(nostack, preserves_flags))
+        };
+        return count;
+    }
+    let _ = uses_counter;
     monotonic_ns()
 }
+
+/// The kernel's name for the counter that [`stamp`] can read.
+pub const COUNTER_SOURCE: Option<&str> = if cfg!(target_arch = "x86_64") {
+    Some("tsc")
+} else if cfg!(target_arch = "aarch64") {
+    Some("arch_sys_counter")
+} else {
+    None
+};
 
 #[inline(never)]
 pub fn monotonic_ns() -> u64 {

@@ -45,7 +45,7 @@ impl Line {
 }
 
 pub(crate) struct Clock {
-    pub uses_tsc: bool,
+    pub uses_counter: bool,
     readings: Vec<Reading>,
     /// The readings before this one are thinned.
     thinned: usize,
@@ -53,20 +53,22 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    pub fn new(allows_tsc: bool) -> Self {
-        // The kernel leaves the TSC if it drifts or differs between cores.
-        let source =
-            std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-        let uses_tsc =
-            allows_tsc && cfg!(target_arch = "x86_64") && source.is_ok_and(|name| name == b"tsc\n");
-        let mut clock = Self { uses_tsc, readings: Vec::new(), thinned: 0, line: Line::default() };
+    pub fn new(allows_counter: bool) -> Self {
+        // The kernel leaves a counter that drifts or differs between cores.
+        let source = std::fs::read_to_string(
+            "/sys/devices/system/clocksource/clocksource0/current_clocksource",
+        );
+        let uses_counter =
+            allows_counter && source.is_ok_and(|name| Some(name.trim_end()) == sys::COUNTER_SOURCE);
+        let mut clock =
+            Self { uses_counter, readings: Vec::new(), thinned: 0, line: Line::default() };
         clock.read();
         clock
     }
 
     /// Takes a reading, and returns its stamp. Stamps up to that can then be converted.
     pub fn read(&mut self) -> u64 {
-        if !self.uses_tsc {
+        if !self.uses_counter {
             return sys::monotonic_ns();
         }
         let (stamp, ns) = closest_pair(|| sys::stamp(true), sys::monotonic_ns);
@@ -93,12 +95,16 @@ impl Clock {
 
     /// Whether a stamp is too far ahead to be a matter of cores that differ.
     pub fn is_absurd(&self, stamp: u64) -> bool {
-        stamp >= sys::stamp(self.uses_tsc) + 1_000_000
+        stamp >= sys::stamp(self.uses_counter) + 1_000_000
     }
 
     fn push(&mut self, reading: Reading) {
+        // Arm's timer can be slower than two readings.
+        if self.readings.last().is_some_and(|last| last.stamp == reading.stamp) {
+            return;
+        }
         // Some machines restart the TSC when they wake from sleep.
-        if self.readings.last().is_some_and(|last| last.stamp >= reading.stamp) {
+        if self.readings.last().is_some_and(|last| last.stamp > reading.stamp) {
             self.readings.clear();
             self.thinned = 0;
             self.line = Line::default();
@@ -123,7 +129,7 @@ impl Clock {
     pub fn ns(&mut self, stamp: u64) -> u64 {
         if stamp.wrapping_sub(self.line.stamp) < self.line.length {
             self.line.at(stamp)
-        } else if self.uses_tsc {
+        } else if self.uses_counter {
             self.find_line(stamp)
         } else {
             stamp
@@ -190,7 +196,7 @@ mod tests {
             ns + (ns % (2 * period)).abs_diff(period) / 20_000
         };
         let mut clock =
-            Clock { uses_tsc: true, readings: Vec::new(), thinned: 0, line: Line::default() };
+            Clock { uses_counter: true, readings: Vec::new(), thinned: 0, line: Line::default() };
         let stamps = (1..2_160_000).map(|n| n * 12_500_000 + n % 7);
         for stamp in stamps {
             clock.push(Reading { stamp, ns: truth(stamp) + stamp % 31 });

@@ -33,7 +33,7 @@ pub fn drain(image: &[u8], folder: &Path) -> Result<u64, Error> {
         mode: if overwrites { Mode::Overwrite } else { Mode::Discard },
         buffer_bytes: Some(PARTS[3] as u64),
         default_buffer_bytes: None,
-        uses_tsc: false,
+        uses_counter: false,
         records_cpu: true,
         is_offered: false,
         has_dormant_sites: false,

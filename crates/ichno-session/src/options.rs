@@ -21,8 +21,8 @@ pub struct Options {
     pub mode: Mode,
     /// Of each thread's ring, and of the kernel's; `None` for the default.
     pub buffer_bytes: Option<u64>,
-    /// Whether to stamp with the TSC where the kernel trusts it.
-    pub allows_tsc: bool,
+    /// Whether to stamp with the processor's counter where the kernel trusts it.
+    pub allows_counter: bool,
     /// A signal to ichno goes to the command, and the session lasts until that ends. Otherwise the
     /// signal ends the session, and the target runs on.
     pub forwards_signals: bool,
@@ -45,7 +45,7 @@ impl Options {
             hooks: None,
             mode: Mode::Discard,
             buffer_bytes: None,
-            allows_tsc: true,
+            allows_counter: true,
             duration: None,
             budget: None,
         }

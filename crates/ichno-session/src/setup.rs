@@ -48,7 +48,7 @@ pub(crate) fn set_up<S: Sink>(
     observer: &mut dyn Observer,
 ) -> Result<(Parts<S>, Followed, Clock, Catalog), Error> {
     signals::catch();
-    let mut clock = Clock::new(options.allows_tsc);
+    let mut clock = Clock::new(options.allows_counter);
     let mut context = Context::new(needs, options.mode, options.buffer_bytes);
     let kernel = std::mem::take(&mut options.kernel);
     context.images =
@@ -132,7 +132,7 @@ impl<S: Sink> Parts<S> {
             // The user's size is then that of the sink's memory.
             buffer_bytes: options.buffer_bytes.filter(|_| !is_drained),
             default_buffer_bytes: needs.large_buffers.then(|| self.probes.burst_bytes()),
-            uses_tsc: clock.uses_tsc,
+            uses_counter: clock.uses_counter,
             records_cpu: needs.cpu,
             is_offered,
             has_dormant_sites: self.probes.follows_files(),

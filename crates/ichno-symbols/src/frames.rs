@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, NativeEndian, Pointer, Reader,
-    RegisterRule, UnwindContext, UnwindSection,
+    BaseAddresses, CallFrameInstruction, CallFrameInstructionIter, CfaRule, CieOrFde, DebugFrame,
+    EhFrame, FrameDescriptionEntry, NativeEndian, Pointer, Reader, RegisterRule, UnwindContext,
+    UnwindSection, UnwindTableRow, Vendor,
 };
-use ichno_capture::LocationExpression;
+use ichno_capture::{LocationExpression, machine};
 use object::{Object, ObjectSection};
 
 use crate::Binary;
@@ -41,9 +42,8 @@ impl Frames {
             section.and_then(|s| s.uncompressed_data().ok()).unwrap_or_default().into_owned()
         });
         let mut index = Vec::new();
-        let exception_tables =
-            list(&EhFrame::new(&sections[0], NativeEndian), &bases, 0, &mut index);
-        list(&DebugFrame::new(&sections[1], NativeEndian), &bases, 1, &mut index);
+        let exception_tables = list(&eh_frame(&sections[0]), &bases, 0, &mut index);
+        list(&debug_frame(&sections[1]), &bases, 1, &mut index);
         index.sort_unstable_by_key(|(range, ..)| range.start);
         Self { bases, sections, index, exception_tables }
     }
@@ -84,10 +84,46 @@ impl Frames {
         let &(_, section, offset) = self.find(address)?;
         let bytes = &self.sections[section];
         match section {
-            0 => rows(&EhFrame::new(bytes, NativeEndian), &self.bases, offset),
-            _ => rows(&DebugFrame::new(bytes, NativeEndian), &self.bases, offset),
+            0 => rows(&eh_frame(bytes), &self.bases, offset),
+            _ => rows(&debug_frame(bytes), &self.bases, offset),
         }
     }
+}
+
+/// Arm has an instruction of its own, for return addresses that are signed.
+const VENDOR: Vendor = if machine::IS_ARM { Vendor::AArch64 } else { Vendor::Default };
+
+pub(crate) fn eh_frame(bytes: &[u8]) -> EhFrame<Slice<'_>> {
+    let mut section = EhFrame::new(bytes, NativeEndian);
+    section.set_vendor(VENDOR);
+    section
+}
+
+pub(crate) fn debug_frame(bytes: &[u8]) -> DebugFrame<Slice<'_>> {
+    let mut section = DebugFrame::new(bytes, NativeEndian);
+    section.set_vendor(VENDOR);
+    section
+}
+
+/// A thread's first function has none.
+pub(crate) fn has_return_address<'a>(
+    section: &impl UnwindSection<Slice<'a>>,
+    bases: &BaseAddresses,
+    entry: &FrameDescriptionEntry<Slice<'a>>,
+    row: &UnwindTableRow<usize>,
+) -> bool {
+    let column = entry.cie().return_address_register();
+    let has_rule = row.register(column) != RegisterRule::Undefined;
+    if has_rule || !machine::IS_ARM {
+        return has_rule;
+    }
+    // On Arm it needs no rule while it is in the link register, and gimli calls that undefined too.
+    let undefines = |mut program: CallFrameInstructionIter<'_, Slice<'a>>| {
+        let mut instructions = std::iter::from_fn(|| program.next().ok()?);
+        instructions.any(|own| own == CallFrameInstruction::Undefined { register: column })
+    };
+    !undefines(entry.cie().instructions(section, bases))
+        && !undefines(entry.instructions(section, bases))
 }
 
 /// Reads the call sites of a language-specific data area, as GCC and LLVM write it.
@@ -150,8 +186,8 @@ fn rows<'a, S: UnwindSection<Slice<'a>>>(
             CfaRule::RegisterAndOffset { register, offset } => Some((register.0, offset)),
             CfaRule::Expression(_) => None,
         };
-        let has_caller = !entry.is_signal_trampoline()
-            && row.register(entry.cie().return_address_register()) != RegisterRule::Undefined;
+        let has_caller =
+            !entry.is_signal_trampoline() && has_return_address(section, bases, &entry, row);
         rows.push(Row { code: row.start_address()..row.end_address(), frame, has_caller });
     }
     Some(rows)

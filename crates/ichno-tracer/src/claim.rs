@@ -48,13 +48,13 @@ pub(crate) fn claim(process: &Process, link: &Link) -> Option<Claim> {
         cell.store(byte, Relaxed);
     }
     let tid = environment::tid();
-    let uses_tsc = settings.uses_tsc != 0;
+    let uses_counter = settings.uses_counter != 0;
     slot.pid.store(process.pid(tid), Relaxed);
     slot.tid.store(tid, Relaxed);
-    slot.clock_offset.store(if uses_tsc { 0 } else { sys::clock_offset() }, Relaxed);
+    slot.clock_offset.store(if uses_counter { 0 } else { sys::clock_offset() }, Relaxed);
     slot.chunk_count.store(chunk_count, Relaxed);
     slot.is_resident.store(is_real_time.into(), Relaxed);
-    slot.start.store(sys::stamp(uses_tsc), Relaxed);
+    slot.start.store(sys::stamp(uses_counter), Relaxed);
     slot.state.store(LIVE, SeqCst);
     control.header.slots_used.fetch_max(index as u32 + 1, SeqCst);
     if index >= MANY {

@@ -166,7 +166,7 @@ unsafe fn commit_slowly(writer: *const Writer, end: *mut u8) {
             if copy.data.is_null() {
                 continue;
             }
-            if writer.uses_tsc.get() == first.uses_tsc.get() {
+            if writer.uses_counter.get() == first.uses_counter.get() {
                 copy.set_stamp(payload.cast::<u64>().sub(1).read_unaligned());
             }
             copy.data.copy_from_nonoverlapping(payload, size);

@@ -35,7 +35,7 @@ pub fn rehearse(work: impl FnOnce()) {
     let head = writer.head.replace(Position::default());
     let limit = writer.limit.replace(scratch.len() as u32);
     let busy = writer.busy.replace(false);
-    writer.uses_tsc.set(link.control.settings.uses_tsc != 0);
+    writer.uses_counter.set(link.control.settings.uses_counter != 0);
     writer.records_cpu.set(link.control.settings.records_cpu != 0);
     work();
     thread.epoch.set(epoch);

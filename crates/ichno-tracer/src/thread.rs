@@ -42,40 +42,21 @@ pub(crate) struct Buffers {
     pub writers: [Writer; LEVELS],
 }
 
-// In a shared library, a `thread_local!` goes through `__tls_get_addr`, which may call `malloc`.
-// The initial-exec model cannot, but stable Rust offers it only in assembly.
-#[cfg(all(feature = "c-api", target_arch = "x86_64"))]
-std::arch::global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".balign 8",
-    ".globl ichno_thread",
-    ".hidden ichno_thread",
-    "ichno_thread: .zero {size}",
-    ".popsection",
-    size = const size_of::<Thread>(),
-);
+#[cfg(all(feature = "c-api", any(target_arch = "x86_64", target_arch = "aarch64")))]
+ichno_ring::thread_variable!("ichno_thread", fn address() -> Thread);
+
+#[cfg(not(all(feature = "c-api", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[inline(always)]
+fn address() -> *const Thread {
+    // SAFETY: all zeros is a valid `Thread`.
+    thread_local!(static THREAD: Thread = const { unsafe { std::mem::zeroed() } });
+    THREAD.with(std::ptr::from_ref)
+}
 
 #[inline(always)]
 pub(crate) fn thread() -> &'static Thread {
-    let address: *const Thread;
-    // SAFETY: this is the ABI's sequence for the address of an initial-exec variable.
-    #[cfg(all(feature = "c-api", target_arch = "x86_64"))]
-    unsafe {
-        std::arch::asm!(
-            "mov {0}, qword ptr fs:[0]",
-            "add {0}, qword ptr [rip + ichno_thread@gottpoff]",
-            out(reg) address,
-            options(nostack, pure, nomem),
-        );
-    }
-    #[cfg(not(all(feature = "c-api", target_arch = "x86_64")))]
-    {
-        // SAFETY: all zeros is a valid `Thread`.
-        thread_local!(static THREAD: Thread = const { unsafe { std::mem::zeroed() } });
-        address = THREAD.with(std::ptr::from_ref);
-    }
     // SAFETY: it lasts as long as the thread, and is neither `Send` nor `Sync`.
-    unsafe { &*address }
+    unsafe { &*address() }
 }
 
 /// Where assembly finds what the quick way uses, from the symbol `ichno_thread`.
@@ -95,7 +76,7 @@ pub mod offsets {
     pub const HEAD_OFFSET: usize = WRITER + offset_of!(Writer, head) + offset_of!(Position, offset);
     pub const LIMIT: usize = WRITER + offset_of!(Writer, limit);
     pub const BUSY: usize = WRITER + offset_of!(Writer, busy);
-    pub const USES_TSC: usize = WRITER + offset_of!(Writer, uses_tsc);
+    pub const USES_COUNTER: usize = WRITER + offset_of!(Writer, uses_counter);
     pub const RECORDS_CPU: usize = WRITER + offset_of!(Writer, records_cpu);
 }
 

@@ -32,7 +32,7 @@ pub struct Writer {
     chunk_count: Cell<u8>,
     /// Between reserving and committing.
     pub(crate) busy: Cell<bool>,
-    pub(crate) uses_tsc: Cell<bool>,
+    pub(crate) uses_counter: Cell<bool>,
     pub(crate) records_cpu: Cell<bool>,
     /// A bit for each other recorder of the thread that is to get the open event.
     pub(crate) copies: Cell<u8>,
@@ -117,7 +117,7 @@ impl Writer {
             let cpu = if self.records_cpu.get() { libc::sched_getcpu() as u16 } else { 0 };
             let record = self.record();
             record.add(4).cast::<[u16; 2]>().write_unaligned([class, cpu]);
-            record.add(8).cast::<u64>().write_unaligned(sys::stamp(self.uses_tsc.get()));
+            record.add(8).cast::<u64>().write_unaligned(sys::stamp(self.uses_counter.get()));
             Reservation { data: record.add(RECORD_HEADER), writer: self }
         }
     }
@@ -221,7 +221,7 @@ impl Writer {
             self.ring.set(claim.ring);
             self.chunk.set(claim.ring);
             self.chunk_count.set(claim.chunk_count as u8);
-            self.uses_tsc.set(settings.uses_tsc != 0);
+            self.uses_counter.set(settings.uses_counter != 0);
             self.records_cpu.set(settings.records_cpu != 0);
             self.slot.set(Some(claim.slot));
         });

@@ -104,7 +104,7 @@ fn sample(arguments: &Arguments, folder: &Path) -> Result<Summary, Failure> {
             sample_hz: Some(arguments.sample),
             ..KernelSources::default()
         },
-        allows_tsc: false,
+        allows_counter: false,
         duration: arguments.duration,
         ..ichno_session::Options::new(target)
     };

@@ -45,6 +45,7 @@ fn useful_members(structure: &str) -> &'static [(&'static str, &'static str)] {
         "linux_binprm" => &[("filename", "filename")],
         "mm_struct" => &[("total_vm", "total_vm")],
         "napi_struct" => &[("device", "dev.name")],
+        "pt_regs" if ichno_capture::machine::IS_ARM => &[("ip", "pc")],
         "pt_regs" => &[("ip", "ip")],
         "request" => {
             &[("disk", "q.disk.disk_name"), ("sector", "__sector"), ("bytes", "__data_len")]

@@ -37,9 +37,6 @@ use layouts::Layouts;
 pub use own_task::OwnTask;
 use plan::Plan;
 pub use plan::Selection;
-pub(crate) use programs::{
-    ARGUMENTS_32_BIT, ARGUMENTS_64_BIT, CODE_SEGMENT, CODE_SEGMENT_32_BIT, ORIGINAL_AX,
-};
 pub use reader::{Event, EventNames, Reader};
 use state::State;
 pub use syscalls::Syscall;
@@ -100,7 +97,7 @@ impl Events {
     /// Without `has_target`, the whole machine is recorded from now on.
     #[allow(unsafe_code)]
     pub fn new(selection: &Selection, buffer_bytes: u64, has_target: bool) -> Result<Self, Error> {
-        if !ichno_capture::machine::IS_X86 {
+        if !ichno_capture::machine::IS_KNOWN {
             return Err(Error::OtherMachine);
         } else if let Some(missing) = missing_privilege() {
             return Err(missing);

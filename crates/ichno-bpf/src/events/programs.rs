@@ -12,20 +12,13 @@ use super::syscalls::{self, Extra, IS_RECORDED, NUMBERS, PATHS, STACK_AT_ENTRY, 
 use super::tracepoint::{InterruptNews, Local, Source, Stacks, Subject, Tracepoint, Use};
 use crate::assembler::Operand::{Address, FirstValue, Map, Number, Value};
 use crate::assembler::*;
+use crate::calling;
 
 /// The source of each softirq's work, by its vector.
 const SOFTIRQS: [Source; 10] = {
     use Source::*;
     [Softirq, Timer, Network, Network, Disk, Disk, Device, Softirq, Timer, Softirq]
 };
-
-/// The part of `pt_regs` that a system call uses, and the places of its registers.
-const REGISTERS: std::ops::Range<i16> = 32..144;
-pub const ARGUMENTS_64_BIT: [i16; 6] = [112, 104, 96, 56, 72, 64];
-pub const ARGUMENTS_32_BIT: [i16; 6] = [40, 88, 96, 104, 112, 32];
-pub const ORIGINAL_AX: i16 = 120;
-pub const CODE_SEGMENT: i16 = 136;
-pub const CODE_SEGMENT_32_BIT: i32 = 0x23;
 
 pub fn of_tracepoint(setting: Setting<'_>, id: u16, tracepoint: &Tracepoint) -> Vec<bpf_insn> {
     let mut emitter = Emitter::new(setting);
@@ -387,28 +380,34 @@ impl Emitter<'_> {
     /// Sets the locals of a system call, and leaves its entry of the table in [`KEPT`]. It ends the
     /// program if the call is not recorded.
     fn look_up_syscall(&mut self, is_exit: bool, is_typed: bool) {
-        let (base, start) = if is_typed { (3, 0) } else { (STACK, FREE - REGISTERS.end) };
-        let register = |offset: i16| start + offset;
+        let base = if is_typed { 3 } else { STACK };
+        // Without types, the parts are copied to the stack, one below the other.
+        let register = |offset: i16| {
+            let parts = calling::PARTS.iter();
+            let mut copied = parts.clone().take_while(|part| part.start <= offset);
+            let start = FREE - copied.clone().map(|part| part.len() as i16).sum::<i16>();
+            let part = copied.find(|part| part.contains(&offset)).expect("the parts have each");
+            if is_typed { offset } else { start + offset - part.start }
+        };
         let code = &mut self.code;
-        code.load(3, ARGUMENTS, 0);
-        if !is_typed {
-            code.with(Add, 3, REGISTERS.start.into());
-            let copy = [
-                Address(STACK, register(REGISTERS.start)),
-                Number(REGISTERS.len() as i64),
-                Value(3),
-            ];
+        if is_typed {
+            code.load(3, ARGUMENTS, 0);
+        }
+        for part in calling::PARTS.iter().filter(|_| !is_typed) {
+            code.load(3, ARGUMENTS, 0);
+            code.with(Add, 3, part.start.into());
+            let copy = [Address(STACK, register(part.start)), Number(part.len() as i64), Value(3)];
             code.call(BPF_FUNC_probe_read_kernel, &copy);
         }
         // The second argument is an entry's number, or an exit's result.
         code.load(2, ARGUMENTS, 8);
         code.store(STACK, local(Local::Result, 0), 2);
         if is_exit {
-            code.load(2, base, register(ORIGINAL_AX));
+            calling::load_number(code, 2, base, register(calling::NUMBER_AT));
         }
-        code.load_narrow(2, 1, base, register(CODE_SEGMENT));
-        let is_32_bit = code.jump_if(1, CODE_SEGMENT_32_BIT);
-        let take = |code: &mut Assembler, first_slot: usize, sigreturn: usize, places: [i16; 6]| {
+        code.load_narrow(2, 1, base, register(calling::MODE_AT));
+        let is_32_bit = calling::jump_if_32_bit(code, 1);
+        let take = |code: &mut Assembler, first_slot: usize, sigreturn: i64, places: [i16; 6]| {
             for (place, index) in places.into_iter().zip(0..) {
                 code.load(1, base, register(place));
                 code.store(STACK, local(Local::Arguments, index), 1);
@@ -417,18 +416,17 @@ impl Emitter<'_> {
             let is_listed = code.jump_if_below(0, NUMBERS as i32);
             code.set(0, Number(NUMBERS as i64 - 1));
             if is_exit {
-                // `rt_sigreturn` has lost its number by the time that it exits.
                 let has_number = code.jump_unless(2, -1);
-                code.set(0, Number(sigreturn as i64));
+                code.set(0, Number(sigreturn));
                 code.land(has_number);
             }
             code.land(is_listed);
             code.with(Add, 0, first_slot as i32);
         };
-        take(code, 0, ::syscalls::x86_64::Sysno::rt_sigreturn as usize, ARGUMENTS_64_BIT);
+        take(code, 0, calling::sigreturn(false), calling::ARGUMENTS_64_BIT);
         let is_taken = code.jump();
         code.land(is_32_bit);
-        take(code, NUMBERS, ::syscalls::x86::Sysno::rt_sigreturn as usize, ARGUMENTS_32_BIT);
+        take(code, NUMBERS, calling::sigreturn(true), calling::ARGUMENTS_32_BIT);
         code.land(is_taken);
 
         // The call's own number goes above its slot.

@@ -8,6 +8,7 @@ use wildmatch::WildMatch;
 use super::class::*;
 use super::pointees;
 use super::tracepoint::Local;
+use crate::calling::syscall_name;
 
 /// The table has this many places for each of the two instruction sets. The last of each stands for
 /// every greater number.
@@ -56,16 +57,14 @@ pub struct Syscall {
 /// By slot.
 pub fn all() -> Vec<Syscall> {
     let lines = include_str!("syscalls.txt").lines().filter(|line| !line.starts_with('#'));
-    let known: HashMap<_, _> =
+    let mut known: HashMap<_, _> =
         lines.map(|line| line.split_once(' ').unwrap_or((line, ""))).collect();
+    if ichno_capture::machine::IS_ARM {
+        known.insert("clone", "flags:U newsp:p parent_tid:p tls:p child_tid:p");
+    }
     let syscall = |slot: usize| {
         let is_32_bit = slot >= NUMBERS;
-        let usual_name = if is_32_bit {
-            syscalls::x86::Sysno::new(slot - NUMBERS).map(|call| call.name())
-        } else {
-            syscalls::x86_64::Sysno::new(slot).map(|call| call.name())
-        };
-        let usual_name = usual_name.unwrap_or("unknown");
+        let usual_name = syscall_name(slot % NUMBERS, is_32_bit).unwrap_or("unknown");
         let name =
             RENAMED.iter().find(|(own, _)| *own == usual_name).map_or(usual_name, |names| names.1);
         // A 32-bit call of the same name may split a number in two, but has its strings in the same places.
@@ -230,7 +229,7 @@ mod tests {
 
     #[test]
     fn the_table_says_which_arguments_are_strings() {
-        let renameat = all()[syscalls::x86_64::Sysno::renameat as usize];
+        let renameat = *all().iter().find(|call| call.name == "renameat").unwrap();
         assert_eq!(renameat.entry(IS_RECORDED).to_le_bytes(), [IS_RECORDED, 2, 4, 0]);
         assert!(all().iter().all(|call| call.arguments.matches(":s").count() <= PATHS));
     }

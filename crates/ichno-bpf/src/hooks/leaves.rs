@@ -5,10 +5,10 @@ use ichno_capture::machine::{self, Convention};
 use ichno_capture::routine::{Context, KEY_WORDS, SAVED_WORDS, Step, StepId};
 
 use super::state::{self, CALL_KEY_WORDS, State};
-use super::{CODE_SEGMENT, SYSCALL_NUMBER, SYSCALL_RESULT};
+use super::{SYSCALL_NUMBER, SYSCALL_RESULT};
 use crate::assembler::Operand::{Address, FirstValue, Number, Value};
 use crate::assembler::*;
-use crate::events::{self, OUTSIDE};
+use crate::events::OUTSIDE;
 use crate::steps::{CONTEXT, Leaves, MEMORY};
 
 /// The address of the thread's words, or 0.
@@ -112,7 +112,6 @@ impl HookLeaves<'_> {
     fn register(&self, code: &mut Assembler, number: u16, cell: i16) {
         match (self.argument, number) {
             (Argument::Words, _) => code.load(0, CONTEXT, 8 * number as i16),
-            (Argument::Registers, CODE_SEGMENT) => code.load(0, CONTEXT, events::CODE_SEGMENT),
             (Argument::Registers, _) => {
                 code.load(0, CONTEXT, 8 * machine::kernel_index(number) as i16)
             }

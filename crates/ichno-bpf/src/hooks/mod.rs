@@ -31,8 +31,6 @@ use crate::{Error, missing_privilege};
 /// At a system call, the registers of a routine are its six arguments, and then these.
 pub const SYSCALL_NUMBER: u16 = 6;
 pub const SYSCALL_RESULT: u16 = 7;
-/// The DWARF number of x86-64's code segment, which a perf event has.
-pub const CODE_SEGMENT: u16 = 51;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Hook {
@@ -91,7 +89,7 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn attach(probes: &[Probe], settings: &Settings<'_>) -> Result<(Self, Hits), Error> {
-        if !ichno_capture::machine::IS_X86 {
+        if !ichno_capture::machine::IS_KNOWN {
             return Err(Error::OtherMachine);
         } else if let Some(missing) = missing_privilege() {
             return Err(missing);

@@ -13,10 +13,8 @@ use super::{Hook, Probe};
 use crate::Error;
 use crate::assembler::Operand::{Address, FirstValue, Number, Value};
 use crate::assembler::*;
+use crate::calling::{self, ARGUMENTS_32_BIT, ARGUMENTS_64_BIT};
 use crate::events::syscalls::{self, NUMBERS, SLOTS};
-use crate::events::{
-    ARGUMENTS_32_BIT, ARGUMENTS_64_BIT, CODE_SEGMENT, CODE_SEGMENT_32_BIT, ORIGINAL_AX,
-};
 use crate::shared::Shared;
 use crate::steps::CONTEXT;
 use crate::sys::{Program, ProgramKind};
@@ -137,16 +135,14 @@ impl Attacher<'_> {
 /// Sets the number and the place, and leaves the case in register 8. It ends the program if there is none.
 fn look_up(code: &mut Assembler, table: &Shared, is_typed: bool, is_exit: bool) {
     if is_exit {
-        syscall_register(code, is_typed, ORIGINAL_AX);
-        code.set(8, Value(0));
+        let (base, offset) = find_register(code, is_typed, calling::NUMBER_AT);
+        calling::load_number(code, 8, base, offset);
     } else {
         code.load(8, CONTEXT, 8);
     }
-    syscall_register(code, is_typed, CODE_SEGMENT);
-    code.with(And, 0, 0xFFFF);
-    let is_32_bit = code.jump_if(0, CODE_SEGMENT_32_BIT);
+    syscall_register(code, is_typed, calling::MODE_AT);
+    let is_32_bit = calling::jump_if_32_bit(code, 0);
     let take = |code: &mut Assembler, sigreturn: i64, first_slot: usize| {
-        // `rt_sigreturn` has lost its number by the time that it exits.
         if is_exit {
             let has_number = code.jump_unless(8, -1);
             code.set(8, Number(sigreturn));
@@ -160,10 +156,10 @@ fn look_up(code: &mut Assembler, table: &Shared, is_typed: bool, is_exit: bool) 
         code.land(is_listed);
         code.with(Add, 8, first_slot as i32);
     };
-    take(code, ::syscalls::x86_64::Sysno::rt_sigreturn as i64, 0);
+    take(code, calling::sigreturn(false), 0);
     let is_taken = code.jump();
     code.land(is_32_bit);
-    take(code, ::syscalls::x86::Sysno::rt_sigreturn as i64, NUMBERS);
+    take(code, calling::sigreturn(true), NUMBERS);
     code.land(is_taken);
     code.with(ShiftLeft, 8, 3);
     code.set(1, FirstValue(table));
@@ -191,9 +187,8 @@ fn load_arguments(code: &mut Assembler, is_typed: bool, is_read: &dyn Fn(u16) ->
             code.store(STACK, ARGUMENTS + 8 * number as i16, 0);
         }
     };
-    syscall_register(code, is_typed, CODE_SEGMENT);
-    code.with(And, 0, 0xFFFF);
-    let is_32_bit = code.jump_if(0, CODE_SEGMENT_32_BIT);
+    syscall_register(code, is_typed, calling::MODE_AT);
+    let is_32_bit = calling::jump_if_32_bit(code, 0);
     load(code, ARGUMENTS_64_BIT, 0);
     let is_loaded = code.jump();
     code.land(is_32_bit);
@@ -201,17 +196,23 @@ fn load_arguments(code: &mut Assembler, is_typed: bool, is_read: &dyn Fn(u16) ->
     code.land(is_loaded);
 }
 
-/// Leaves a word of the call's `pt_regs` in register 0. With types, a program can follow the pointer itself.
+/// Leaves a word of the call's `pt_regs` in register 0.
 fn syscall_register(code: &mut Assembler, is_typed: bool, offset: i16) {
+    let (base, offset) = find_register(code, is_typed, offset);
+    code.load(0, base, offset);
+}
+
+/// Where such a word can be loaded from. With types, a program can follow the pointer itself.
+fn find_register(code: &mut Assembler, is_typed: bool, offset: i16) -> (u8, i16) {
     code.load(0, CONTEXT, 0);
     if is_typed {
-        return code.load(0, 0, offset);
+        return (0, offset);
     }
     code.call(
         BPF_FUNC_probe_read_kernel,
         &[Address(STACK, SCRATCH), Number(8), Address(0, offset)],
     );
-    code.load(0, STACK, SCRATCH);
+    (STACK, SCRATCH)
 }
 
 /// Register 8 has the case, and `first` is that of the first body.

@@ -105,7 +105,8 @@ impl Opening {
             u64::from(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
         attributes.set_exclude_callchain_user(1);
         attributes.set_exclude_callchain_kernel((!self.includes_kernel).into());
-        attributes.sample_regs_user = records::REGISTERS.iter().map(|register| 1 << register).sum();
+        attributes.sample_regs_user =
+            records::registers().iter().map(|register| 1 << register).sum();
         // Each stack takes all this room, though only the part that is in use is copied.
         attributes.sample_stack_user =
             (self.bytes / held_stacks).clamp(LEAST_STACK_BYTES, MOST_STACK_BYTES) as u32;
@@ -126,7 +127,7 @@ fn refusal(error: io::Error) -> Error {
 
 impl Buffer {
     pub fn open(opening: Opening) -> Result<Self, Error> {
-        if !ichno_capture::machine::IS_X86 {
+        if !ichno_capture::machine::IS_KNOWN {
             return Err(Error::OtherMachine);
         }
         let attributes = opening.attributes();

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use ichno_capture::machine;
+use ichno_symbols::unwind::Registers;
 use linux_perf_event_reader::constants::PERF_CONTEXT_MAX;
 use linux_perf_event_reader::{
     ContextSwitchRecord, EventRecord, Mmap2FileId, RawEventRecord, SampleRecord, TaskWasPreempted,
@@ -10,7 +12,10 @@ use linux_perf_event_reader::{
 use super::buffer::{Kind, Opening};
 
 /// Perf's numbers for the registers, in the order of DWARF's.
-pub(super) const REGISTERS: [u64; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
+pub(super) fn registers() -> Registers {
+    const X86: [u64; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];
+    std::array::from_fn(|number| if machine::IS_ARM { number as u64 } else { X86[number] })
+}
 
 pub struct Record {
     pub time: u64,
@@ -54,7 +59,7 @@ pub enum Content {
 
 pub struct Sample {
     /// By DWARF's numbers. A thread of the kernel has none.
-    pub registers: Option<[u64; REGISTERS.len()]>,
+    pub registers: Option<Registers>,
     /// From the stack pointer upwards.
     pub stack: Vec<u8>,
     /// The innermost first.
@@ -114,7 +119,7 @@ fn copy(sample: &SampleRecord<'_>) -> Sample {
         registers: sample
             .user_regs
             .as_ref()
-            .map(|registers| REGISTERS.map(|number| registers.get(number).unwrap_or(0))),
+            .map(|own| registers().map(|number| own.get(number).unwrap_or(0))),
         stack: stack.map(|stack| stack.as_slice().into()).unwrap_or_default(),
         kernel_frames: frames.filter(|&address| address < PERF_CONTEXT_MAX).collect(),
         note: sample.raw.map(|raw| raw.as_slice().into()).unwrap_or_default(),

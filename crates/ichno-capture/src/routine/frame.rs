@@ -8,6 +8,7 @@
 //! It is negative where the memory could not be read, or no room was left.
 
 use super::{Context, Delivered, Routine, Step, StepId};
+use crate::machine::REGISTER_BYTES;
 use crate::{Captured, Kind, TEXT_ROOM};
 
 pub const CELL_BYTES: usize = 8;
@@ -17,8 +18,6 @@ const CELLS: usize = 2000;
 const STEPS: usize = 12_000;
 const TEXTS_BYTES: usize = 8 << 10;
 pub const KERNEL_FRAMES: usize = 64;
-/// The size of x86-64's `pt_regs`.
-pub const REGISTER_BYTES: usize = 21 * 8;
 /// It is copied by whole pages, from the one that the stack pointer is in.
 pub const USER_STACK_BYTES: usize = 32 << 10;
 

@@ -9,7 +9,7 @@ mod interpret;
 mod step;
 
 pub use build::Builder;
-pub use frame::{CELL_BYTES, Frame, KERNEL_FRAMES, Phase, REGISTER_BYTES, USER_STACK_BYTES};
+pub use frame::{CELL_BYTES, Frame, KERNEL_FRAMES, Phase, USER_STACK_BYTES};
 pub use interpret::Machine;
 pub use step::{Comparison, Context, Space, Step, StepId};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ichno_bpf::btf::{Btf, Shape, TypeId};
 use ichno_bpf::events::Syscall;
-use ichno_bpf::hooks::{CODE_SEGMENT, SYSCALL_NUMBER, SYSCALL_RESULT};
+use ichno_bpf::hooks::{SYSCALL_NUMBER, SYSCALL_RESULT};
 use ichno_capture::machine::{self, Convention};
 use ichno_capture::routine::Space;
 use ichno_capture::{Kind, LocationExpression, Outline, Output};
@@ -287,7 +287,7 @@ impl KernelSite<'_> {
                 LocationExpression::Constant(*address as i64)
             }
             (Term::Instruction, _) if has_registers => register(machine::COUNTER),
-            (Term::IsUser, Place::Perf) => register(CODE_SEGMENT).bits(0, 1, false),
+            (Term::IsUser, Place::Perf) => machine::is_user(),
             (Term::Instruction | Term::IsUser, _) => LocationExpression::Constant(0),
             _ => self.object(term)?.value()?,
         })

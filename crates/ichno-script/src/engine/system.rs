@@ -52,7 +52,10 @@ impl Run<'_> {
             }
             Library::SyscallName => {
                 let number = self.integer(&parts[0])?;
-                let name = if number >= COMPAT_SYSCALLS {
+                let name = if number >= COMPAT_SYSCALLS && ichno_capture::machine::IS_ARM {
+                    syscalls::arm::Sysno::new((number - COMPAT_SYSCALLS) as usize)
+                        .map(|call| call.name())
+                } else if number >= COMPAT_SYSCALLS {
                     syscalls::x86::Sysno::new((number - COMPAT_SYSCALLS) as usize)
                         .map(|call| call.name())
                 } else {

@@ -115,7 +115,7 @@ impl ThreadBuffer {
         let slot = reader.slot;
         let mut name = slot.name.each_ref().map(|byte| byte.load(Relaxed));
         name[15] = 0;
-        let has_offset = control.settings.uses_tsc == 0 && slot.chunk_count.load(Relaxed) != 0;
+        let has_offset = control.settings.uses_counter == 0 && slot.chunk_count.load(Relaxed) != 0;
         let shift = if has_offset {
             slot.clock_offset.load(Relaxed).wrapping_sub(namespace_offset_ns()) as u64
         } else {

@@ -31,7 +31,7 @@ pub(crate) struct RingSettings {
     pub buffer_bytes: Option<u64>,
     /// In place of the mode's.
     pub default_buffer_bytes: Option<u64>,
-    pub uses_tsc: bool,
+    pub uses_counter: bool,
     pub records_cpu: bool,
     /// It is offered to programs that are running already.
     pub is_offered: bool,
@@ -176,7 +176,7 @@ fn settings(wanted: &RingSettings) -> Result<Settings, Error> {
             Mode::Block => BLOCK,
             Mode::Overwrite => OVERWRITE,
         },
-        uses_tsc: wanted.uses_tsc.into(),
+        uses_counter: wanted.uses_counter.into(),
         records_cpu: wanted.records_cpu.into(),
         log_level: wanted
             .tracepoints

@@ -137,7 +137,7 @@ impl<S: Sink> Source<S> for Rings {
         self.find_new_threads();
         let now = Instant::now();
         let memory = &mut self.shared.memory;
-        let uses_tsc = memory.control.settings.uses_tsc != 0;
+        let uses_counter = memory.control.settings.uses_counter != 0;
         for buffer in &mut self.buffers {
             let Some(reader) = &mut buffer.reader else { continue };
             reader.has_ended |= reader.is_dead();
@@ -154,7 +154,7 @@ impl<S: Sink> Source<S> for Rings {
             {
                 buffer.snapshot(memory)?;
                 if buffer.has_ended() {
-                    buffer.detach(sys::stamp(uses_tsc));
+                    buffer.detach(sys::stamp(uses_counter));
                 }
             }
             if is_snapshot {

@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStringExt;
 use foldhash::HashMap;
 use ichno_bpf::perf::{Buffer, Content, Kind, Opening, Record, Sample, online_cpus};
 use ichno_capture::machine;
-use ichno_capture::routine::REGISTER_BYTES;
 use ichno_ring::sys::monotonic_ns;
 
 use super::files::Files;
@@ -136,7 +135,8 @@ impl Spaces {
     pub fn unwind(&mut self, pid: u32, tid: u32, copy: &[u8]) -> (Vec<u64>, bool) {
         let mut addresses = Vec::new();
         // A thread of the kernel has no stack of its own.
-        let Some((registers, pages @ [_, ..])) = copy.split_at_checked(REGISTER_BYTES) else {
+        let Some((registers, pages @ [_, ..])) = copy.split_at_checked(machine::REGISTER_BYTES)
+        else {
             return (addresses, true);
         };
         let registers = std::array::from_fn(|number| {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use ichno_bpf::perf::Sample;
-use ichno_symbols::unwind::{FRAME_POINTER, PROGRAM_COUNTER, Registers, STACK_POINTER, Step};
+use ichno_capture::machine;
+use ichno_symbols::unwind::{
+    FRAME_POINTER, PROGRAM_COUNTER, RETURN_COLUMN, Registers, STACK_POINTER, Step, UNKNOWN_STACK,
+};
 
 use super::files::{CodeFile, Files};
 use super::jit::JitProcess;
@@ -63,7 +66,7 @@ impl Unwinder<'_> {
         };
         let mut is_return_address = false;
         for _ in 0..MOST_FRAMES {
-            let address = self.own_address(&mut registers, is_return_address)?;
+            let address = self.own_address(&mut registers, is_return_address, &read)?;
             let before = registers[STACK_POINTER];
             if let Some(addresses) = &mut self.addresses {
                 addresses.push(registers[PROGRAM_COUNTER]);
@@ -76,7 +79,7 @@ impl Unwinder<'_> {
                 Step::Outermost => return Some(()),
                 Step::Unreadable => return None,
                 Step::Caller if registers[PROGRAM_COUNTER] == 0 => return Some(()),
-                Step::Caller if registers[STACK_POINTER] < before => return None,
+                Step::Caller if (1..before).contains(&registers[STACK_POINTER]) => return None,
                 step => is_return_address = step == Step::Caller,
             }
         }
@@ -84,7 +87,12 @@ impl Unwinder<'_> {
     }
 
     /// Where the thread would be without patches. It also takes off what a trampoline has pushed.
-    fn own_address(&mut self, registers: &mut Registers, is_return_address: bool) -> Option<u64> {
+    fn own_address(
+        &mut self,
+        registers: &mut Registers,
+        is_return_address: bool,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
         let address = registers[PROGRAM_COUNTER];
         if self.space.region(address).is_some_and(|region| !region.is_generated()) {
             return address.checked_sub(is_return_address.into());
@@ -98,6 +106,9 @@ impl Unwinder<'_> {
             self.space.images.iter().rev().find_map(|image| image.origin(address))
         {
             registers[STACK_POINTER] = registers[STACK_POINTER].checked_add(pushed)?;
+            if machine::IS_ARM && pushed > 0 {
+                registers[RETURN_COLUMN] = read(registers[STACK_POINTER] - 8)?;
+            }
             return Some(own);
         }
         address.checked_sub(is_return_address.into())
@@ -145,17 +156,22 @@ impl Unwinder<'_> {
             |address: &u64| self.space.region(*address).is_some() || self.space.is_stub(*address);
         let top = registers[STACK_POINTER];
         let frame = registers[FRAME_POINTER];
+        let saved = read(frame.wrapping_add(8)).map(|caller| caller & machine::ADDRESS_BITS);
+        let above = |address: u64| if machine::IS_ARM { UNKNOWN_STACK } else { address };
         // The innermost function may not have made its frame yet.
-        if let Some(caller) = read(top).filter(|caller| !is_return_address && is_code(caller)) {
+        let link = registers[RETURN_COLUMN] & machine::ADDRESS_BITS;
+        let unsaved =
+            if machine::IS_ARM { Some(link).filter(|_| saved != Some(link)) } else { read(top) };
+        if let Some(caller) = unsaved.filter(|caller| !is_return_address && is_code(caller)) {
             registers[PROGRAM_COUNTER] = caller;
-            registers[STACK_POINTER] = top + 8;
+            registers[STACK_POINTER] = above(top + 8);
             return Step::Caller;
         }
-        let caller = read(frame.wrapping_add(8)).filter(|caller| frame >= top && is_code(caller));
+        let caller = saved.filter(|caller| frame >= top && is_code(caller));
         let Some((caller, outer)) = caller.zip(read(frame)) else { return Step::Unreadable };
         registers[PROGRAM_COUNTER] = caller;
         registers[FRAME_POINTER] = outer;
-        registers[STACK_POINTER] = frame + 16;
+        registers[STACK_POINTER] = above(frame + 16);
         Step::Caller
     }
 }

@@ -1,10 +1,9 @@
 //! Whom a file calls: the entries of its linkage table, and each function's callees.
 
-use iced_x86::Mnemonic;
 use object::{Object, ObjectSection};
 
 use super::imports::Import;
-use super::{instructions, rest, target};
+use super::{Flow, flow, instructions, native, rest};
 use crate::Binary;
 
 impl Binary {
@@ -36,7 +35,7 @@ impl Binary {
                     _ => None,
                 };
                 entries.extend(name.map(|name| (instruction.ip(), name.clone())));
-                is_inside = instruction.mnemonic() == Mnemonic::Endbr64;
+                is_inside = native::is_landing_mark(&instruction);
             }
         }
         entries
@@ -44,7 +43,7 @@ impl Binary {
 
     /// The addresses that the function at `address` calls directly.
     pub fn callees(&self, address: u64) -> Vec<u64> {
-        let calls = rest(self, address).filter(|instruction| instruction.is_call_near());
-        calls.filter_map(|call| target(&call)).collect()
+        let flows = rest(self, address).map(|instruction| flow(&instruction));
+        flows.filter_map(|flow| if let Flow::Call(to) = flow { Some(to) } else { None }).collect()
     }
 }

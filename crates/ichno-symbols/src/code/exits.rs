@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
-use ichno_capture::{Arithmetic, LocationExpression, machine};
+use ichno_capture::{LocationExpression, machine};
 
 use super::imports::Imports;
-use super::{Obstacle, instructions, number, target};
+use super::{Flow, Instruction, Obstacle, flow, instructions, native, target};
 use crate::Binary;
 use crate::frames::Row;
 use crate::names::is_fragment;
 
-/// The frame rule wherever the return address is on top of the stack.
+/// The frame rule wherever the stack is as the call has left it.
 const NO_FRAME: (u16, i64) = (machine::STACK, machine::RETURN_BYTES);
 /// A function has one part of rarely run code, or a few.
 const MOST_EXTENTS: usize = 8;
@@ -27,19 +26,11 @@ pub enum Callee {
 
 #[derive(Clone, Debug)]
 pub struct TailCall {
-    pub jump: Instruction,
+    /// Of the jump.
+    pub address: u64,
     pub callee: Callee,
-}
-
-impl TailCall {
-    /// For a conditional jump, the low four bits of its opcode.
-    pub fn condition(&self) -> Option<u8> {
-        (self.jump.condition_code() as u8).checked_sub(1)
-    }
-
-    pub fn address(&self) -> u64 {
-        self.jump.ip()
-    }
+    /// For a conditional jump, what is 1 when it is taken and otherwise 0.
+    pub condition: Option<LocationExpression>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,7 +46,7 @@ pub struct Exits {
     pub(super) makes_system_call: bool,
 }
 
-/// Whether a return address is on top of the stack at `address`, as far as the file tells.
+/// Whether the stack at `address` is as a call leaves it, as far as the file tells.
 pub fn is_called(binary: &Binary, address: u64) -> bool {
     let rows = binary.frames().rows(address).unwrap_or_default();
     let first = rows.iter().find(|row| row.code.contains(&address));
@@ -92,7 +83,7 @@ impl Search<'_> {
 
     fn read(&mut self, extent: Range<u64>) -> Result<(), Obstacle> {
         let code: Vec<_> = instructions(self.binary, extent.clone()).collect();
-        if code.is_empty() || code.iter().any(Instruction::is_invalid) {
+        if code.is_empty() || code.iter().any(|instruction| flow(instruction) == Flow::Invalid) {
             return Err(Obstacle::NotCode);
         }
         let rows: Vec<Row> = self.binary.frames().rows(extent.start).unwrap_or_default();
@@ -102,7 +93,7 @@ impl Search<'_> {
             while rows.next_if(|row| row.code.end <= instruction.ip()).is_some() {}
             let frame = rows.peek().and_then(|row| row.frame);
             self.check_stack(instruction, frame)?;
-            self.follow(instruction, &code[..index], frame)?;
+            self.follow(instruction, code[..index].last(), frame)?;
         }
         Ok(())
     }
@@ -112,58 +103,42 @@ impl Search<'_> {
         instruction: &Instruction,
         frame: Option<(u16, i64)>,
     ) -> Result<(), Obstacle> {
-        let Some((base, offset)) = frame else { return Ok(()) };
+        let Some(frame) = frame else { return Ok(()) };
         // A compiler restores the stack pointer only while another register locates the frame.
-        if base == machine::STACK && switches_stack(instruction) {
+        if frame.0 == machine::STACK && native::switches_stack(self.binary, instruction) {
             return Err(Obstacle::SwitchesStacks);
         }
-        if frame == Some(NO_FRAME) && instruction.mnemonic() == Mnemonic::Pop {
+        if frame == NO_FRAME && native::takes_return_address(instruction) {
             return Err(Obstacle::ReplacesReturnAddress);
         }
-        // These are padding, an address alone, a fence, and a stack that is being realigned.
-        let harmless = [Mnemonic::Nop, Mnemonic::Lea, Mnemonic::Or, Mnemonic::Push];
-        self.found.may_use_return_address |= instruction.memory_displacement64() as i64
-            == offset - machine::RETURN_BYTES
-            && number(instruction.memory_base()) == Some(base)
-            && instruction.memory_index() == Register::None
-            && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-            && !harmless.contains(&instruction.mnemonic());
+        self.found.may_use_return_address |= native::uses_return_address(instruction, frame);
         Ok(())
     }
 
     fn follow(
         &mut self,
         instruction: &Instruction,
-        before: &[Instruction],
+        before: Option<&Instruction>,
         frame: Option<(u16, i64)>,
     ) -> Result<(), Obstacle> {
         let may_have_left = frame.is_none_or(|frame| frame == NO_FRAME);
-        match (instruction.flow_control(), target(instruction)) {
-            (FlowControl::Return, _)
-                if before.last().is_some_and(|last| last.mnemonic() == Mnemonic::Push) =>
-            {
+        let is_switch = || native::is_switch(self.binary, instruction, before, |to| self.holds(to));
+        let flow = flow(instruction);
+        match (flow, flow.jump_target()) {
+            (Flow::Return, _) if native::returns_elsewhere(instruction, before) => {
                 return Err(Obstacle::ReplacesReturnAddress);
             }
-            (FlowControl::Return, _) => self.found.returns.push(instruction.ip()),
-            (FlowControl::Call, None) => self.found.makes_system_call = true,
-            (FlowControl::Call, Some(to))
-                if self.holds(to) && to != self.found.extents[0].start =>
-            {
+            (Flow::Return, _) => self.found.returns.push(instruction.ip()),
+            (Flow::SystemCall, _) => self.found.makes_system_call = true,
+            (Flow::Call(to), _) if self.holds(to) && to != self.found.extents[0].start => {
                 return Err(Obstacle::ReplacesReturnAddress);
             }
-            (FlowControl::Call, Some(to)) => self.found.calls.push(self.callee(to)),
-            (FlowControl::IndirectCall, _) => {
-                self.found.calls.push(self.pointed_callee(instruction)?)
+            (Flow::Call(to), _) => self.found.calls.push(self.callee(to)),
+            (Flow::IndirectCall, _) => self.found.calls.push(self.pointed_callee(instruction)?),
+            (Flow::IndirectJump, _) if may_have_left && !is_switch() => {
+                self.add_tail_call(instruction, self.pointed_callee(instruction)?);
             }
-            (FlowControl::IndirectBranch, _)
-                if may_have_left && !self.is_switch(instruction, before) =>
-            {
-                let callee = self.pointed_callee(instruction)?;
-                self.found.tail_calls.push(TailCall { jump: *instruction, callee });
-            }
-            (FlowControl::UnconditionalBranch, Some(to))
-                if self.is_named(to, "__x86_return_thunk") =>
-            {
+            (Flow::Jump(to), _) if self.is_named(to, "__x86_return_thunk") => {
                 self.found.returns.push(instruction.ip());
             }
             // Such a jump stands for one through a register, which may be a `switch`.
@@ -177,9 +152,7 @@ impl Search<'_> {
                     }
                     self.found.extents.push(extent);
                 }
-                (callee, _) if may_have_left => {
-                    self.found.tail_calls.push(TailCall { jump: *instruction, callee });
-                }
+                (callee, _) if may_have_left => self.add_tail_call(instruction, callee),
                 _ => return Err(Obstacle::NotCode),
             },
             _ => {}
@@ -201,42 +174,15 @@ impl Search<'_> {
     }
 
     fn pointed_callee(&self, instruction: &Instruction) -> Result<Callee, Obstacle> {
-        let slot =
-            instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
-        if let Some(slot) = slot.filter(|slot| self.imports.0.contains_key(slot)) {
-            return Ok(Callee::Import(slot));
+        match native::named_slot(instruction).filter(|slot| self.imports.0.contains_key(slot)) {
+            Some(slot) => Ok(Callee::Import(slot)),
+            None => native::pointer(instruction).map(Callee::Pointer).ok_or(Obstacle::NotCode),
         }
-        let register = |register| number(register).map(LocationExpression::Register);
-        if let Some(value) = register(instruction.op0_register()) {
-            return Ok(Callee::Pointer(value));
-        }
-        if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
-            return Err(Obstacle::NotCode);
-        }
-        let displacement = instruction.memory_displacement64() as i64;
-        let mut address = match (slot, register(instruction.memory_base())) {
-            (Some(slot), _) => LocationExpression::Address(slot),
-            (_, Some(base)) => base.plus(displacement),
-            _ => LocationExpression::Constant(displacement),
-        };
-        if let Some(index) = register(instruction.memory_index()) {
-            let scaled = index.with(Arithmetic::Multiply, instruction.memory_index_scale().into());
-            address = address.binary(Arithmetic::Add, scaled);
-        }
-        Ok(Callee::Pointer(address.load(8)))
     }
 
-    /// Whether the jump has one of the forms in which compilers write a `switch`.
-    fn is_switch(&self, jump: &Instruction, before: &[Instruction]) -> bool {
-        let is_untracked = jump.segment_prefix() == Register::DS;
-        let adds_table = jump.op0_kind() == OpKind::Register
-            && before.last().is_some_and(|last| {
-                last.mnemonic() == Mnemonic::Add && last.op0_register() == jump.op0_register()
-            });
-        let has_table = jump.memory_base() == Register::None && jump.memory_index_scale() == 8;
-        let first_entry = self.binary.bytes_at(jump.memory_displacement64()).first_chunk();
-        let leads_here = first_entry.is_some_and(|entry| self.holds(u64::from_ne_bytes(*entry)));
-        is_untracked || adds_table || (has_table && leads_here)
+    fn add_tail_call(&mut self, jump: &Instruction, callee: Callee) {
+        let condition = native::condition(jump);
+        self.found.tail_calls.push(TailCall { address: jump.ip(), callee, condition });
     }
 
     /// Whether the code around `to` is part of this function, and not another one.
@@ -250,9 +196,4 @@ impl Search<'_> {
             || !is_called(self.binary, to)
             || jumps.any(|back| back != start && self.holds(back))
     }
-}
-
-pub(super) fn switches_stack(instruction: &Instruction) -> bool {
-    instruction.op0_register() == Register::RSP
-        && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Xchg | Mnemonic::Pop)
 }

@@ -3,12 +3,9 @@
 //! The unwinder then starts at the instruction that has faulted. That must be where the file's tables
 //! say, and its function's return address must be the real one.
 
-use iced_x86::{Instruction, Mnemonic, OpKind, Register};
-
 use super::exits::{Callee, exits};
 use super::imports::Import;
-use super::survey::named_address;
-use super::{instructions, target};
+use super::{Instruction, instructions, native, target};
 use crate::Binary;
 
 const INSTALLERS: [&str; 3] = ["sigaction", "signal", "__sysv_signal"];
@@ -30,12 +27,8 @@ pub(crate) fn throws_from_signal_handler(binary: &Binary) -> bool {
     }
     let installs = |instruction: &Instruction| {
         let slot = match target(instruction) {
-            Some(address) if instruction.is_call_near() || instruction.is_jmp_near() => {
-                imports.linked_slot(binary, address)
-            }
-            _ => {
-                instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address())
-            }
+            Some(address) => imports.linked_slot(binary, address),
+            None => native::named_slot(instruction),
         };
         slot.is_some_and(|slot| installers.contains(&slot))
     };
@@ -44,8 +37,8 @@ pub(crate) fn throws_from_signal_handler(binary: &Binary) -> bool {
         .extents()
         .filter(|extent| instructions(binary, extent.clone()).any(|i| installs(&i)));
     installing.any(|extent| {
-        let mut named = instructions(binary, extent)
-            .filter_map(|instruction| named_address(binary, &instruction));
+        let names = native::Names::new(binary, extent.clone());
+        let mut named = instructions(binary, extent).flat_map(|instruction| names.of(&instruction));
         named.any(|handler| throws(binary, handler, &throwers, DEEPEST_THROW))
     })
 }
@@ -58,14 +51,4 @@ fn throws(binary: &Binary, function: u64, throwers: &[u64], depth: usize) -> boo
         Callee::Code(address) => depth > 0 && throws(binary, *address, throwers, depth - 1),
         Callee::Pointer(_) => false,
     })
-}
-
-/// Whether it divides, or uses memory that is neither the stack nor the file's.
-pub fn can_fault(instruction: &Instruction) -> bool {
-    let uses_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-        && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop)
-        && !matches!(instruction.memory_base(), Register::RSP | Register::RIP);
-    uses_memory
-        || instruction.is_string_instruction()
-        || matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv)
 }

@@ -1,10 +1,9 @@
 //! The functions that a file calls by way of the dynamic loader.
 
 use foldhash::HashMap;
-use iced_x86::{Instruction, Mnemonic};
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget};
 
-use super::{instructions, target};
+use super::{Instruction, native, target};
 use crate::Binary;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,11 +32,11 @@ impl Imports {
         let mut all = HashMap::default();
         for (slot, relocation) in file.dynamic_relocations().into_iter().flatten() {
             let RelocationFlags::Elf { r_type } = relocation.flags() else { continue };
-            if r_type == elf::R_X86_64_IRELATIVE {
+            if r_type == native::INDIRECT_RELOCATION {
                 all.insert(slot, Import::Indirect);
             }
             // Any other relocation fills a variable, which the program can change.
-            if ![elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT].contains(&r_type) {
+            if !native::IMPORT_RELOCATIONS.contains(&r_type) {
                 continue;
             }
             let RelocationTarget::Symbol(index) = relocation.target() else { continue };
@@ -65,7 +64,7 @@ impl Imports {
     pub fn is_profiling_call(&self, binary: &Binary, call: &Instruction) -> bool {
         let slot = match target(call) {
             Some(address) => self.linked_slot(binary, address),
-            None => call.is_ip_rel_memory_operand().then(|| call.ip_rel_memory_address()),
+            None => native::named_slot(call),
         };
         let name = match slot.and_then(|slot| self.0.get(&slot)) {
             Some(Import::Runtime(name) | Import::Foreign(name)) => Some(name),
@@ -82,10 +81,6 @@ impl Imports {
         if binary.function_at(address).is_some_and(|function| function.address == address) {
             return None;
         }
-        let mut code = instructions(binary, address..address.saturating_add(16));
-        code.find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)
-            .filter(|first| first.is_jmp_near_indirect() && first.is_ip_rel_memory_operand())
-            .map(|first| first.ip_rel_memory_address())
-            .filter(|slot| self.0.contains_key(slot))
+        native::linked_slot(binary, address).filter(|slot| self.0.contains_key(slot))
     }
 }

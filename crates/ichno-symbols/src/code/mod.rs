@@ -1,39 +1,34 @@
-//! What x86-64 machine code tells of a function. On other machines, it tells nothing.
+//! What machine code tells of a function.
+//!
+//! The files here hold for any processor. What they need to know of one is in `x86/` and `arm/`, which
+//! offer the same names. On other machines, no instruction is found.
 
 mod calls;
 mod exits;
 mod faults;
+mod flow;
 mod imports;
+#[cfg_attr(target_arch = "aarch64", path = "arm/mod.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "x86/mod.rs")]
+mod native;
 mod obstacle;
 mod places;
 mod prologue;
 mod returns;
 mod survey;
 
-use std::ops::Range;
-
 pub use exits::{Callee, Exits, TailCall, is_called};
-pub use faults::can_fault;
 pub(crate) use faults::throws_from_signal_handler;
-use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind, Register};
-use ichno_capture::machine;
+pub use flow::Flow;
 pub(crate) use imports::Imports;
+pub use native::{Instruction, can_fault, cheap_place, flow, instructions, probeable_place};
 pub use obstacle::Obstacle;
-pub use places::{
-    cheap_place, hazard, is_emulated_at, loops_to_start, past_stack_check, probeable_place,
-    unwinder_hook,
-};
+pub use places::{hazard, is_emulated_at, loops_to_start, past_stack_check, unwinder_hook};
 pub(crate) use prologue::first_stored;
 pub use returns::ReturnAnalysis;
-pub use survey::{Arrival, Survey, Way, ends_flow};
+pub use survey::{Arrival, Survey, Way};
 
 use crate::Binary;
-
-pub fn instructions(binary: &Binary, range: Range<u64>) -> impl Iterator<Item = Instruction> {
-    let bytes = if machine::IS_X86 { binary.bytes_at(range.start) } else { &[] };
-    let bytes = &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)];
-    Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE).into_iter()
-}
 
 /// From `address` to the end of its function.
 fn rest(binary: &Binary, address: u64) -> impl Iterator<Item = Instruction> {
@@ -42,12 +37,10 @@ fn rest(binary: &Binary, address: u64) -> impl Iterator<Item = Instruction> {
 
 /// Of a direct jump or call.
 pub fn target(instruction: &Instruction) -> Option<u64> {
-    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
+    flow(instruction).target()
 }
 
-/// The DWARF number of the general register that `register` is part of.
-fn number(register: Register) -> Option<u16> {
-    const FIRST: [u16; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
-    let index = register.is_gpr().then(|| register.full_register().number())?;
-    Some(FIRST.get(index).copied().unwrap_or(index as u16))
+/// Whether the next instruction is not reached from this one, or only by a return.
+pub fn ends_flow(instruction: &Instruction) -> bool {
+    !matches!(flow(instruction), Flow::Next | Flow::Branch(_))
 }

@@ -3,7 +3,7 @@
 /// Each message follows the word "because".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Obstacle {
-    #[error("only x86-64 code can be patched")]
+    #[error("only this machine's own x86-64 or AArch64 code can be patched")]
     OtherMachine,
     #[error("Go's runtime walks and moves its own stacks")]
     Go,

@@ -1,106 +1,18 @@
 //! Where in a function a probe can go.
 
-use iced_x86::{
-    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
-use ichno_capture::{LocationExpression, machine};
+use ichno_capture::LocationExpression;
+use ichno_capture::machine::Convention;
 
-use super::{Obstacle, instructions, number, rest, target};
+use super::{Flow, Obstacle, flow, instructions, native, rest};
 use crate::Binary;
 
-/// Instructions that a probe may be moved past.
-const REACH: usize = 6;
-
-/// The kernel emulates these. It single-steps any other, which costs a second trap.
-fn is_emulated(instruction: &Instruction) -> bool {
-    target(instruction).is_some() && !instruction.is_jcx_short() && !instruction.is_loop()
-        || instruction.code() == Code::Push_r64
-        || (instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1)
-}
+/// A Go function checks its stack within so many instructions.
+const STACK_CHECK: usize = 6;
 
 pub fn is_emulated_at(binary: &Binary, address: u64) -> bool {
     instructions(binary, address..address.saturating_add(15))
         .next()
-        .is_some_and(|first| is_emulated(&first))
-}
-
-/// The first instruction that is cheap to probe, if every call reaches it once, with its stack, its
-/// memory and the registers that `is_read` as they were at `address`. Otherwise `address`.
-pub fn cheap_place(binary: &Binary, address: u64, is_read: impl Fn(u16) -> bool) -> u64 {
-    let mut factory = InstructionInfoFactory::new();
-    for instruction in rest(binary, address).take(REACH) {
-        if is_emulated(&instruction) {
-            let skipped = address.saturating_add(1)..=instruction.ip();
-            let is_entered =
-                !skipped.is_empty() && jumps(binary, address).any(|to| skipped.contains(&to));
-            return if is_entered { address } else { instruction.ip() };
-        }
-        let info = factory.info(&instruction);
-        let written = info.used_registers().iter().filter(|used| used.access() != OpAccess::Read);
-        let mut written = written.filter_map(|used| number(used.register()));
-        if instruction.flow_control() != FlowControl::Next
-            || !info.used_memory().is_empty()
-            || matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv)
-            || written.any(|register| register == machine::STACK || is_read(register))
-        {
-            break;
-        }
-    }
-    address
-}
-
-/// The first instruction from `address` on that the kernel can probe, if what is before it only
-/// changes vector registers and flags. The kernel passes over any other without a word.
-pub fn probeable_place(binary: &Binary, address: u64) -> Option<u64> {
-    const REFUSED: &[u8] = b"\x06\x07\x0E\x16\x17\x1E\x1F\x27\x2F\x37\x3F\x60\x61\x62\x6C\x6D\x6E\x6F\x82\x9A\xCC\xCD\xCE\xCF\xD4\xD5\xD6\xE4\xE5\xE6\xE7\xEA\xEC\xED\xEE\xEF\xF1\xF4\xFA\xFB";
-    let mut factory = InstructionInfoFactory::new();
-    for instruction in
-        instructions(binary, address..address.saturating_add(15 * REACH as u64)).take(REACH)
-    {
-        let bytes = &binary.bytes_at(instruction.ip())[..instruction.len()];
-        // It takes the opcode of a vector instruction for an older one's.
-        let opcode = match bytes {
-            [0xC5, _, opcode, ..]
-            | [0xC4, _, _, opcode, ..]
-            | [0x62, _, _, _, opcode, ..]
-            | [opcode, ..] => opcode,
-            [] => return None,
-        };
-        let has_old_segment = matches!(
-            instruction.segment_prefix(),
-            Register::CS | Register::DS | Register::ES | Register::SS
-        );
-        if !instruction.has_lock_prefix() && !has_old_segment && !REFUSED.contains(opcode) {
-            return Some(instruction.ip());
-        }
-        let used = factory.info(&instruction).used_registers();
-        let changes_general =
-            used.iter().any(|used| used.access() != OpAccess::Read && used.register().is_gpr());
-        let is_fence = instruction.mnemonic() == Mnemonic::Or
-            && instruction.try_immediate(1).is_ok_and(|bits| bits == 0);
-        let writes_memory = instruction.op0_kind() == OpKind::Memory && !is_fence;
-        if changes_general
-            || writes_memory
-            || instruction.flow_control() != FlowControl::Next
-            || jumps(binary, address).any(|to| to == instruction.next_ip())
-        {
-            return None;
-        }
-    }
-    (!machine::IS_X86).then_some(address)
-}
-
-/// The targets of the jumps in a function, and in the code that it jumps to.
-fn jumps(binary: &Binary, address: u64) -> impl Iterator<Item = u64> {
-    let jump = |i: Instruction| target(&i).filter(|_| !i.is_call_near());
-    let own = binary.extent(address).unwrap_or_default();
-    let direct: Vec<_> = rest(binary, address).filter_map(jump).collect();
-    let mut others: Vec<_> =
-        direct.iter().filter(|to| !own.contains(to)).filter_map(|&to| binary.extent(to)).collect();
-    others.sort_by_key(|extent| extent.start);
-    others.dedup();
-    let back = others.into_iter().flat_map(move |extent| instructions(binary, extent));
-    direct.into_iter().chain(back.filter_map(jump))
+        .is_some_and(|first| native::is_emulated(&first))
 }
 
 /// Why no probe of any kind may go at `address`, if so.
@@ -121,28 +33,23 @@ pub fn unwinder_hook(binary: &Binary) -> Option<(u64, LocationExpression)> {
     let hook = find("_Unwind_SetIP")?.address;
     // The context is opaque, but the function that gives this member of it is one load.
     let mut getter = rest(binary, find("_Unwind_GetCFA")?.address);
-    let load = getter.find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)?;
-    let is_getter = load.code() == Code::Mov_r64_rm64
-        && load.memory_base() == Register::RDI
-        && getter.next()?.flow_control() == FlowControl::Return;
-    let member = LocationExpression::Register(number(Register::RDI)?)
-        .plus(load.memory_displacement64() as i64);
-    is_getter.then(|| (hook, member.load(8)))
+    let load = getter.find(|instruction| !native::is_landing_mark(instruction))?;
+    let member = Convention::C.argument(0).plus(native::loaded_member(&load)?);
+    (flow(&getter.next()?) == Flow::Return).then(|| (hook, member.load(8)))
 }
 
 /// Whether its first instruction is also the head of a loop.
 pub fn loops_to_start(binary: &Binary, address: u64) -> bool {
-    rest(binary, address).any(|i| target(&i) == Some(address) && !i.is_call_near())
+    rest(binary, address).any(|i| flow(&i).jump_target() == Some(address))
 }
 
 /// A Go function starts again after it has grown its stack. It passes this place once.
 pub fn past_stack_check(binary: &Binary, address: u64) -> u64 {
     let restarts = |to: u64| {
-        let mut code = rest(binary, to);
-        code.find(|i| i.is_jmp_short_or_near() || i.flow_control() == FlowControl::Return)
-            .is_some_and(|last| target(&last) == Some(address))
+        let mut flows = rest(binary, to).map(|instruction| flow(&instruction));
+        flows.find(|flow| matches!(flow, Flow::Jump(_) | Flow::Return)) == Some(Flow::Jump(address))
     };
-    let head = rest(binary, address).take(REACH).take_while(|i| !i.is_stack_instruction());
-    let checks = head.filter(|i| i.is_jcc_short_or_near() && target(i).is_some_and(restarts));
+    let head = rest(binary, address).take(STACK_CHECK).take_while(|i| !native::pushes_or_pops(i));
+    let checks = head.filter(|i| matches!(flow(i), Flow::Branch(to) if restarts(to)));
     checks.last().map_or(address, |check| check.next_ip())
 }

@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::exits::{Callee, Exits, exits, is_called, switches_stack};
+use super::exits::{Callee, Exits, exits, is_called};
 use super::imports::{Import, Imports};
-use super::{Obstacle, instructions};
+use super::{Obstacle, instructions, native};
 use crate::{Binary, Pattern, search};
 
 /// Functions that are looked at for one answer. The kernel follows only 64 calls in one another.
@@ -244,7 +244,7 @@ impl<'a> ReturnAnalysis<'a> {
                 && !binary.is_go()
                 && !binary.unwinds()
                 && self.imports.0.values().all(is_plain)
-                && !code.any(|instruction| switches_stack(&instruction))
+                && !code.any(|instruction| native::switches_stack(binary, &instruction))
         })
     }
 }

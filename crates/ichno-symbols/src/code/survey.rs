@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, elf};
 
-use super::{Exits, instructions, target};
+use super::{Exits, Flow, ends_flow, flow, instructions, native};
 use crate::Binary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,12 +42,6 @@ pub struct Survey {
 
 /// Data that the code names. Any of it may be the table of a `switch`.
 type Tables = BTreeSet<u64>;
-
-/// Whether the next instruction is not reached from this one, or only by a return.
-pub fn ends_flow(instruction: &Instruction) -> bool {
-    !matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
-        || instruction.mnemonic() == Mnemonic::Hlt
-}
 
 impl Survey {
     pub fn new(binary: &Binary) -> Self {
@@ -125,10 +118,7 @@ impl Survey {
         for extent in inside.cloned().chain(Some(section.end..section.end)) {
             if done < extent.start {
                 let mut between = instructions(binary, done..extent.start);
-                if !falls_through
-                    && between
-                        .all(|filler| matches!(filler.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
-                {
+                if !falls_through && between.all(|filler| native::is_filler(&filler)) {
                     self.padding.insert(done, extent.start);
                 } else {
                     self.sweep(binary, done..extent.start, tables);
@@ -146,24 +136,26 @@ impl Survey {
         let mut computes_jump = false;
         let mut names_label = false;
         let mut falls_through = true;
+        let names = native::Names::new(binary, extent.clone());
         for instruction in instructions(binary, extent.clone()) {
-            match (named_address(binary, &instruction), target(&instruction)) {
-                (Some(label), _) if self.is_code(label) => {
-                    names_label |= extent.contains(&label) && label != extent.start;
-                    self.arrivals.push(Arrival { address: label, way: Way::Pointer });
+            for address in names.of(&instruction).into_iter() {
+                if self.is_code(address) {
+                    names_label |= extent.contains(&address) && address != extent.start;
+                    self.arrivals.push(Arrival { address, way: Way::Pointer });
+                } else if native::may_name_table(&instruction) {
+                    tables.insert(address);
                 }
-                (Some(table), _) if instruction.mnemonic() == Mnemonic::Lea => {
-                    tables.insert(table);
-                }
-                (_, Some(address)) if instruction.is_call_near() => {
+            }
+            match flow(&instruction) {
+                Flow::Call(address) => {
                     self.arrivals.push(Arrival { address, way: Way::Call(instruction.next_ip()) });
                 }
-                (_, Some(address)) => {
-                    self.arrivals.push(Arrival { address, way: Way::Jump(instruction.ip()) })
+                Flow::Jump(address) | Flow::Branch(address) => {
+                    self.arrivals.push(Arrival { address, way: Way::Jump(instruction.ip()) });
                 }
+                Flow::IndirectJump => computes_jump = true,
                 _ => {}
             }
-            computes_jump |= instruction.is_jmp_near_indirect();
             falls_through = !ends_flow(&instruction);
         }
         if computes_jump && names_label {
@@ -247,17 +239,4 @@ impl Survey {
         }
         Some(sites).filter(|sites| !sites.is_empty())
     }
-}
-
-/// The address that the instruction puts in a register or in memory, if it may be one.
-pub(super) fn named_address(binary: &Binary, instruction: &Instruction) -> Option<u64> {
-    if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
-        return Some(instruction.ip_rel_memory_address());
-    }
-    let operand = instruction.op_count().checked_sub(1)?;
-    let is_wide = matches!(
-        instruction.op_kind(operand),
-        OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64
-    );
-    (is_wide && !binary.is_relocatable).then(|| instruction.immediate(operand))
 }

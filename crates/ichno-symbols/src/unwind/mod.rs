@@ -6,5 +6,7 @@
 mod rule;
 mod table;
 
-pub use rule::{FRAME_POINTER, PROGRAM_COUNTER, Registers, STACK_POINTER, Step};
+pub use rule::{
+    FRAME_POINTER, PROGRAM_COUNTER, RETURN_COLUMN, Registers, STACK_POINTER, Step, UNKNOWN_STACK,
+};
 pub use table::Table;

@@ -4,15 +4,19 @@ use gimli::{
     CfaRule, Encoding, EvaluationResult, Expression, Location, NativeEndian, RegisterRule,
     UnwindSection, UnwindTableRow, Value,
 };
+use ichno_capture::machine;
 use smallvec::SmallVec;
 
 type Slice<'a> = gimli::EndianSlice<'a, NativeEndian>;
 
-/// By DWARF's numbers for x86-64.
-pub type Registers = [u64; 17];
-pub const FRAME_POINTER: usize = 6;
-pub const STACK_POINTER: usize = 7;
-pub const PROGRAM_COUNTER: usize = 16;
+/// By DWARF's numbers.
+pub type Registers = [u64; PROGRAM_COUNTER + 1];
+pub const FRAME_POINTER: usize = machine::FRAME_POINTER as usize;
+pub const STACK_POINTER: usize = machine::STACK as usize;
+pub const PROGRAM_COUNTER: usize = machine::COUNTER as usize;
+pub const RETURN_COLUMN: usize = machine::RETURN_COLUMN as usize;
+/// On Arm, a frame pointer does not tell where the caller's stack ends. The stack pointer is then this.
+pub const UNKNOWN_STACK: u64 = 0;
 
 /// No real expression comes near this many operations.
 const OPERATIONS: u32 = 256;
@@ -44,6 +48,7 @@ pub(super) struct Rule {
     frame: Place,
     /// Each register of the caller, with whether it is stored at the place, or is the place itself.
     saved: SmallVec<[(u16, Place, bool); 2]>,
+    has_caller: bool,
     is_signal_frame: bool,
 }
 
@@ -51,6 +56,7 @@ impl Rule {
     pub fn new<'a>(
         row: &UnwindTableRow<usize>,
         section: &impl UnwindSection<Slice<'a>>,
+        has_caller: bool,
         is_signal_frame: bool,
     ) -> Option<Self> {
         let computed = |expression: &gimli::UnwindExpression<usize>| {
@@ -74,27 +80,56 @@ impl Rule {
             };
             saved.push((register.0, place, is_stored));
         }
-        Some(Self { frame, saved, is_signal_frame })
+        Some(Self { frame, saved, has_caller, is_signal_frame })
+    }
+
+    /// The kernel's `rt_sigframe` is on top of the stack, and has all registers in DWARF's order.
+    pub fn of_arm_signal_frame() -> Self {
+        const FIRST_REGISTER: i64 = 312;
+        let stored = |number| (number, Place::Frame(FIRST_REGISTER + 8 * i64::from(number)), true);
+        Self {
+            frame: Place::Register(machine::STACK, 0),
+            saved: (0..=machine::COUNTER).map(stored).collect(),
+            has_caller: true,
+            is_signal_frame: true,
+        }
+    }
+
+    fn find_frame(&self, own: &Registers, read: &impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        if own[STACK_POINTER] != UNKNOWN_STACK {
+            return self.frame.find(own, None, read);
+        }
+        // The frame pointer points to where the function has saved its caller's.
+        self.saved.iter().find_map(|saved| match saved {
+            (machine::FRAME_POINTER, Place::Frame(offset), true) => {
+                Some(own[FRAME_POINTER].wrapping_add_signed(offset.wrapping_neg()))
+            }
+            _ => None,
+        })
     }
 
     /// `read` gives the word at an address of the stack.
     pub fn apply(&self, registers: &mut Registers, read: &impl Fn(u64) -> Option<u64>) -> Step {
-        if !self.saved.iter().any(|(register, ..)| usize::from(*register) == PROGRAM_COUNTER) {
+        if !self.has_caller {
             return Step::Outermost;
         }
         let own = *registers;
-        let Some(frame) = self.frame.find(&own, None, read) else { return Step::Unreadable };
+        let Some(frame) = self.find_frame(&own, read) else { return Step::Unreadable };
         registers[STACK_POINTER] = frame;
         for (register, place, is_stored) in &self.saved {
             let address = place.find(&own, Some(frame), read);
             match if *is_stored { address.and_then(read) } else { address } {
                 Some(value) => registers[usize::from(*register)] = value,
-                None if usize::from(*register) == PROGRAM_COUNTER => return Step::Unreadable,
+                None if usize::from(*register) == RETURN_COLUMN => return Step::Unreadable,
                 // An epilogue has already popped it, and left the rule as it was.
                 None => {}
             }
         }
-        if self.is_signal_frame { Step::Interrupted } else { Step::Caller }
+        if self.is_signal_frame {
+            return Step::Interrupted;
+        }
+        registers[PROGRAM_COUNTER] = registers[RETURN_COLUMN] & machine::ADDRESS_BITS;
+        Step::Caller
     }
 }
 
@@ -147,7 +182,7 @@ fn compute(
     Some(address)
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 
@@ -157,6 +192,7 @@ mod tests {
         let rule = Rule {
             frame: Place::Computed([0x77, 0xA0, 0x01, 0x06].into()),
             saved: SmallVec::from_iter([(16, Place::Computed([0x77, 0xA8, 0x01].into()), true)]),
+            has_caller: true,
             is_signal_frame: true,
         };
         let mut registers = Registers::default();

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry, NativeEndian,
+    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, FrameDescriptionEntry, NativeEndian,
     UnwindContext, UnwindSection,
 };
-use object::{Object, ObjectSection, ObjectSegment, ReadRef};
+use ichno_capture::machine;
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadRef};
 
 use super::rule::{Registers, Rule, Step};
+use crate::frames;
 
 type Slice<'a> = gimli::EndianSlice<'a, NativeEndian>;
 
@@ -23,6 +25,8 @@ pub struct Table {
     /// The offsets in the file that are loaded, each with its address.
     segments: Vec<(Range<u64>, u64)>,
     entry: u64,
+    /// Where signal handlers return to, in Arm's vDSO. That code has no rules.
+    signal_return: Option<u64>,
     bases: BaseAddresses,
     eh_frame: Vec<u8>,
     /// The linker's own index of that. Where there is none, one is made.
@@ -55,11 +59,14 @@ impl Table {
         let bases =
             BaseAddresses::default().set_eh_frame(eh_address).set_eh_frame_hdr(header_address);
         let unindexed: &[u8] = if eh_frame_hdr.is_empty() { &eh_frame } else { &[] };
+        let signal_return = (machine::IS_ARM && eh_frame.is_empty())
+            .then(|| file.dynamic_symbols().find(|own| own.name() == Ok("__kernel_rt_sigreturn")));
         Some(Self {
+            signal_return: signal_return.flatten().map(|symbol| symbol.address()),
             segments: segments.collect(),
             entry: file.entry(),
-            eh_index: index(&EhFrame::new(unindexed, NativeEndian), &bases),
-            debug_index: index(&DebugFrame::new(&debug_frame, NativeEndian), &bases),
+            eh_index: index(&frames::eh_frame(unindexed), &bases),
+            debug_index: index(&frames::debug_frame(&debug_frame), &bases),
             bases,
             eh_frame,
             eh_frame_hdr,
@@ -94,8 +101,13 @@ impl Table {
     }
 
     fn find_rule(&self, address: u64) -> Option<Rule> {
-        let eh_frame = EhFrame::new(&self.eh_frame, NativeEndian);
-        let debug_frame = DebugFrame::new(&self.debug_frame, NativeEndian);
+        // A return address is looked up by the byte before it, and that code is two instructions.
+        if self.signal_return.is_some_and(|start| address.wrapping_sub(start).wrapping_add(1) <= 8)
+        {
+            return Some(Rule::of_arm_signal_frame());
+        }
+        let eh_frame = frames::eh_frame(&self.eh_frame);
+        let debug_frame = frames::debug_frame(&self.debug_frame);
         let by_header = || {
             let header =
                 EhFrameHdr::new(&self.eh_frame_hdr, NativeEndian).parse(&self.bases, 8).ok()?;
@@ -138,7 +150,8 @@ impl Table {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
-        Rule::new(row, section, entry.is_signal_trampoline())
+        let has_caller = frames::has_return_address(section, &self.bases, entry, row);
+        Rule::new(row, section, has_caller, entry.is_signal_trampoline())
     }
 }
 

@@ -64,7 +64,7 @@ pub struct Arguments {
     /// Open the trace in the browser when the command ends
     #[arg(long)]
     view: bool,
-    /// Stamp events with clock_gettime, even where the TSC could serve
+    /// Stamp events with clock_gettime, even where the TSC or Arm's generic timer could serve
     #[arg(long)]
     no_tsc: bool,
     /// Leave LTTng-UST alone: preload nothing, and record none of its tracepoints
@@ -101,7 +101,7 @@ impl Arguments {
             kernel: self.kernel.sources(),
             mode: storage.mode,
             buffer_bytes: storage.buffer_bytes,
-            allows_tsc: !self.no_tsc,
+            allows_counter: !self.no_tsc,
             duration: self.duration,
             budget: self.attach.budget(),
             ..Options::new(target)

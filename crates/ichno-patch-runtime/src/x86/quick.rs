@@ -10,7 +10,8 @@ use ichno_capture::patch::{HIT_BYTES, Hook, flag};
 use ichno_ring::layout::{HIT, RECORD_HEADER, Slot};
 use ichno_tracer::internal::offsets::*;
 
-use crate::stubs::{BUCKETS, CALL_BYTES, Data, POOL_BYTES, SCATTER, START, STRIDE, TABLE};
+use super::CALL_BYTES;
+use crate::stubs::{BUCKETS, Data, POOL_BYTES, SCATTER, START, STRIDE, TABLE};
 
 global_asm!(
     r#"
@@ -77,7 +78,7 @@ global_asm!(
     mov rax, qword ptr [rax]
     cmp rax, qword ptr [rdi + {OWN_EPOCH}]
     jne 9f
-    movzx eax, byte ptr [rdi + {USES_TSC}]
+    movzx eax, byte ptr [rdi + {USES_COUNTER}]
     xor al, 1
     or al, byte ptr [rdi + {RECORDS_CPU}]
     or al, byte ptr [rdi + {BUSY}]
@@ -189,5 +190,5 @@ global_asm!(
     STRIDE = const STRIDE,
     STUBBED = const flag::STUBBED,
     TRIAL = const flag::TRIAL,
-    USES_TSC = const USES_TSC,
+    USES_COUNTER = const USES_COUNTER,
 );

@@ -1,0 +1,85 @@
+"""What is particular to AArch64, and traces that cross between the two kinds of machine."""
+
+import re
+import shutil
+
+import arm
+import pytest
+from probing import UNPRIVILEGED, compiled, ichno, shell
+from running import build_servers, values
+from traces import answer, command, printed, public
+from watching import each_way, mentions, watch_functions
+
+pytestmark = [pytest.mark.arm, pytest.mark.only_arm]
+PROTECTED = "-mbranch-protection=standard"
+
+
+@each_way
+@pytest.mark.parametrize("flags", ["-pie", "-no-pie"])
+def test_awkward_instructions_move_and_every_register_is_kept(way, flags, tmp_path):
+    program = compiled(tmp_path, "awkward-arm.c", "-O2", flags)
+    once = ["holder", "scalable", "paged", "literal", "looping"]
+    expected = dict.fromkeys(once, 1) | {"quiet": 4, "flagged": 2, "if_zero": 2, "if_bit": 2}
+    expected |= {"on_flags": 5, "on_zero": 5, "on_bit": 5, "twice": 14}
+    watch = watch_functions(way, tmp_path, "./awkward-arm", program, ["*"])
+    assert watch.outcome.stdout.startswith("51 1 0 9\n5 1234 ffffffffd503201f\n0 7 8589934592 8 9\n")
+    assert {name: watch.returns[name] for name in expected} == expected
+    assert mentions(watch.summary, r"\bexclusive\b")
+
+
+def test_exceptions_cross_patches_and_stubs_with_signed_return_addresses(tmp_path):
+    program = compiled(tmp_path, "throwing.cpp", "-O2", PROTECTED)
+    words = ["record", "-o", "trace", "--mode=block", "-f", "*", "--", program]
+    assert ichno(*words, before=UNPRIVILEGED, cwd=tmp_path).stdout == "caught 3 cleaned 16 at 54\n"
+    groups = answer("latency", "--calls", tmp_path / "trace")["groups"]
+    [move] = [group for group in groups if "robot::Arm::move" in group["key"].values()]
+    assert (move["count"], move["by_exception"], move["without_end"]) == (14, 5, 0)
+
+
+@pytest.mark.parametrize("tracer", ["own", "lttng"])
+def test_tracepoints_are_timed_by_the_generic_timer_and_read_on_both_machines(tracer, tmp_path):
+    program = build_servers(tmp_path)[tracer]
+    script = f"""cat /sys/devices/system/clocksource/*/current_clocksource
+        printf 'tick 5000\\nrequest 1 200000\\n' | $ICHNO record -o trace -- {program} >/dev/null"""
+    run = shell(script, tmp_path)
+    assert (run.returncode, run.stdout) == (0, "arch_sys_counter\n"), run.stderr
+    trace = tmp_path / "trace"
+    numbers = values(trace)
+    assert numbers == list(range(numbers[0], numbers[0] + 5000))
+    times = {event["name"]: event["time_ns"] for event in printed(trace)}
+    assert 200e6 <= times["app:request_end"] - times["app:request_begin"] < 400e6
+    assert ichno("print", "--clock-seconds", trace).stdout == command("print", "--clock-seconds", trace).stdout
+
+
+@pytest.mark.parametrize("case", ["tc-ros2", "tc-flipping-endianness", "tc-kernel-scp-dest"])
+def test_public_traces_read_as_on_the_host(case, tmp_path):
+    trace = shutil.copytree(public(case), tmp_path / "trace")
+    for words in [["print", "--clock-seconds"], ["info", "--json"]]:
+        assert ichno(*words, trace).stdout == command(*words, trace).stdout != ""
+
+
+@pytest.mark.parametrize("flags", [[], [PROTECTED, "-fomit-frame-pointer"]], ids=["plain", "signed"])
+def test_stacks_are_whole_through_patches_and_the_vdso(flags, tmp_path):
+    program = compiled(tmp_path, "causes.c", "-O2", "-g", *flags)
+    words = ["record", "--sample", "-f", "handle_request", "-o", "trace", "--", program, "cpu"]
+    ichno(*words, cwd=tmp_path)
+    command("export", "--to", "folded", "-o", tmp_path / "folded", tmp_path / "trace")
+    lines = [line.rsplit(" ", 1) for line in (tmp_path / "folded").read_text().splitlines()]
+    inside = [(stack, int(weight)) for stack, weight in lines if "handle_request" in stack]
+    assert any("clock_gettime" in stack for stack, _ in inside)
+    whole = sum(weight for stack, weight in inside if re.search(";(_start|thread_start);", stack))
+    assert whole > 0.95 * sum(weight for _, weight in inside) > 0
+
+
+@pytest.mark.parametrize("way", ["patch", "kernel"])
+def test_a_real_program_works_with_its_functions_probed(way, tmp_path):
+    system = arm.system()
+    program = shutil.copy(system / "usr/bin/sqlite3", tmp_path)
+    library = shutil.copy(system / "usr/lib" / arm.TRIPLE / "libsqlite3.so.0", tmp_path)
+    query = "with recursive c(n) as (select 1 union all select n + 1 from c limit 50) select sum(n) from c"
+    line = f"LD_LIBRARY_PATH={tmp_path} {program} :memory: '{query}'"
+    functions = ["*" if way == "patch" else "sqlite3_*"]
+    watch = watch_functions(way, tmp_path, line, library, functions)
+    assert watch.outcome.stdout == "1275\n"
+    assert watch.returns["sqlite3_open_v2"] == 1
+    assert len(watch.returns) > 30
