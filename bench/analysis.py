@@ -23,7 +23,8 @@ def run(folder: Path, report: Report) -> None:
     peer = seconds(["babeltrace2", "-o", "dummy", trace])
     for name, words in ANALYSES.items():
         ours = median_seconds([ICHNO, *words, trace])
-        report.at_least(name, peer / ours, 15, "x", f"{ours:.3f} s against {peer:.1f} s")
+        target = 25 if "--match" in words else 15
+        report.at_least(name, peer / ours, target, "x", f"{ours:.3f} s against {peer:.1f} s")
     shutil.rmtree(trace)
     trace = record_benchmark(folder, times=10)
     commands: list[Command] = [[ICHNO, *words, trace] for words in ANALYSES.values()]

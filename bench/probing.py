@@ -74,7 +74,7 @@ def recording(report: Report, folder: Path, program: Path) -> None:
         rounds.append((ours, theirs))
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     report.at_most(
-        "recording a call", ours / theirs, 0.5, "x", f"{ours:.0f} ns against {theirs:.0f} ns"
+        "recording a call", ours / theirs, 0.3, "x", f"{ours:.0f} ns against {theirs:.0f} ns"
     )
 
     source, many = folder / "many.c", folder / "many"
@@ -108,4 +108,4 @@ def run(folder: Path, report: Report) -> None:
         wait = statistics.median(first_output(program, backend) for _ in range(ROUNDS))
         report.at_most(f"first output, {backend}", 1000 * wait, 100, " ms")
     replay = median_seconds([ICHNO, "probe", "--trace", record_benchmark(folder), "-e", LATENCY])
-    report.at_least("a latency script over a trace", 10 / replay, 10, " M/s")
+    report.at_least("a latency script over a trace", 10 / replay, 20, " M/s")

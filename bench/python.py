@@ -9,24 +9,13 @@ from .traces import record_benchmark
 
 OURS = ROOT / "target/python-release/bin/python"
 DEBIAN = "/usr/bin/python3"
-EVENTS = 10_000_000
+LOOPS = ROOT / "bench/clients/loops.py"
 
-LOOP = """
-import itertools, sys, time, bt2
-def loop(count):
-    total = 0
-    for message in itertools.islice(bt2.TraceCollectionMessageIterator(sys.argv[1]), count):
-        if type(message) is bt2._EventMessageConst:
-            event = message.event
-            total += len(event.name) + message.default_clock_snapshot.ns_from_origin + int(FIELD)
-    return total
-start, check = time.perf_counter(), loop(int(sys.argv[2]))
-print((time.perf_counter() - start) / int(sys.argv[2]), check)
-"""
-
+# PyArrow imports pandas at its first table, which is no part of reading.
 ARROW = """
 import sys, time, ichno, pyarrow
-for _ in range(6):
+pyarrow.table({})
+for _ in range(2):
     start = time.perf_counter()
     tables = [pyarrow.table(table) for table in ichno.open(sys.argv[1]).tables().values()]
     print(sum(map(len, tables)) / (time.perf_counter() - start))
@@ -34,20 +23,19 @@ for _ in range(6):
 """
 
 
-def loop(report: Report, folder: Path, trace: Path, field: str) -> None:
-    script = folder / "loop.py"
-    script.write_text(LOOP.replace("FIELD", field))
+def loop(report: Report, trace: Path, name: str, events: int, target: int) -> None:
+    """The peer takes a twentieth of the events."""
 
     def run(python: Command, count: int) -> tuple[float, str]:
-        seconds, check = output([*python, script, trace, str(count)]).split()
+        seconds, check = output([*python, LOOPS, name, trace, str(count)]).split()
         return float(seconds), check
 
     compat: Command = [OURS, "-m", "ichno.compat"]
-    rounds = [(run(compat, EVENTS)[0], *run([DEBIAN], 300_000)) for _ in range(3)]
-    assert run(compat, 300_000)[1] == rounds[0][2], "the two loops disagree"
+    rounds = [(run(compat, events)[0], *run([DEBIAN], events // 20)) for _ in range(3)]
+    assert run(compat, events // 20)[1] == rounds[0][2], "the two loops disagree"
     ours, theirs = statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
     detail = f"{1e9 * ours:.0f} ns against {1e9 * theirs:.0f} ns"
-    report.at_least(f"bt2 loop, {field}", theirs / ours, 20, "x", detail)
+    report.at_least(f"a client's loop, {name}", theirs / ours, target, "x", detail)
 
 
 def parquet(report: Report, name: str, trace: Path) -> None:
@@ -60,10 +48,12 @@ def parquet(report: Report, name: str, trace: Path) -> None:
 def run(folder: Path, report: Report) -> None:
     output([ROOT / "scripts/install-python", "release"])
     trace = record_benchmark(folder)
-    loop(report, folder, trace, "event['vtid']")
-    loop(report, folder, trace, "event.common_context_field['vtid']")
-    first, *rates = map(float, output([OURS, "-c", ARROW, trace]).split())
-    detail = f"{first / 1e6:.1f} in a new process"
-    report.at_least("all tables into Arrow", statistics.median(rates) / 1e6, 20, "M/s", detail)
+    loop(report, trace, "arithmetic", 3_000_000, 30)
+    loop(report, trace, "dictionaries", 500_000, 15)
+    loop(report, trace, "version_1", 1_000_000, 15)
+    rounds = [map(float, output([OURS, "-c", ARROW, trace]).split()) for _ in range(5)]
+    first, second = (statistics.median(rates) / 1e6 for rates in zip(*rounds, strict=True))
+    detail = f"{second:.1f} the second time"
+    report.at_least("all tables into Arrow, in a new process", first, 25, "M/s", detail)
     parquet(report, "benchmark", trace)
     parquet(report, "ten times", record_benchmark(folder, times=10))

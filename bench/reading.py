@@ -6,11 +6,11 @@ import subprocess
 from pathlib import Path
 
 from .measure import ICHNO, Report, median_seconds, output, peak_megabytes, side_by_side
-from .traces import record_benchmark, write_kernel_like
+from .traces import record_benchmark, record_kernel, write_kernel_like
 
 
-def compare(report: Report, name: str, trace: Path) -> None:
-    for work, peer, target in [("print", "text", 25), ("info", "dummy", 35)]:
+def compare(report: Report, name: str, trace: Path, print_target: int) -> None:
+    for work, peer, target in [("print", "text", print_target), ("info", "dummy", 80)]:
         ours, theirs = side_by_side([ICHNO, work, trace], ["babeltrace2", "-o", peer, trace])
         detail = f"{ours:.3f} s against {theirs:.1f} s"
         report.at_least(f"{work}, {name}", theirs / ours, target, "x", detail)
@@ -39,15 +39,19 @@ def run(folder: Path, report: Report) -> None:
         trace = record_benchmark(folder, times)
         if name == "benchmark":
             check_same_text(trace)
-            compare(report, name, trace)
+            compare(report, name, trace, 60)
         last_millisecond(report, name, trace)
         memory(report, name, trace)
         shutil.rmtree(trace)
 
     write_kernel_like(trace, streams=8, packets=40, events_per_packet=30_000)
     check_same_text(trace)
-    compare(report, "600 event classes", trace)
+    compare(report, "600 event classes", trace, 45)
     shutil.rmtree(trace)
+
+    kernel = record_kernel(folder)
+    check_same_text(kernel)
+    compare(report, "lttng-modules", kernel, 40)
 
     write_kernel_like(trace, streams=2000, packets=2, events_per_packet=3000)
     memory(report, "2,000 stream files", trace)

@@ -1,10 +1,13 @@
 """The traces that the benchmarks read."""
 
+import os
 import random
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
-from .measure import ROOT, Command, output
+from .measure import ICHNO, ROOT, Command, output
 
 PACKET_HEADER = struct.Struct("<IIQQQQQQQI")
 
@@ -60,6 +63,31 @@ def record_benchmark(folder: Path, times: int = 1) -> Path:
     command: Command = [build_workload(folder), "mix", "2", str(5_000_000 * times)]
     record_with_lttng(trace, "vpid,vtid,procname", command)
     return trace
+
+
+# Every event of the kernel, with the contexts that people usually add, while files and pipes are used.
+KERNEL_RECORDING = """
+    lttng create --output=$PWD/trace
+    lttng enable-channel --kernel --subbuf-size=4M --num-subbuf=16 all
+    lttng add-context --kernel --type=pid --type=tid --type=procname
+    lttng enable-event --kernel --channel=all --all
+    lttng start
+    until [ $(du -sm trace | cut -f 1) -ge 160 ]; do
+        find /sys /proc/self/ -type f | head -n 3000 | xargs ls -l | gzip | wc -c
+        dd if=/dev/zero bs=512 count=5000 | cat >/tmp/file
+    done >/dev/null 2>&1
+    lttng destroy
+    kill $(cat daemon)"""
+
+
+def record_kernel(folder: Path) -> Path:
+    """A real trace of lttng-modules, from an emulated guest."""
+    home = folder / "kernel"
+    home.mkdir()
+    words: Command = [sys.executable, "-B", ROOT / "python/tests/lttng_modules.py", home]
+    settings = os.environ | {"ICHNO_COMMAND": str(ICHNO)}
+    subprocess.run([*words, KERNEL_RECORDING], env=settings, check=True)
+    return home / "trace"
 
 
 def field_bytes(kind: str, rng: random.Random) -> bytes:

@@ -3,12 +3,31 @@
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 from debian import unpacked
 from guest_image import MEMBERS, PACKAGES
+from guests import Guest
 from needs import need_program
 from traces import ROOT
+
+KERNEL = "6.1-cloud"
+CONSUMER = Path("/usr/lib/x86_64-linux-gnu/lttng/libexec/lttng-consumerd")
+
+
+def prepare(guest):
+    """Returns the start of a script that can then use `lttng` on that guest's kernel."""
+    modules = built(KERNEL)
+    programs = map(Path, map(need_program, ["lttng", "lttng-sessiond"]))
+    guest.share(modules, CONSUMER, Path("/usr/share/xml/lttng"), *programs)
+    return f"""set -e
+        ln -s {modules}/lib/modules /lib/modules
+        mkdir -p /var/run /root /etc && echo root:x:0:0::/root:/bin/sh > /etc/passwd
+        export HOME=/root
+        lttng-sessiond --background --pidfile=daemon
+    """
 
 
 def built(kernel):
@@ -38,3 +57,17 @@ def built(kernel):
         subprocess.run([need_program("depmod"), "-b", modules, release], check=True)
         shutil.rmtree(draft)
     return modules
+
+
+def main(folder, script):
+    """For the benchmarks: runs a shell script that uses `lttng` in `folder`."""
+    with tempfile.TemporaryDirectory() as own:
+        guest = Guest(KERNEL, Path(own))
+        guest.enter(Path(folder))
+        run = guest.run(["sh", "-c", prepare(guest) + script], timeout=900)
+        guest.stop()
+    sys.exit(run.stdout + run.stderr if run.returncode else 0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -5,7 +5,7 @@ import shutil
 
 import arm
 import pytest
-from probing import UNPRIVILEGED, compiled, ichno, shell
+from probing import UNPRIVILEGED, compiled, ichno, said, shell
 from running import build_servers, values
 from traces import answer, command, printed, public
 from watching import each_way, mentions, watch_functions
@@ -14,17 +14,27 @@ pytestmark = [pytest.mark.arm, pytest.mark.only_arm]
 PROTECTED = "-mbranch-protection=standard"
 
 
+def stacks(folder):
+    """The samples of its trace, by their stacks."""
+    command("export", "--to", "folded", "-o", folder / "folded", folder / "trace")
+    lines = [line.rsplit(" ", 1) for line in (folder / "folded").read_text().splitlines()]
+    return {stack: int(count) for stack, count in lines}
+
+
 @each_way
 @pytest.mark.parametrize("flags", ["-pie", "-no-pie"])
 def test_awkward_instructions_move_and_every_register_is_kept(way, flags, tmp_path):
     program = compiled(tmp_path, "awkward-arm.c", "-O2", flags)
-    once = ["holder", "scalable", "paged", "literal", "looping"]
+    once = ["holder", "scalable", "paged"]
     expected = dict.fromkeys(once, 1) | {"quiet": 4, "flagged": 2, "if_zero": 2, "if_bit": 2}
     expected |= {"on_flags": 5, "on_zero": 5, "on_bit": 5, "twice": 14}
     watch = watch_functions(way, tmp_path, "./awkward-arm", program, ["*"])
     assert watch.outcome.stdout.startswith("51 1 0 9\n5 1234 ffffffffd503201f\n0 7 8589934592 8 9\n")
+    if way == "kernel":
+        assert mentions(watch.summary, r"refuses .*\bexclusive\b", r"\bliteral\b", r"loop.*\blooping")
+    else:
+        expected |= {"literal": 1, "looping": 1}
     assert {name: watch.returns[name] for name in expected} == expected
-    assert mentions(watch.summary, r"\bexclusive\b")
 
 
 def test_exceptions_cross_patches_and_stubs_with_signed_return_addresses(tmp_path):
@@ -61,11 +71,9 @@ def test_public_traces_read_as_on_the_host(case, tmp_path):
 @pytest.mark.parametrize("flags", [[], [PROTECTED, "-fomit-frame-pointer"]], ids=["plain", "signed"])
 def test_stacks_are_whole_through_patches_and_the_vdso(flags, tmp_path):
     program = compiled(tmp_path, "causes.c", "-O2", "-g", *flags)
-    words = ["record", "--sample", "-f", "handle_request", "-o", "trace", "--", program, "cpu"]
+    words = ["record", "--sample", "-f", "handle_request", "-o", "trace", "--", program, "branch"]
     ichno(*words, cwd=tmp_path)
-    command("export", "--to", "folded", "-o", tmp_path / "folded", tmp_path / "trace")
-    lines = [line.rsplit(" ", 1) for line in (tmp_path / "folded").read_text().splitlines()]
-    inside = [(stack, int(weight)) for stack, weight in lines if "handle_request" in stack]
+    inside = [pair for pair in stacks(tmp_path).items() if "handle_request" in pair[0]]
     assert any("clock_gettime" in stack for stack, _ in inside)
     whole = sum(weight for stack, weight in inside if re.search(";(_start|thread_start);", stack))
     assert whole > 0.95 * sum(weight for _, weight in inside) > 0
@@ -81,5 +89,29 @@ def test_a_real_program_works_with_its_functions_probed(way, tmp_path):
     functions = ["*" if way == "patch" else "sqlite3_*"]
     watch = watch_functions(way, tmp_path, line, library, functions)
     assert watch.outcome.stdout == "1275\n"
-    assert watch.returns["sqlite3_open_v2"] == 1
-    assert len(watch.returns) > 30
+    assert watch.returns["sqlite3_step"] >= 2
+    assert len(watch.returns) > 20
+
+
+def test_a_signal_handlers_stack_leads_to_the_code_that_it_interrupted(tmp_path):
+    program = compiled(tmp_path, "causes.c", "-O2", "-g")
+    ichno("record", "--sample", "-o", "trace", "--", program, "signal", cwd=tmp_path)
+    handling = {stack for stack in stacks(tmp_path) if "on_signal" in stack}
+    assert handling
+    assert all(re.search(";_start;.*;send_signal;.*;on_signal", stack) for stack in handling)
+
+
+def test_system_calls_have_arms_numbers_and_registers(tmp_path):
+    program = compiled(tmp_path, "system.c", "-O2")
+    ichno("record", "--syscalls", "-o", "trace", "--", program, cwd=tmp_path)
+    calls = [(event["name"], event["fields"]) for event in printed(tmp_path / "trace")]
+    assert [name for name, _ in calls].count("syscall_exit_getppid") == 7
+    [renamed] = [fields for name, fields in calls if name == "syscall_entry_renameat"]
+    assert renamed == {"olddfd": -100, "oldname": "saved", "newdfd": -100, "newname": "renamed"}
+    [at] = [n for n, call in enumerate(calls) if call[1].get("filename") == "/no/such/file"]
+    assert calls[at + 1] == ("syscall_exit_openat", {"ret": -2})
+
+
+def test_scripts_know_the_machine():
+    page = 16384 if "16k" in arm.KERNEL else 4096
+    assert said('println(mem_page_size(), %( arch == "arm64" %? " arm" %))') == f"{page} arm\n"

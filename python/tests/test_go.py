@@ -43,6 +43,7 @@ def printed(program, *handlers):
     return probe("kernel", [program], "-e", "".join(handlers)).stdout.splitlines()
 
 
+@pytest.mark.arm
 def test_numbered_arguments_follow_gos_registers_and_then_the_stack(calls):
     numbered = " ".join(f"long_arg({number})" for number in range(1, 11))
     assert printed(
@@ -67,6 +68,7 @@ def test_parameters_are_found_from_their_types(calls):
     ) == ["a=0x3e8 b=0xea", "1 9 10 -11 12", "seven -6", "1 -2 3 50", "3 0 99", "4 30", "4 60"]
 
 
+@pytest.mark.arm
 def test_results_are_found_by_name_and_by_position(calls):
     assert printed(
         calls,

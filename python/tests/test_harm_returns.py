@@ -50,6 +50,7 @@ def test_returns_are_counted_or_the_function_is_named(way, scene, built, tmp_pat
 
 @each_way
 @each_scene
+@pytest.mark.arm
 def test_every_function_of_the_file_has_a_return_probe(way, scene, built, tmp_path):
     _, required, _ = SCENES[scene]
     watch = watch_scene(way, scene, built, tmp_path, ["*"])
@@ -57,6 +58,7 @@ def test_every_function_of_the_file_has_a_return_probe(way, scene, built, tmp_pa
 
 
 @each_way
+@pytest.mark.arm
 def test_a_probe_leaves_alone_the_function_in_which_its_own_ends(way, tmp_path):
     failing = compiled(tmp_path, "failing.cpp", "-O2", "-g")
     watch = watch_functions(way, tmp_path, "./failing hot", failing, ["cold", "main"])
@@ -64,6 +66,7 @@ def test_a_probe_leaves_alone_the_function_in_which_its_own_ends(way, tmp_path):
 
 
 @each_way
+@pytest.mark.arm
 def test_a_signal_handler_can_throw_out_of_a_probed_function(way, tmp_path):
     faulting = compiled(tmp_path, "faulting.cpp", "-O2", "-fnon-call-exceptions")
     watch = watch_functions(way, tmp_path, "./faulting", faulting, ["load", "divide", "main"])

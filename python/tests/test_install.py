@@ -16,15 +16,30 @@ ICHNO_EVENT(own, hello, ICHNO_INFO, ICHNO_FIELD(int, n))
 __attribute__((noinline)) int twice(int n) { lttng_ust_tracef("n is %d", n); return 2 * n; }
 int main(int count, char **words) { int n = twice(count + 20); ichno_trace(own, hello, n); }
 """
-WAYS = ["cargo", "pip", "wheel"]
+# The first two compile for minutes.
+WAYS = [pytest.param(way, marks=pytest.mark.slow) for way in ["cargo", "pip"]] + ["wheel"]
 
 
 def run(*words, **options):
     return subprocess.check_output(list(map(str, words)), text=True, **options)
 
 
+def install_package(folder, package, **options):
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "-q", "--no-cache-dir", package, **options)
+
+
+@pytest.fixture
+def command(way, request, tmp_path):
+    if way != "wheel":
+        return request.getfixturevalue("built_from_git") / way / "bin/ichno"
+    [wheel] = Path(sys.prefix).glob("wheel/*.whl")
+    install_package(tmp_path / "wheel", wheel)
+    return tmp_path / "wheel/bin/ichno"
+
+
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
+def built_from_git(tmp_path_factory):
     home = tmp_path_factory.mktemp("installed")
     source, built = home / f"ichno-test-{os.getpid()}", home / "built"
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
@@ -46,10 +61,7 @@ def installed(tmp_path_factory):
     }
     url, options = source.as_uri(), {"env": settings, "cwd": home}
     run("cargo", "install", "-q", "--locked", "--git", url, "ichno", "--root", "cargo", **options)
-    [wheel] = Path(sys.prefix).glob("wheel/*.whl")
-    for way, package in [("pip", f"git+{url}"), ("wheel", wheel)]:
-        run(sys.executable, "-m", "venv", home / way)
-        run(home / way / "bin/pip", "install", "-q", "--no-cache-dir", package, **options)
+    install_package(home / "pip", f"git+{url}", **options)
     cargo = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
     for folder in [source, built, *cargo.glob(f"git/*/{source.name}-*")]:
         shutil.rmtree(folder)
@@ -57,9 +69,7 @@ def installed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_it_records_prints_probes_and_shows(installed, way, tmp_path):
-    command = installed / way / "bin/ichno"
-
+def test_it_records_prints_probes_and_shows(command, way, tmp_path):
     def ichno(*words):
         return run(command, *words, cwd=tmp_path, env={"PATH": "/usr/bin", "TMPDIR": tmp_path})
 

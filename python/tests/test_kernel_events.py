@@ -39,6 +39,7 @@ def test_system_calls_have_arguments_paths_and_results(machine, system, tmp_path
     assert fields_of(calls, "syscall_entry_rename") == [{"oldname": "saved", "newname": "renamed"}]
 
 
+@pytest.mark.arm
 def test_the_addresses_of_a_connection(machine, system, tmp_path):
     run, events = recorded(tmp_path, "--syscalls=connect,accept,pipe*", "--", system)
     connect, [accept] = (
@@ -77,6 +78,7 @@ def test_the_time_on_a_cpu_is_getrusages(before, tmp_path):
     assert thread["cpu_ns"] == pytest.approx(run.cpu_ns, abs=run.cpu_ns / 20 + run.stolen_ns)
 
 
+@pytest.mark.arm
 def test_other_processes_are_left_out(machine, system, tmp_path):
     script = """./system 1000000000 & $ICHNO record --sched --syscalls -o trace -- ./system 11
         status=$?; kill $!; exit $status"""
@@ -139,6 +141,7 @@ def test_every_tracepoint_at_once(system, tmp_path):
     assert answer("check", tmp_path / "trace")["findings"] == []
 
 
+@pytest.mark.arm
 def test_stacks_with_events(machine, system, tmp_path):
     _, events = recorded(tmp_path, "--stacks=fsync", "--", system)
     [stack] = [event for event in events if event["name"] == "ichno:stack"]
@@ -186,6 +189,7 @@ def test_without_privilege_system_calls_are_refused_before_the_program_runs(syst
     assert not (tmp_path / "renamed").exists()
 
 
+@pytest.mark.arm
 def test_the_whole_machine_with_a_state_dump(guest, system, tmp_path):
     script = """(sleep 6; ./system 13; sleep 1; kill -INT $(cat recorder)) &
         sh -c 'echo $$ > recorder; exec "$@"' - $ICHNO record --all --sched --syscalls -o trace"""
@@ -200,6 +204,7 @@ def test_the_whole_machine_with_a_state_dump(guest, system, tmp_path):
     }
 
 
+@pytest.mark.arm
 def test_a_kernel_without_btf(guest, tmp_path):
     hidden = [
         "unshare",

@@ -50,6 +50,7 @@ def beside(guest, built, tmp_path):
     return run
 
 
+@pytest.mark.arm
 def test_what_the_kernel_sums_up_equals_what_the_engine_would(beside):
     """The buffer has no room for these hits, so none of them can have left the kernel."""
     update = "sizes[key] <<< size; bytes[key] += size"
@@ -80,6 +81,7 @@ def test_hits_that_find_no_room_are_counted(beside):
     assert len(run.stdout) + sum(int(count.replace(",", "")) for count in dropped) == 30000
 
 
+@pytest.mark.arm
 def test_functions_have_parameters_members_results_and_callers(beside):
     script = """global opened
     probe kernel.function("proc_reg_open") {
@@ -91,6 +93,7 @@ def test_functions_have_parameters_members_results_and_callers(beside):
     assert beside("calls", script).stdout == "failed ENOENT 7\nversion do_dentry_open 20\n"
 
 
+@pytest.mark.arm
 def test_the_lives_of_processes_and_the_target_set(beside):
     script = """global seen
     probe process.begin, process.end, process.thread.begin, process.thread.end { seen[pn()]++ }
@@ -184,6 +187,7 @@ def test_the_kernels_debug_information_gives_lines_and_locals(move_to, built, tm
 
 
 @pytest.mark.slow
+@pytest.mark.arm
 def test_a_modules_functions_have_their_own_types(guest, tmp_path):
     (tmp_path / "script").write_text("""probe module("dummy").function("dummy_get_stats64") {
       println(kernel_string($dev->name), " ", probemod()) }""")
@@ -195,6 +199,7 @@ def test_a_modules_functions_have_their_own_types(guest, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES, "syscall"])
+@pytest.mark.arm
 def test_every_alias_attaches_with_all_its_variables(beside, family):
     def listed(glob):
         lines = ichno("probe", "-L", glob).stdout.splitlines()

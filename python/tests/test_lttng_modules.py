@@ -1,23 +1,15 @@
 """One run in a guest, recorded by lttng-modules and by ichno at once."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import lttng_modules
 import pytest
-from needs import need_program
 from probing import compiled, shell
 from traces import answer, printed
 
 pytestmark = [pytest.mark.slow, pytest.mark.guest, pytest.mark.spoils_guest]
-KERNEL = "6.1-cloud"
-CONSUMER = Path("/usr/lib/x86_64-linux-gnu/lttng/libexec/lttng-consumerd")
 GLOBS = "net_*,x86_exceptions_*,block_*"
-SCRIPT = f"""set -e
-    ln -s $MODULES/lib/modules /lib/modules
-    mkdir -p /var/run /root /etc && echo root:x:0:0::/root:/bin/sh > /etc/passwd
-    export HOME=/root
-    lttng-sessiond --background --pidfile=daemon
+SCRIPT = f"""
     lttng create --output=$PWD/theirs
     lttng enable-channel --kernel --subbuf-size=4M --num-subbuf=8 all
     lttng add-context --kernel --type=tid --type=pid
@@ -52,15 +44,9 @@ def of_the_program(trace):
 
 
 def test_the_same_events_and_fields(move_to, tmp_path):
-    guest, modules = move_to(KERNEL), lttng_modules.built(KERNEL)
-    guest.share(
-        modules,
-        CONSUMER,
-        Path("/usr/share/xml/lttng"),
-        *map(Path, map(need_program, ["lttng", "lttng-sessiond"])),
-    )
+    guest = move_to(lttng_modules.KERNEL)
     compiled(tmp_path, "system.c", "-O2", "-static")
-    run = shell(f"MODULES={modules}\n{SCRIPT}", tmp_path, timeout=600)
+    run = shell(lttng_modules.prepare(guest) + SCRIPT, tmp_path, timeout=600)
     guest.stop()
     assert run.returncode == 0, run.stdout + run.stderr
     assert answer("info", tmp_path / "theirs")["lost_events"] == 0

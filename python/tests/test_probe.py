@@ -6,6 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import arm
 import pytest
 from needs import lack
 from probing import BACKENDS, KERNEL, PROGRAMS, UNPRIVILEGED, compiled, ichno, needs_root, probe
@@ -27,13 +28,15 @@ def subject(tmp_path_factory):
 def plain(tmp_path_factory):
     """Unoptimized, at a fixed address, and with its debug information in another file."""
     program = compiled(tmp_path_factory.mktemp("plain"), "subject.c", "-g", "-no-pie")
-    subprocess.run(["objcopy", "--only-keep-debug", program, f"{program}.debug"], check=True)
-    subprocess.run(["objcopy", "-S", f"--add-gnu-debuglink={program}.debug", program], check=True)
+    objcopy = f"{arm.TRIPLE}-objcopy" if arm.IS_ON else "objcopy"
+    subprocess.run([objcopy, "--only-keep-debug", program, f"{program}.debug"], check=True)
+    subprocess.run([objcopy, "-S", f"--add-gnu-debuglink={program}.debug", program], check=True)
     return program
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+@pytest.mark.arm
 def test_a_script_gives_the_same_everywhere(script, backend, subject, plain, tmp_path):
     text = script.read_text()
     expected = "".join(re.findall(r"^#> (.*\n)", text, re.MULTILINE))
@@ -49,6 +52,7 @@ def test_a_script_gives_the_same_everywhere(script, backend, subject, plain, tmp
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.arm
 def test_recursion_on_four_threads_is_timed_exactly(backend, subject):
     truth, count, average = map(
         int, probe(backend, [subject, "threads"], "-e", TIMING, "descend").stdout.split()
@@ -158,6 +162,7 @@ def test_usdt_in_python(backend, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["patch", KERNEL])
+@pytest.mark.arm
 def test_exceptions_and_panics_cross_probes(backend, tmp_path):
     script = """global n probe process.function(@1).return { n[ppfunc()] += @entry(1) }
         probe end { foreach (f in n) println(f, " ", n[f]) }"""
@@ -209,6 +214,7 @@ def test_a_running_program_outlives_its_probes(ending, by_pid, subject, tmp_path
 
 
 @pytest.mark.parametrize("backend", ["patch", KERNEL])
+@pytest.mark.arm
 def test_addresses_get_names_after_the_program_has_ended(backend, subject):
     script = """global at probe process.function("steps").return { at = uaddr() }
         probe process.function("steps").return { for (i = 0; i < 500000; i++) ; println(usymname(at)) }"""

@@ -98,6 +98,7 @@ def test_generated_code_is_named_by_its_map(tmp_path):
     assert share(stacks, r"node::Start.*main [^;]*busy\.js") > 0.3
 
 
+@pytest.mark.arm
 def test_go(tmp_path):
     program = compiled(tmp_path, "summing.go")
     assert share(profiled(tmp_path, program), "runtime.main;main.main;main.sum") > 0.8
@@ -164,6 +165,7 @@ def test_pprof_reads_the_export(tmp_path):
 
 
 @needs_root
+@pytest.mark.arm
 def test_perfetto_gets_samples_interrupts_and_each_calls_states(tmp_path):
     run = record(tmp_path, "branch")
     why, profile = run.why(), answer("profile", run.trace)

@@ -39,6 +39,7 @@ def assert_unbroken(trace):
 
 
 @each_tracer
+@pytest.mark.arm
 def test_its_own_user_attaches_under_yama_and_no_other_does(run, tracer, tmp_path):
     command = f"user 1000 $ICHNO env -f work -- ./{tracer}"
     done = run(f"""trap 'echo 0 >/proc/sys/kernel/yama/ptrace_scope' EXIT

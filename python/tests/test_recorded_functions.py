@@ -44,6 +44,7 @@ def column(events, name, field):
     return [event["fields"][field] for event in events if event["name"] == name]
 
 
+@pytest.mark.arm
 def test_arguments_and_results_by_name(requests, tmp_path):
     names = "--arg=request->size,request->path,frame,return"
     events, _ = record(tmp_path, requests, "--function=handle", names)
@@ -68,6 +69,7 @@ def test_a_name_needs_debug_information_and_a_number_does_not(tmp_path):
 
 
 @pytest.mark.parametrize("glob", ["request__*", "shop:request-done"])
+@pytest.mark.arm
 def test_marks_keep_their_names_and_arguments(glob, requests, tmp_path):
     events, said = record(tmp_path, requests, f"--mark={glob}")
     expected = [{"arg1": size, "arg2": 2 * size - 5} for size in range(20)]
@@ -103,6 +105,7 @@ def test_calls_are_kept_or_left_out_whole(options, expected, requests, tmp_path)
     }
 
 
+@pytest.mark.arm
 def test_a_call_that_waits_for_its_result_keeps_its_place(requests, tmp_path):
     condition = 'function == "check" || $return == 33'
     events, _ = record(tmp_path, requests, *ALL, "--arg=handle:return", "--where", condition)
@@ -115,6 +118,7 @@ def test_a_call_that_waits_for_its_result_keeps_its_place(requests, tmp_path):
     ]
 
 
+@pytest.mark.arm
 def test_short_calls_take_no_room_in_the_programs_buffer(tmp_path):
     program = compiled(tmp_path, "subject.c", "-O2")
     options = ["--function=steps", "--min-time=1s", "--buffer-size=4K", "--mode=overwrite"]
@@ -123,6 +127,7 @@ def test_short_calls_take_no_room_in_the_programs_buffer(tmp_path):
 
 
 @pytest.mark.parametrize("flags", ["-O1", pytest.param("-static", marks=needs_root)])
+@pytest.mark.arm
 def test_depth_recovers_from_a_jump_out_of_another_stack(flags, tmp_path):
     program = compiled(tmp_path, "unusual.c", flags)
     ichno("record", "-o", tmp_path / "trace", "-f", "work,escape", "--depth=1", program, "escape")
@@ -151,6 +156,7 @@ def test_a_span_is_kept_with_its_end(tmp_path):
 
 
 @needs_root
+@pytest.mark.arm
 def test_a_go_program_is_recorded_with_its_strings_and_results(tmp_path):
     program = compiled(tmp_path, "greeting.go")
     events, said = record(tmp_path, program, "--function=main.greet", "--arg=*")
@@ -163,6 +169,7 @@ def test_a_go_program_is_recorded_with_its_strings_and_results(tmp_path):
 
 
 @needs_root
+@pytest.mark.arm
 def test_a_static_descendant_is_recorded_from_its_first_call(tmp_path):
     program = compiled(tmp_path, "work.c", "-O1", "-static")
     ichno("record", "-o", tmp_path / "trace", "-f", "work", "sh", "-c", f"{program}; {program}")

@@ -112,7 +112,14 @@ pub fn is_user() -> LocationExpression {
 pub fn register(name: &str) -> Option<LocationExpression> {
     if IS_ARM {
         let number = name.strip_prefix(['x', 'w']).and_then(|number| number.parse().ok());
-        let named = [("sp", STACK), ("pc", COUNTER)].iter().find(|known| known.0 == name);
+        let named = [
+            ("sp", STACK),
+            ("pc", COUNTER),
+            ("ip", COUNTER),
+            ("fp", FRAME_POINTER),
+            ("lr", RETURN_COLUMN),
+        ];
+        let named = named.iter().find(|known| known.0 == name);
         return named
             .map(|known| known.1)
             .or(number.filter(|&n| n < STACK))

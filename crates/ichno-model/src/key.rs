@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ichno_ctf::decode::{Field, View};
-use ichno_ctf::model::FieldClass;
+use ichno_ctf::model::{FieldClass, IntegerClass};
 use serde_json::Value;
 
 const ABSENT: u8 = 0;
@@ -16,6 +16,19 @@ const LIST: u8 = 5;
 /// Appends a tag, the content's length and the content.
 #[inline]
 pub fn push(out: &mut Vec<u8>, field: Option<Field<'_>>) {
+    // Most keys are ids and addresses.
+    if let Some(field) = field
+        && let FieldClass::Integer(IntegerClass { bits: Some(bits), signed, .. }) = field.class
+        && bits.length <= 64
+    {
+        let tag = if *signed && (field.bits() as i64) < 0 { NEGATIVE } else { UNSIGNED };
+        let whole = u128::from(field.bits()) << 40 | 8 << 8 | u128::from(tag);
+        return out.extend_from_slice(&whole.to_le_bytes()[..13]);
+    }
+    push_any(out, field);
+}
+
+fn push_any(out: &mut Vec<u8>, field: Option<Field<'_>>) {
     let start = out.len();
     out.extend([0; 5]);
     let mut put = |tag, bytes: &[u8]| {

@@ -52,8 +52,8 @@ impl Events {
 #[pyclass(frozen, mapping, module = "ichno")]
 pub struct Event {
     #[pyo3(get)]
-    name: Py<PyString>,
-    event: ichno_stream::Event,
+    pub name: Py<PyString>,
+    pub event: ichno_stream::Event,
 }
 
 #[pymethods]
@@ -144,18 +144,15 @@ impl Event {
         let time = self.time(py)?.map(|time| format!("[{time}] ")).unwrap_or_default();
         Ok(format!("<Event {time}{} {}>", self.name, self.fields(py)?))
     }
-
-    fn _babeltrace1_scope<'py>(&self, py: Python<'py>, scope: usize) -> PyResult<Object<'py>> {
-        self.scope(py, Scope::ALL[scope], Dialect::Babeltrace1)
-    }
-
-    fn _cycles(&self) -> u64 {
-        self.event.parts().2.cycles
-    }
 }
 
 impl Event {
-    fn scope<'py>(&self, py: Python<'py>, scope: Scope, dialect: Dialect) -> PyResult<Object<'py>> {
+    pub fn scope<'py>(
+        &self,
+        py: Python<'py>,
+        scope: Scope,
+        dialect: Dialect,
+    ) -> PyResult<Object<'py>> {
         with_decoder(|decoder| match self.event.scope(decoder, scope) {
             Some(root) => plain(py, root, dialect),
             None => Ok(PyDict::new(py).into_any()),

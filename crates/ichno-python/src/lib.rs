@@ -6,6 +6,7 @@
 
 mod analysis;
 mod arrow;
+mod babeltrace1;
 mod bt2;
 mod event;
 mod feed;
@@ -50,6 +51,7 @@ mod native {
             sched_json, tree_json,
         },
         arrow::{Batches, TableReader},
+        babeltrace1::Babeltrace1Event,
         bt2::Messages,
         bt2::message::{ClockSnapshot, EventConst, EventMessage, Message, Packet},
         bt2::shape::Shape,

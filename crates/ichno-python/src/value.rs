@@ -1,8 +1,10 @@
 //! Fields as plain Python values.
 
 use std::cell::Cell;
+use std::sync::Mutex;
 
 use ichno_ctf::decode::{Decoder, Field, View};
+use ichno_ctf::model::Name;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
@@ -26,6 +28,29 @@ pub enum Dialect {
     Babeltrace1,
 }
 
+pub fn add_members(
+    members: &Bound<'_, PyDict>,
+    structure: Field<'_>,
+    dialect: Dialect,
+) -> PyResult<()> {
+    for (member, field) in structure.members() {
+        members.set_item(key(members.py(), &member.name), plain(members.py(), field, dialect)?)?;
+    }
+    Ok(())
+}
+
+/// A name's string is used again, so that it need be neither made nor hashed for each event.
+fn key<'py>(py: Python<'py>, name: &Name) -> Bound<'py, PyString> {
+    const REMEMBERED: usize = 1024;
+    static KEYS: Mutex<[Option<(Name, Py<PyString>)>; REMEMBERED]> =
+        Mutex::new([const { None }; _]);
+    let Ok(mut keys) = KEYS.try_lock() else { return PyString::new(py, name) };
+    match &mut keys[name.as_ptr().addr() / 16 % REMEMBERED] {
+        Some((known, key)) if Name::ptr_eq(known, name) => key.bind(py).clone(),
+        other => other.insert((name.clone(), PyString::new(py, name).unbind())).1.bind(py).clone(),
+    }
+}
+
 pub fn plain<'py>(py: Python<'py>, field: Field<'_>, dialect: Dialect) -> PyResult<Object<'py>> {
     let is_old = dialect == Dialect::Babeltrace1;
     match field.view() {
@@ -47,9 +72,7 @@ pub fn plain<'py>(py: Python<'py>, field: Field<'_>, dialect: Dialect) -> PyResu
         View::Blob(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
         View::Structure => {
             let members = PyDict::new(py);
-            for (member, field) in field.members() {
-                members.set_item(&*member.name, plain(py, field, dialect)?)?;
-            }
+            add_members(&members, field, dialect)?;
             Ok(members.into_any())
         }
         View::Array(elements) => {

@@ -33,6 +33,18 @@ pub fn stamp(uses_counter: bool) -> u64 {
     monotonic_ns()
 }
 
+/// Has the processor fetch the memory at any address into its cache, for writing.
+#[inline(always)]
+pub fn prepare_to_write(address: *const u8) {
+    // SAFETY: both are hints, which never fault.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// The kernel's name for the counter that [`stamp`] can read.
 pub const COUNTER_SOURCE: Option<&str> = if cfg!(target_arch = "x86_64") {
     Some("tsc")

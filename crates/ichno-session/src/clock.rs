@@ -24,7 +24,7 @@ struct Reading {
 
 /// `ns + (stamp - self.stamp) × slope / 2^32`, for `length` stamps.
 #[derive(Clone, Copy, Debug, Default)]
-struct Line {
+pub(crate) struct Line {
     stamp: u64,
     length: u64,
     ns: u64,
@@ -36,6 +36,19 @@ impl Line {
         let length = to.stamp - from.stamp;
         let slope = (u128::from(to.ns - from.ns) << 32) / u128::from(length);
         Self { stamp: from.stamp, length, ns: from.ns, slope: slope as u64 }
+    }
+
+    /// For stamps that are so much later.
+    pub fn shifted(self, shift: u64) -> Self {
+        Self { stamp: self.stamp.wrapping_add(shift), ..self }
+    }
+
+    /// `None` for a stamp that is not on it.
+    #[inline(always)]
+    pub fn time_of(&self, stamp: u64) -> Option<u64> {
+        let elapsed = stamp.wrapping_sub(self.stamp);
+        (elapsed < self.length)
+            .then(|| self.ns + ((u128::from(elapsed) * u128::from(self.slope)) >> 32) as u64)
     }
 
     #[inline(always)]
@@ -127,13 +140,21 @@ impl Clock {
 
     #[inline(always)]
     pub fn ns(&mut self, stamp: u64) -> u64 {
-        if stamp.wrapping_sub(self.line.stamp) < self.line.length {
-            self.line.at(stamp)
+        if let Some(time) = self.line.time_of(stamp) {
+            time
         } else if self.uses_counter {
             self.find_line(stamp)
         } else {
             stamp
         }
+    }
+
+    /// The line that the last stamp was on, cut off before the stamp `end`.
+    pub fn line_before(&self, end: u64) -> Line {
+        if !self.uses_counter {
+            return Line { stamp: 0, length: end, ns: 0, slope: 1 << 32 };
+        }
+        Line { length: self.line.length.min(end.saturating_sub(self.line.stamp)), ..self.line }
     }
 
     #[cold]

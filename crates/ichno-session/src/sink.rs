@@ -2,6 +2,7 @@
 
 use ichno_capture::Thread;
 
+use crate::rings::Burst;
 use crate::{Catalog, Error, KernelItem, Mappings, Remark};
 
 /// One thread's events from one source, which come in time order.
@@ -104,6 +105,12 @@ pub trait Sink {
     fn needs(&self) -> Needs;
     fn start(&mut self, start: Start);
     fn event(&mut self, catalog: &Catalog, track: &Track, event: &Event<'_>);
+    /// Whether it is worth offering it a [`burst`](Self::burst) after a tracepoint's event.
+    fn takes_bursts(&self) -> bool {
+        false
+    }
+    /// The track's next events. Those that it does not take come one by one.
+    fn burst(&mut self, _: &Track, _: &mut Burst<'_>) {}
     /// A tracepoint's event that its process has retained. It belongs to no track, and may be of any age.
     fn retained(&mut self, catalog: &Catalog, thread: Thread, event: &Event<'_>);
     /// Only a sink that has asked for the kernel's sources gets these.
@@ -181,6 +188,14 @@ impl<First: Sink, Second: Sink> Sink for Both<First, Second> {
             second.event(catalog, track, event);
         }
         self.0.event(catalog, track, event);
+    }
+
+    fn takes_bursts(&self) -> bool {
+        self.1.is_none() && self.0.takes_bursts()
+    }
+
+    fn burst(&mut self, track: &Track, burst: &mut Burst<'_>) {
+        self.0.burst(track, burst);
     }
 
     fn retained(&mut self, catalog: &Catalog, thread: Thread, event: &Event<'_>) {

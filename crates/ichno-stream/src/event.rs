@@ -73,7 +73,17 @@ impl Event {
 
     /// The field called `name` in the payload or, failing that, in the innermost context with one.
     pub fn field<'a>(&'a self, decoder: &'a mut Decoder, name: &str) -> Option<Field<'a>> {
-        let (scope, index) = Scope::NAMED.into_iter().find_map(|scope| {
+        self.field_in(decoder, Scope::NAMED, name)
+    }
+
+    /// The field called `name` in the first of these scopes that has one.
+    pub fn field_in<'a>(
+        &'a self,
+        decoder: &'a mut Decoder,
+        scopes: impl IntoIterator<Item = Scope>,
+        name: &str,
+    ) -> Option<Field<'a>> {
+        let (scope, index) = scopes.into_iter().find_map(|scope| {
             let members = self.packet.trace.class().root(self.class(), scope)?.members();
             Some((scope, members.iter().position(|member| *member.name == *name)?))
         })?;

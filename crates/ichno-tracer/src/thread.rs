@@ -66,6 +66,7 @@ pub mod offsets {
     use ichno_ring::Position;
 
     use super::{Buffers, Thread, Writer};
+    pub use crate::writer::WRITE_AHEAD;
 
     const WRITER: usize = offset_of!(Thread, recorders) + offset_of!(Buffers, writers);
     pub const EPOCH: usize = offset_of!(Thread, epoch);

@@ -18,6 +18,10 @@ use crate::signals::without_signals;
 /// A writer that found no slot looks again after this many events.
 pub(crate) const RETRY_AFTER: u16 = 1024;
 
+/// The recorder's core has read this memory before, and must give it up. Where that core is far away,
+/// this takes as long as several events.
+pub const WRITE_AHEAD: usize = 512;
+
 /// All zeros is a writer without a slot.
 pub struct Writer {
     pub(crate) slot: Cell<Option<&'static Slot>>,
@@ -116,6 +120,7 @@ impl Writer {
         unsafe {
             let cpu = if self.records_cpu.get() { libc::sched_getcpu() as u16 } else { 0 };
             let record = self.record();
+            sys::prepare_to_write(record.wrapping_add(WRITE_AHEAD));
             record.add(4).cast::<[u16; 2]>().write_unaligned([class, cpu]);
             record.add(8).cast::<u64>().write_unaligned(sys::stamp(self.uses_counter.get()));
             Reservation { data: record.add(RECORD_HEADER), writer: self }

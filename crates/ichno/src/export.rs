@@ -92,8 +92,13 @@ pub fn run(arguments: &Arguments) -> Outcome {
         Some(Key::Name) => files.sort_by(|a, b| a.path.cmp(&b.path)),
     }
     let more = arguments.order.limit(&mut files, usize::MAX);
+    let unit = match arguments.to {
+        To::Parquet | To::Csv => "rows",
+        To::Perfetto | To::Ctf => "events",
+        To::Folded | To::Pprof => "stacks",
+    };
     let line = |Written { path, rows, .. }: &_| {
-        format!("{:>13}  {}\n", grouped(*rows), printable(&path.to_string_lossy()))
+        format!("{:>13} {unit}  {}\n", grouped(*rows), printable(&path.to_string_lossy()))
     };
     report::result(&json!({"files": files}), arguments.json, |_| {
         files.iter().map(line).chain([more]).collect()

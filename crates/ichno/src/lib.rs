@@ -9,6 +9,7 @@ mod diff;
 mod env;
 mod export;
 mod follow;
+mod help;
 mod info;
 mod latency;
 mod lttng;
@@ -36,7 +37,7 @@ mod why;
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use ichno_analysis::units;
 
 /// Records programs and reads CTF traces. Every number is exact, or says why it is not.
@@ -104,12 +105,19 @@ pub fn run(mut words: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
         Some("stap") => probe::stap::run(words),
         Some("lttng") => lttng::run(words, &own_command),
         Some(_) => lttng::run_daemon(words, &own_command),
-        None => run_subcommand(Cli::parse_from(words).command, &own_command),
+        None => {
+            let cli = Cli::from_arg_matches(&command().get_matches_from(words));
+            run_subcommand(cli.unwrap_or_else(|error| error.exit()).command, &own_command)
+        }
     })
 }
 
-fn run_subcommand(command: Command, own_command: &[OsString]) -> report::Outcome {
-    match command {
+fn command() -> clap::Command {
+    help::arranged(Cli::command())
+}
+
+fn run_subcommand(subcommand: Command, own_command: &[OsString]) -> report::Outcome {
+    match subcommand {
         Command::Check(arguments) => check::run(&arguments),
         Command::Latency(arguments) => latency::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
@@ -123,8 +131,8 @@ fn run_subcommand(command: Command, own_command: &[OsString]) -> report::Outcome
         Command::Env(arguments) => env::run(&arguments, own_command),
         Command::Probe(arguments) => probe::run(&arguments),
         Command::Sdk(arguments) => sdk::run(&arguments),
-        Command::Completions(arguments) => manual::completions(&arguments, Cli::command()),
-        Command::Man(arguments) => manual::pages(&arguments, Cli::command()),
+        Command::Completions(arguments) => manual::completions(&arguments, command()),
+        Command::Man(arguments) => manual::pages(&arguments, command()),
         Command::Print(arguments) => print::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
     }

@@ -28,6 +28,12 @@
 #include <unistd.h>
 
 #define TIMES(count) for (int turn = 0; turn < (count); turn++)
+/* Arm has only `openat`. */
+#ifdef SYS_open
+#define OPEN(...) syscall(SYS_open, __VA_ARGS__)
+#else
+#define OPEN(...) syscall(SYS_openat, AT_FDCWD, __VA_ARGS__)
+#endif
 #define MUST(call) must((long)(call), #call)
 
 static char block[1 << 20] __attribute__((aligned(4096)));
@@ -49,18 +55,18 @@ static void calls(void) {
     int ends[2], waiting;
     TIMES(1000) getppid();
     TIMES(20) {
-        int file = MUST(syscall(SYS_open, "/proc/version", O_RDONLY));
+        int file = MUST(OPEN("/proc/version", O_RDONLY));
         MUST(read(file, block, 1000));
         close(file);
     }
-    TIMES(7) syscall(SYS_open, "/no/such.tar.gz", O_RDONLY);
+    TIMES(7) OPEN("/no/such.tar.gz", O_RDONLY);
     MUST(pipe(ends));
     TIMES(5) MUST(ioctl(ends[0], FIONREAD, &waiting));
     MUST(setpriority(PRIO_PROCESS, 0, -1));
 }
 
 static void files(void) {
-    int file = MUST(syscall(SYS_open, "/mnt/data", O_RDWR | O_TRUNC));
+    int file = MUST(OPEN("/mnt/data", O_RDWR | O_TRUNC));
     TIMES(64) MUST(write(file, block, 4096));
     MUST(fsync(file));
     lseek(file, 0, SEEK_SET);

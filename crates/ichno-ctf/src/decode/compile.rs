@@ -21,7 +21,26 @@ pub(super) struct Linkage {
     pub packet_slots: usize,
     /// Some field after an event header depends on that header.
     pub header_is_used: bool,
+    /// Fields of both byte orders may share a byte, which is an error.
     checks_order: bool,
+    /// Every scope that has a number begins a new byte.
+    has_aligned_roots: bool,
+}
+
+/// Whether it shares no byte with another field.
+fn is_whole_bytes(bits: &FixedLength) -> bool {
+    bits.alignment >= 8 && bits.length.is_multiple_of(8)
+}
+
+/// By byte order: whether a field of `root` has it, and may share a byte.
+fn partial_orders(root: &FieldClass) -> [bool; 2] {
+    let mut orders = [false; 2];
+    root.walk(&mut |class| {
+        if let Some(bits) = class.fixed_length().filter(|bits| !is_whole_bytes(bits)) {
+            orders[bits.byte_order as usize] = true;
+        }
+    });
+    orders
 }
 
 impl Linkage {
@@ -43,6 +62,9 @@ impl Linkage {
         let unaligned = ends[0] || ends[1];
         linkage.checks_order = (begins[0] && ends[1]) || (begins[1] && ends[0]);
         linkage.checks_order |= unaligned && begins[0] && begins[1];
+
+        linkage.has_aligned_roots =
+            trace.roots().all(|root| root.alignment() >= 8 || partial_orders(root) == [false; 2]);
 
         let contexts = trace.streams.iter().map(|stream| &stream.common_context);
         let bodies = trace.events.iter().flat_map(|e| [&e.specific_context, &e.payload]);
@@ -69,6 +91,7 @@ impl Linkage {
         for (scope, root) in roots {
             compiler.scope = *scope;
             for root in root.iter() {
+                compiler.checks_order = self.checks_order_in(root);
                 compiler.field(root, 0);
             }
         }
@@ -78,9 +101,15 @@ impl Linkage {
     /// A procedure that stores the members of `root`.
     pub fn store(&self, scope: Scope, root: &FieldClass) -> Procedure {
         let mut compiler = Compiler::new(self, scope, true);
+        compiler.checks_order = self.checks_order_in(root);
         compiler.align(root.alignment());
         compiler.members(root.members());
         compiler.finish()
+    }
+
+    /// A kernel trace has network headers of the other order, which must not slow all other events.
+    fn checks_order_in(&self, root: &FieldClass) -> bool {
+        self.checks_order && (!self.has_aligned_roots || partial_orders(root) == [true; 2])
     }
 
     pub fn is_key(&self, scope: Scope, path: &[Name]) -> bool {
@@ -115,6 +144,8 @@ struct Compiler<'a> {
     linkage: &'a Linkage,
     scope: Scope,
     store: bool,
+    /// For the current root.
+    checks_order: bool,
     path: Vec<Name>,
     ops: Vec<Op>,
     run: Run,
@@ -129,7 +160,17 @@ impl<'a> Compiler<'a> {
         let path = Vec::new();
         let ops = Vec::new();
         let written = Vec::new();
-        Self { linkage, scope, store, path, ops, run: Run::default(), known: 1, written }
+        Self {
+            linkage,
+            scope,
+            store,
+            checks_order: false,
+            path,
+            ops,
+            run: Run::default(),
+            known: 1,
+            written,
+        }
     }
 
     fn finish(mut self) -> Procedure {
@@ -269,7 +310,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn number(&mut self, bits: &FixedLength, signed: bool, effects: Box<[Effect]>, cell: u32) {
-        if self.linkage.checks_order {
+        if self.checks_order && !is_whole_bytes(bits) {
             self.push(Op::Order(bits.byte_order), u64::MAX);
         }
         let offset = self.take(bits.length.into());
@@ -301,7 +342,7 @@ impl<'a> Compiler<'a> {
     fn array(&mut self, element: &FieldClass, count: Count, cell: u32) {
         let alignment = element.alignment();
         if let Some(bits) = packed_element(element)
-            && (self.store || !self.linkage.checks_order)
+            && (self.store || !self.checks_order || is_whole_bytes(bits))
         {
             let size = u64::from(bits.length);
             return self.packed(count, size, size.next_multiple_of(alignment), cell);

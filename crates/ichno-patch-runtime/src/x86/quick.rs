@@ -91,6 +91,7 @@ global_asm!(
     lfence
     rdtsc
     add rcx, qword ptr [rdi + {CHUNK}]
+    prefetchw [rcx + {WRITE_AHEAD}]
     mov dword ptr [rcx], {SIZE}
     mov dword ptr [rcx + 4], {HIT}
     mov dword ptr [rcx + 8], eax
@@ -191,4 +192,5 @@ global_asm!(
     STUBBED = const flag::STUBBED,
     TRIAL = const flag::TRIAL,
     USES_COUNTER = const USES_COUNTER,
+    WRITE_AHEAD = const WRITE_AHEAD,
 );

@@ -10,6 +10,7 @@ use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator};
 
+use super::field::member;
 use super::shape::{Shape, make, wrap};
 use crate::value::{Object, with_decoder};
 
@@ -25,6 +26,8 @@ pub struct Class {
     members: Py<PyDict>,
     /// By stream: the last common context and, once it has come twice, its field.
     contexts: Mutex<[Context; 8]>,
+    /// By stream: the last packet's address, and the object that keeps it alive.
+    packets: Mutex<[Option<(usize, Py<PyAny>)>; 8]>,
 }
 
 type Context = (Vec<u8>, Option<Py<PyAny>>);
@@ -41,6 +44,7 @@ impl Class {
             roots,
             members,
             contexts: Mutex::default(),
+            packets: Mutex::default(),
         })
     }
 }
@@ -155,11 +159,18 @@ impl EventConst {
     #[getter]
     fn packet(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let (stream, packet, _) = self.event.parts();
-        self.class.source.call_method1(
-            py,
-            pyo3::intern!(py, "packet"),
-            (stream.rank, Packet(packet.clone())),
-        )
+        let address = Arc::as_ptr(packet).addr();
+        let make = || {
+            let arguments = (stream.rank, Packet(packet.clone()));
+            self.class.source.call_method1(py, pyo3::intern!(py, "packet"), arguments)
+        };
+        // Making it runs Python code, during which another thread may come here.
+        let Ok(mut packets) = self.class.packets.try_lock() else { return make() };
+        let slot = stream.rank % packets.len();
+        match &mut packets[slot] {
+            Some((known, object)) if *known == address => Ok(object.clone_ref(py)),
+            other => Ok(other.insert((address, make()?)).1.clone_ref(py)),
+        }
     }
 
     #[getter]
@@ -201,17 +212,27 @@ impl EventConst {
     }
 
     #[pyo3(signature = (key, default = None))]
-    fn get<'py>(&self, key: &Object<'py>, default: Option<Object<'py>>) -> Root<'py> {
-        let Some(place) = self.class.members.bind(key.py()).get_item(key)? else {
+    fn get<'py>(
+        this: &Bound<'py, Self>,
+        key: &Object<'py>,
+        default: Option<Object<'py>>,
+    ) -> Root<'py> {
+        let event = this.get();
+        let Some(place) = event.class.members.bind(key.py()).get_item(key)? else {
             return Ok(default);
         };
         let (root, index): (usize, usize) = place.extract()?;
-        let shape = self.class.roots[root].as_ref().expect("it has a member").get();
-        shape.member(key.py(), self, Scope::NAMED[root], index).map(Some)
+        if Scope::NAMED[root] == Scope::CommonContext {
+            // Most events share this with the one before, and so need no new field.
+            let context = Self::common_context_field(this)?.expect("it has a member");
+            return member(context.cast_exact()?, key);
+        }
+        let shape = event.class.roots[root].as_ref().expect("it has a member").get();
+        shape.member(key.py(), event, Scope::NAMED[root], index).map(Some)
     }
 
-    fn __getitem__<'py>(&self, key: &Object<'py>) -> PyResult<Object<'py>> {
-        self.get(key, None)?.ok_or_else(|| PyKeyError::new_err(key.clone().unbind()))
+    fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> PyResult<Object<'py>> {
+        Self::get(this, key, None)?.ok_or_else(|| PyKeyError::new_err(key.clone().unbind()))
     }
 
     fn __contains__(&self, key: &Object<'_>) -> PyResult<bool> {

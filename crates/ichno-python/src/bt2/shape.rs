@@ -14,14 +14,16 @@ use crate::value::{Dialect, Object, plain, with_decoder};
 #[pyclass(frozen, module = "ichno._native")]
 pub struct Shape {
     #[pyo3(get)]
-    cls: Py<PyAny>,
+    pub cls: Py<PyAny>,
     field_type: Py<PyType>,
     constructor: Option<Constructor>,
     /// Of members, options, the element or the content.
     children: Vec<Py<Shape>>,
     /// The index of each member that is shown.
     #[pyo3(get)]
-    members: Py<PyDict>,
+    pub members: Py<PyDict>,
+    /// The same, as a list.
+    shown: Vec<(Py<PyAny>, usize)>,
 }
 
 #[pymethods]
@@ -32,14 +34,16 @@ impl Shape {
         field_type: Bound<'_, PyType>,
         children: Vec<Py<Shape>>,
         members: Py<PyDict>,
-    ) -> Self {
-        Self {
+    ) -> PyResult<Self> {
+        let pairs = members.bind(field_type.py()).items().extract();
+        Ok(Self {
+            shown: pairs?,
             cls,
             constructor: constructor(&field_type),
             field_type: field_type.unbind(),
             children,
             members,
-        }
+        })
     }
 }
 
@@ -61,6 +65,31 @@ impl Shape {
             make(self.children[index].bind(py), root.member(index))
         })
     }
+
+    /// All members of one of `event`'s roots, by their names.
+    pub fn all_members<'py>(
+        &self,
+        py: Python<'py>,
+        event: &EventConst,
+        scope: Scope,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        with_decoder(|decoder| {
+            self.by_name(py, event.event.scope(decoder, scope).expect("a shape was made of it"))
+        })
+    }
+
+    fn by_name<'py>(
+        &self,
+        py: Python<'py>,
+        structure: decode::Field<'_>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let members = PyDict::new(py);
+        for (name, index) in &self.shown {
+            members
+                .set_item(name, make(self.children[*index].bind(py), structure.member(*index))?)?;
+        }
+        Ok(members)
+    }
 }
 
 pub fn wrap<'py>(shape: &Bound<'py, Shape>, value: Object<'py>) -> PyResult<Object<'py>> {
@@ -77,9 +106,7 @@ pub fn make<'py>(shape: &Bound<'py, Shape>, field: decode::Field<'_>) -> PyResul
     let child = |index: usize| shape.get().children[index].bind(py);
     let tuple = |all: PyResult<Vec<_>>| Ok::<_, PyErr>(PyTuple::new(py, all?)?.into_any());
     let value = match (field.view(), field.class) {
-        (View::Structure, _) => tuple(
-            field.members().enumerate().map(|(n, (_, member))| make(child(n), member)).collect(),
-        )?,
+        (View::Structure, _) => shape.get().by_name(py, field)?.into_any(),
         (View::Array(elements), _) => tuple(elements.map(|e| make(child(0), e)).collect())?,
         (View::Blob(bytes), _) => {
             tuple(bytes.iter().map(|byte| wrap(child(0), byte.into_bound_py_any(py)?)).collect())?

@@ -119,8 +119,14 @@ impl Calls {
     }
 
     /// Warns once two returns in a row show that calls lay inside one another.
-    #[inline]
+    #[inline(always)]
     pub fn watch(&mut self, program: &Program, handler: usize, tid: u32, host: &mut dyn Host) {
+        if !self.watched[handler].is_empty() {
+            self.count_depths(program, handler, tid, host);
+        }
+    }
+
+    fn count_depths(&mut self, program: &Program, handler: usize, tid: u32, host: &mut dyn Host) {
         for position in 0..self.watched[handler].len() {
             let (index, is_return) = self.watched[handler][position];
             let (depth, was_return) = self.depths.entry((index, tid)).or_default();

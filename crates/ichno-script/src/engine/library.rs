@@ -120,6 +120,7 @@ impl Run<'_> {
             | Ipv6Address
             | Argument
             | OwnPid
+            | PageSize
             | Hz
             | IsInTarget
             | JoinTarget

@@ -279,19 +279,20 @@ impl<'a> Engine<'a> {
         let Self { program, state, places, calls, .. } = self;
         let Some(Place { handlers, openers, .. }) = places.get(place) else { return Ok(()) };
         for armed in handlers {
+            let body = &program.handlers[armed.handler].body;
+            // Most handlers have nothing from a call's entry, and even an empty list costs a stall.
+            if armed.call.is_none() && armed.kept.is_empty() {
+                calls.watch(program, armed.handler, moment.tid, host);
+                state.run(program, (armed, body), moment, &[], host)?;
+                continue;
+            }
             let kept = match armed.call.map(|call| calls.close(call, moment, host)) {
                 Some(None) => continue,
                 Some(Some(kept)) => kept,
                 None => armed.kept.iter().map(|source| source.value(moment, &[])).collect(),
             };
             calls.watch(program, armed.handler, moment.tid, host);
-            state.run(
-                program,
-                (armed, &program.handlers[armed.handler].body),
-                moment,
-                &kept,
-                host,
-            )?;
+            state.run(program, (armed, body), moment, &kept, host)?;
         }
         for (armed, slots) in openers {
             let mut kept = calls::Kept::new();

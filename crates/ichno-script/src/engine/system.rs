@@ -79,6 +79,7 @@ impl Run<'_> {
                 let index = (self.integer(&parts[0])? as usize).wrapping_sub(1);
                 Value::text(self.program.options.arguments.get(index).map_or("", |text| text))
             }
+            Library::PageSize => Value::Integer(rustix::param::page_size() as i64),
             Library::OwnPid => Value::Integer(std::process::id().into()),
             Library::Hz => Value::Integer((1_000_000_000 + jiffy_ns() / 2) / jiffy_ns()),
             Library::IsInTarget => {

@@ -40,6 +40,7 @@ pub(crate) enum Library {
     SquareRoot,
     Argument,
     OwnPid,
+    PageSize,
     /// The kernel's ticks in a second.
     Hz,
     IsInTarget,
@@ -182,6 +183,7 @@ pub(super) const LIBRARY: &[(&str, &str, Library)] = &[
     ("fp_sqrt", "nn", SquareRoot),
     ("__argument", "ns", Argument),
     ("stp_pid", "n", OwnPid),
+    ("mem_page_size", "n", PageSize),
     ("HZ", "n", Hz),
     ("target_set_pid", "nn", IsInTarget),
     ("__join_target", "nnn", JoinTarget),

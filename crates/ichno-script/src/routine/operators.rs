@@ -141,6 +141,7 @@ impl Walk<'_> {
                 self.short_text(name)
             }
             (Library::SiteName, _) => Symbol::Literal(self.name.clone()),
+            (Library::PageSize, _) => self.constant(rustix::param::page_size() as i64),
             (Library::OwnPid, _) => self.constant(std::process::id().into()),
             (Library::Target, _) if is_in_kernel => self.setting(Setting::Target).into(),
             (Library::Clock { is_of_day, power }, _) if is_in_kernel => {

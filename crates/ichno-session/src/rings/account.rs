@@ -27,7 +27,12 @@ pub(super) struct Account {
 impl Account {
     #[inline(always)]
     pub fn count(&mut self) {
-        self.written = self.written.wrapping_add(1);
+        self.count_many(1);
+    }
+
+    #[inline(always)]
+    pub fn count_many(&mut self, events: u64) {
+        self.written = self.written.wrapping_add(events);
     }
 
     #[cold]

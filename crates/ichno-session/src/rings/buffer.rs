@@ -10,35 +10,18 @@ use ichno_ring::class::Description;
 use ichno_ring::layout::{HIT, KEPT, MAPPINGS, RECORD_HEADER, TOTALS};
 
 use super::account::{Account, Totals};
+use super::burst::Burst;
 use super::greeting::{MappingsText, Retained};
 use super::memory::Memory;
 use super::payload::PayloadForm;
 use super::reader::SlotReader;
+use super::record::Record;
 use super::rules::Rules;
 use super::state_dump::{self, StateDump};
 use super::threads::Watch;
 use crate::clock::namespace_offset_ns;
 use crate::source::{Delivery, Round};
 use crate::{Catalog, Content, Error, Event, Hit, Sink, Track};
-
-struct Record<'a> {
-    class: u16,
-    cpu: u16,
-    stamp: u64,
-    payload: &'a [u8],
-}
-
-impl<'a> Record<'a> {
-    /// After a wrong size nothing can be found. The next totals tell what is skipped.
-    #[inline(always)]
-    fn first(records: &'a [u8]) -> Option<Self> {
-        let header = records.first_chunk::<RECORD_HEADER>()?;
-        let size = u32::from_ne_bytes(header.as_chunks().0[0]) as usize;
-        let [class, cpu] = [2, 3].map(|index| u16::from_ne_bytes(header.as_chunks().0[index]));
-        let stamp = u64::from_ne_bytes(header.as_chunks().0[1]);
-        Some(Self { class, cpu, stamp, payload: records.get(RECORD_HEADER..size)? })
-    }
-}
 
 /// What all buffers need for reading.
 pub(super) struct Shared {
@@ -242,6 +225,12 @@ impl ThreadBuffer {
                         Event { time, cpu, content: Content::Tracepoint { class, payload } };
                     delivery.class_counts[usize::from(class)] += 1;
                     delivery.sink.event(&delivery.catalog, &self.track, &event);
+                    if until == Some(u64::MAX) && delivery.sink.takes_bursts() {
+                        let end = next_news.min(last_stamp);
+                        let records = &rest[RECORD_HEADER + payload.len()..];
+                        rest = self.deliver_burst(records, end, shared, delivery);
+                        continue;
+                    }
                 } else if class == HIT
                     && let Some(hit) = parse_hit(payload, &mut delivery.catalog)
                 {
@@ -254,6 +243,27 @@ impl ThreadBuffer {
             rest = &rest[RECORD_HEADER + payload.len()..];
         }
         None
+    }
+
+    /// Lets the sink take plain events with stamps before `end`, and returns the records that are left.
+    #[inline(never)]
+    fn deliver_burst<'a, S: Sink>(
+        &mut self,
+        records: &'a [u8],
+        end: u64,
+        shared: &Shared,
+        delivery: &mut Delivery<'_, S>,
+    ) -> &'a [u8] {
+        let mut burst = Burst {
+            records,
+            forms: &shared.forms,
+            class_counts: &mut delivery.class_counts[..],
+            line: delivery.clock.line_before(end).shifted(self.shift),
+            taken: 0,
+        };
+        delivery.sink.burst(&self.track, &mut burst);
+        self.account.count_many(burst.taken);
+        &records[records.len() - burst.records.len()..]
     }
 
     /// For a record that is no event of this thread's.

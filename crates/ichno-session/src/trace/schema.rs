@@ -137,14 +137,20 @@ impl Head {
 /// Appends an event header. The short timestamp is used only where it cannot be ambiguous.
 #[inline(always)]
 pub(super) fn event_header(out: &mut Vec<u8>, id: u16, time: u64, previous: u64) {
-    let is_near = time - previous <= u32::MAX.into();
-    let [a, b, c, d] = (time as u32).to_ne_bytes();
-    if is_near && id < WIDE_ID.into() {
-        return out.extend_from_slice(&[id as u8, a, b, c, d]);
+    if let Some(header) = short_header(id, time, previous) {
+        return out.extend_from_slice(&header);
     }
+    let is_near = time - previous <= u32::MAX.into();
     out.push(if is_near { WIDE_ID } else { FULL_TIME });
     out.extend(id.to_ne_bytes());
-    if is_near { out.extend([a, b, c, d]) } else { out.extend(time.to_ne_bytes()) }
+    if is_near { out.extend((time as u32).to_ne_bytes()) } else { out.extend(time.to_ne_bytes()) }
+}
+
+/// The header of nearly every event.
+#[inline(always)]
+pub(super) fn short_header(id: u16, time: u64, previous: u64) -> Option<[u8; 5]> {
+    let [a, b, c, d] = (time as u32).to_ne_bytes();
+    (time - previous <= u32::MAX.into() && id < WIDE_ID.into()).then_some([id as u8, a, b, c, d])
 }
 
 /// The common context of `owner`'s events, and where the CPU goes in it.

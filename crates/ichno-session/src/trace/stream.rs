@@ -4,6 +4,7 @@ use ichno_capture::Thread;
 
 use super::schema::{self, HEAD_BYTES, Head, Layout, Owner};
 use crate::Loss;
+use crate::rings::Burst;
 use crate::summary::add;
 
 /// A packet that is not yet in a file, which will give it its number and running total.
@@ -145,6 +146,55 @@ impl Stream {
         append(&mut self.batch.events, payload);
         self.time = time;
         self.count += 1;
+    }
+
+    /// Does what [`push`](Self::push) does for the events with a short header that fit into `scratch`.
+    #[inline(always)]
+    pub fn push_burst(
+        &mut self,
+        burst: &mut Burst<'_>,
+        id_of: impl Fn(u16) -> Option<u16>,
+        scratch: &mut [u8],
+    ) {
+        /// A payload of up to this size is copied with the bytes after it, which needs no call.
+        const USUAL: usize = 32;
+        let context = &self.context[..];
+        if self.count == 0 || self.cpu_at.is_some() || !matches!(self.owner, Owner::Thread(_)) {
+            return;
+        }
+        let mut previous = self.time;
+        let mut length = 0;
+        let mut count = 0;
+        burst.offer(
+            #[inline(always)]
+            |class, time, payload, ahead| {
+                let time = time.max(previous);
+                let Some(header) =
+                    id_of(class).and_then(|id| schema::short_header(id, time, previous))
+                else {
+                    return false;
+                };
+                let start = length + header.len() + context.len();
+                let Some(room) = scratch.get_mut(..start + payload.len().max(USUAL)) else {
+                    return false;
+                };
+                room[length..length + header.len()].copy_from_slice(&header);
+                if !context.is_empty() {
+                    room[length + header.len()..start].copy_from_slice(context);
+                }
+                match ahead.first_chunk::<USUAL>().filter(|_| payload.len() <= USUAL) {
+                    Some(words) => room[start..start + USUAL].copy_from_slice(words),
+                    None => room[start..start + payload.len()].copy_from_slice(payload),
+                }
+                length = start + payload.len();
+                previous = time;
+                count += 1;
+                true
+            },
+        );
+        self.batch.events.extend_from_slice(&scratch[..length]);
+        self.time = previous;
+        self.count += count;
     }
 
     /// Notes a loss after the last event.

@@ -7,7 +7,11 @@ use ichno_capture::Thread;
 use super::output::Output;
 use super::schema::Layout;
 use super::stream::Stream;
+use crate::rings::Burst;
 use crate::{Error, Loss, Track};
+
+/// So much is encoded at a time, which stays in the nearest cache.
+const BURST_BYTES: usize = 8 << 10;
 
 /// An event, as a stream holds it.
 #[derive(Clone, Copy)]
@@ -29,6 +33,7 @@ pub(super) struct Streams {
     by_track: HashMap<u64, usize>,
     /// The id of the track that had the last event, and its stream.
     last: (u64, usize),
+    scratch: Vec<u8>,
 }
 
 impl Streams {
@@ -42,6 +47,7 @@ impl Streams {
             idle: Vec::new(),
             by_track: HashMap::default(),
             last: (u64::MAX, 0),
+            scratch: vec![0; BURST_BYTES],
         }
     }
 
@@ -88,6 +94,21 @@ impl Streams {
         if stream.pending() >= self.output.packet_bytes {
             self.flush(number);
         }
+    }
+
+    /// `id_of` gives a class's id in the trace, if its events are simply written.
+    #[inline(always)]
+    pub fn push_burst(
+        &mut self,
+        track: &Track,
+        burst: &mut Burst<'_>,
+        id_of: impl Fn(u16) -> Option<u16>,
+    ) {
+        let number = self.number(track);
+        let stream = &mut self.all[number];
+        // The event that fills the packet comes by itself, and has it written.
+        let room = self.output.packet_bytes.saturating_sub(stream.pending() + 1).min(BURST_BYTES);
+        stream.push_burst(burst, id_of, &mut self.scratch[..room]);
     }
 
     /// For an event that has been held back, while its thread may have had later ones.

@@ -21,6 +21,7 @@ use super::select::{Filter, Pair, Part, Selector};
 use super::settings::{OnPackets, Settings, Written};
 use super::snapshots::Snapshots;
 use super::streams::{Encoded, Streams};
+use crate::rings::Burst;
 use crate::{Catalog, Content, Error, Event, Hit, KernelItem, Loss, Needs, Sink, Start, Track};
 
 /// How often events reach the disk, if they fill no packet sooner.
@@ -426,6 +427,20 @@ impl Sink for Writer {
             ),
             Content::Hit(hit) => self.hit(catalog, track, event, *hit),
         }
+    }
+
+    #[inline(always)]
+    fn takes_bursts(&self) -> bool {
+        self.selector.is_none()
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, track: &Track, burst: &mut Burst<'_>) {
+        let treatments = &self.tracepoints[..];
+        self.streams.push_burst(track, burst, |class| match treatments.get(usize::from(class)) {
+            Some(&Treatment::Written(id)) => Some(id),
+            _ => None,
+        });
     }
 
     fn retained(

@@ -5,8 +5,7 @@ use crate::Binary;
 
 /// The kernel emulates these. It single-steps any other, which costs a second trap.
 pub fn is_emulated(instruction: &Instruction) -> bool {
-    flow(instruction) != Flow::Next
-        || instruction.computed_address().or(instruction.literal()).is_some()
+    flow(instruction) != Flow::Next || instruction.computed_address().is_some()
 }
 
 /// Nearly every function begins by changing the stack, so no later place serves as well.
@@ -20,6 +19,8 @@ pub fn probeable_place(binary: &Binary, address: u64) -> Option<u64> {
     let is = |mask, bits| instruction.is(mask, bits);
     let is_taken = match flow(&instruction) {
         Flow::SystemCall | Flow::Trap | Flow::Invalid => false,
+        // Some kernels take a load from among the code, and then read it with their own privilege.
+        _ if instruction.literal().is_some() => false,
         // It does not emulate those that authenticate their target.
         Flow::IndirectJump | Flow::IndirectCall | Flow::Return => instruction.field(11, 1) == 0,
         // Of the hints, it steps those that mark a landing, or sign the link register.

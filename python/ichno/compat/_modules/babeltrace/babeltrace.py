@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,36 +23,15 @@ class FieldError(Exception):
 SCOPES = range(6)
 
 
-class Event(Mapping[str, Any]):
+class Event(_native.Babeltrace1Event, Mapping[str, Any]):
     """Where scopes share a name, the innermost one's field is meant."""
 
-    __slots__ = ("_collection", "_event", "_fields")
-
-    def __init__(self, collection: TraceCollection, event: _native.Event) -> None:
-        self._collection = collection
-        self._event = event
-        self._fields: dict[str, Any] | None = None
-
-    @property
-    def name(self) -> str:
-        return self._event.name
-
-    @property
-    def timestamp(self) -> int:
-        return self._event.time_ns
-
-    @property
-    def cycles(self) -> int:
-        return self._event._cycles()
-
-    @property
-    def trace_collection(self) -> TraceCollection:
-        return self._collection
+    __slots__ = ()
 
     @property
     def handle(self) -> TraceHandle | None:
         folder = os.path.realpath(self._event.trace)
-        handles = self._collection._handles
+        handles = self.trace_collection._handles
         return next((own for own in handles if os.path.realpath(own.path) == folder), None)
 
     def field_with_scope(self, field_name: str, scope: int) -> Any:
@@ -60,9 +39,6 @@ class Event(Mapping[str, Any]):
 
     def field_list_with_scope(self, scope: int) -> list[str]:
         return list(self._scope(scope))
-
-    def __getitem__(self, field_name: str) -> Any:
-        return self._all()[field_name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._all())
@@ -73,17 +49,13 @@ class Event(Mapping[str, Any]):
     def keys(self) -> list[str]:  # type: ignore[override]
         return list(self._all())
 
+    def items(self) -> ItemsView[str, Any]:
+        return self._all().items()
+
     def _scope(self, scope: int) -> dict[str, Any]:
         if scope not in SCOPES:
             raise ValueError(f"{scope!r} is no CTFScope")
-        return self._event._babeltrace1_scope(scope)
-
-    def _all(self) -> dict[str, Any]:
-        if self._fields is None:
-            self._fields = {}
-            for scope in SCOPES:
-                self._fields.update(self._event._babeltrace1_scope(scope))
-        return self._fields
+        return self._scope_at(scope)
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ichno import _native
-
-
-def _plain(value: Any) -> Any:
-    """The Python value of a number or string field, also inside variants and options."""
-    while isinstance(value, _VariantFieldConst | _OptionFieldConst):
-        value = value._content
-    return value._value if isinstance(value, _NumericFieldConst | _StringFieldConst) else value
+from ichno._native import _plain
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,17 +43,10 @@ def _native_class(cls: type) -> type:
     return native
 
 
-_ORDER = [operator.lt, operator.le, operator.gt, operator.ge]
-
-
 @_native_class
 class _FieldConst:
     _value: Any
-    _shape: _native.Shape
-
-    @property
-    def cls(self) -> Any:
-        return self._shape.cls
+    cls: Any
 
     def __repr__(self) -> str:
         return repr(self._value)
@@ -86,33 +73,11 @@ class _BitArrayFieldConst(_FieldConst):
 
 
 @_acts_as_value(
-    unary=[
-        *_ORDER,
-        abs,
-        round,
-        complex,
-        math.ceil,
-        math.floor,
-        math.trunc,
-        operator.neg,
-        operator.pos,
-    ],
-    binary=[
-        operator.add,
-        operator.sub,
-        operator.mul,
-        operator.truediv,
-        operator.floordiv,
-        operator.mod,
-        divmod,
-        pow,
-    ],
+    unary=[abs, round, complex, math.ceil, math.floor, math.trunc, operator.neg, operator.pos],
+    binary=[divmod, pow],
 )
 @_native_class
 class _NumericFieldConst(_FieldConst):
-    def __bool__(self) -> bool:
-        return bool(self._value)
-
     def __format__(self, specification: str) -> str:
         return format(self._value, specification) if specification else str(self)
 
@@ -126,13 +91,9 @@ class _NumericFieldConst(_FieldConst):
         return self.real
 
 
-@_acts_as_value(
-    unary=[operator.invert],
-    binary=[operator.lshift, operator.rshift, operator.and_, operator.or_, operator.xor],
-)
+@_acts_as_value(unary=[operator.invert])
 @_native_class
 class _IntegralFieldConst(_NumericFieldConst):
-    __index__ = vars(_NumericFieldConst)["__int__"]
     numerator = _NumericFieldConst.real
     denominator = 1
 
@@ -190,7 +151,7 @@ class _DoublePrecisionRealFieldConst(_RealFieldConst):
     pass
 
 
-@_acts_as_value(unary=[*_ORDER, operator.getitem])
+@_acts_as_value(unary=[operator.getitem])
 @_native_class
 class _StringFieldConst(_FieldConst):
     def __len__(self) -> int:
@@ -204,14 +165,6 @@ class _ContainerFieldConst(_FieldConst):
 
 @_native_class
 class _StructureFieldConst(_ContainerFieldConst):
-    get, keys, values, items = Mapping.get, Mapping.keys, Mapping.values, Mapping.items
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._shape.members)
-
-    def __len__(self) -> int:
-        return len(self._shape.members)
-
     def member_at_index(self: Any, index: int) -> Any:
         return self[list(self)[index]]
 
@@ -223,22 +176,16 @@ class _StructureFieldConst(_ContainerFieldConst):
         return isinstance(other, Mapping) and dict(self) == dict(other)
 
 
-class _ArrayFieldConst(_ContainerFieldConst, Sequence[Any]):
-    __slots__ = ()
+@_native_class
+class _ArrayFieldConst(_ContainerFieldConst):
     _value: tuple[Any, ...]
+    index = Sequence.index
+    count = Sequence.count
+    __reversed__ = Sequence.__reversed__
 
     @property
     def length(self) -> int:
         return len(self._value)
-
-    def __len__(self) -> int:
-        return len(self._value)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._value[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._value)
 
     def __repr__(self) -> str:
         return repr(list(self._value))
@@ -248,12 +195,14 @@ class _ArrayFieldConst(_ContainerFieldConst, Sequence[Any]):
         return isinstance(other, Sequence) and self._value == tuple(other)
 
 
+@_native_class
 class _StaticArrayFieldConst(_ArrayFieldConst):
-    __slots__ = ()
+    pass
 
 
+@_native_class
 class _DynamicArrayFieldConst(_ArrayFieldConst):
-    __slots__ = ()
+    pass
 
 
 class _Wrapper(_FieldConst):
@@ -304,3 +253,4 @@ class _VariantFieldConst(_Wrapper, _ContainerFieldConst):
 numbers.Integral.register(_IntegralFieldConst)
 numbers.Real.register(_RealFieldConst)
 Mapping.register(_StructureFieldConst)
+Sequence.register(_ArrayFieldConst)

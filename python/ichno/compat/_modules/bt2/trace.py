@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -40,12 +41,10 @@ class _TraceConst(Table[int, _StreamConst]):
 
 
 class _PacketConst:
-    __slots__ = ("_packet", "stream")
-
     def __init__(self, stream: _StreamConst, packet: _native.Packet) -> None:
         self.stream, self._packet = stream, packet
 
-    @property
+    @cached_property
     def context_field(self) -> Any:
         shape = self.stream.cls._shapes[1]
         return shape and self._packet.context(shape)
