@@ -52,7 +52,9 @@ def cost(report: Report, trace: Path, programs: list[Path], event: str, threads:
     for name, ours, target in [("ichno.h", own, 4), ("LTTng binary", stand_in, 3)]:
         detail = f"{ours:.1f} ns against {lttng:.0f} ns; the clock alone {clock:.1f} ns"
         report.at_least(f"{event}, {name}, {threads} thread(s)", lttng / ours, target, "x", detail)
-    report.at_most(f"{event}, ichno.h beside the clock, {threads} thread(s)", own / clock, 1.25, "x")
+    report.at_most(
+        f"{event}, ichno.h beside the clock, {threads} thread(s)", own / clock, 1.25, "x"
+    )
 
     if threads == 1:
         size = sum(file.stat().st_size for file in trace.rglob("*") if file.is_file())

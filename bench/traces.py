@@ -72,7 +72,7 @@ KERNEL_RECORDING = """
     lttng add-context --kernel --type=pid --type=tid --type=procname
     lttng enable-event --kernel --channel=all --all
     lttng start
-    until [ $(du -sm trace | cut -f 1) -ge 160 ]; do
+    until [ $(du -sm trace | cut -f 1) -ge 400 ]; do
         find /sys /proc/self/ -type f | head -n 3000 | xargs ls -l | gzip | wc -c
         dd if=/dev/zero bs=512 count=5000 | cat >/tmp/file
     done >/dev/null 2>&1

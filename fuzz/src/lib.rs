@@ -54,6 +54,8 @@ fn no_seed_or_past_finding_shows_a_fault() {
     ];
     for ((name, seeds), run) in seeds().into_iter().zip(runs) {
         assert!(seeds.len() > 3);
-        seeds.iter().chain(&files(&format!("fuzz/found/{name}"))).for_each(|input| run(input));
+        for input in seeds.iter().chain(&files(&format!("fuzz/found/{name}"))) {
+            run(input);
+        }
     }
 }

@@ -31,7 +31,9 @@ pub fn run(input: &[u8]) {
         assert!(error.contains("limit"), "{error}");
     }
     let plan = Plan::new(class);
-    (0..plan.class().events.len()).for_each(|event| drop(plan.flat_payload(event)));
+    for event in 0..plan.class().events.len() {
+        drop(plan.flat_payload(event));
+    }
 }
 
 pub(crate) fn random(seed: u64, version: Version) -> (Random, TraceClass, String) {
@@ -52,8 +54,12 @@ pub(crate) fn seeds(version: Version) -> Vec<Vec<u8>> {
     } else {
         all.push(crate::read("fixtures/1/recorded-2/metadata"));
         // Blanks waste mutations, and the target adds the first separator.
-        all.iter_mut().for_each(|text| text.retain(|byte| !b" \n".contains(byte)));
-        all.iter_mut().for_each(|text| _ = text.remove(0));
+        for text in all.iter_mut() {
+            text.retain(|byte| !b" \n".contains(byte));
+        }
+        for text in all.iter_mut() {
+            _ = text.remove(0);
+        }
     }
     all.retain(|text| text.len() < 12 << 10);
     all

@@ -34,7 +34,8 @@ pub fn run(input: &[u8]) {
         None => random(choice.into(), version(choice)).2.into(),
     };
     let folder = tempfile::tempdir().unwrap();
-    let (trace, copy) = (folder.path().join("trace"), folder.path().join("copy"));
+    let trace = folder.path().join("trace");
+    let copy = folder.path().join("copy");
     fs::create_dir(&trace).unwrap();
     fs::write(trace.join("metadata"), metadata).unwrap();
     fs::write(trace.join("stream"), stream).unwrap();

@@ -72,7 +72,9 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     );
     first.resize(PARTS[3] / 4, 0);
     let mut parts = [slot, buckets.map(u64::to_le_bytes).concat(), descriptions.concat()];
-    parts.iter_mut().zip(PARTS).for_each(|(part, size)| part.resize(size, 0));
+    for (part, size) in parts.iter_mut().zip(PARTS) {
+        part.resize(size, 0);
+    }
     (0..8)
         .map(|options| [vec![options], parts.concat(), first.clone(), second.clone()].concat())
         .collect()

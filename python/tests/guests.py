@@ -73,7 +73,13 @@ class Guest:
         self.known = set()
         if self.is_arm:
             # This processor has SVE, BTI and signed return addresses, with a cipher that is quick to emulate.
-            words = [need_program("qemu-system-aarch64"), "-M", "virt", "-cpu", "max,pauth-impdef=on"]
+            words = [
+                need_program("qemu-system-aarch64"),
+                "-M",
+                "virt",
+                "-cpu",
+                "max,pauth-impdef=on",
+            ]
         else:
             words = [need_program("qemu-system-x86_64")]
         console = "ttyAMA0" if self.is_arm else "ttyS0"

@@ -1,13 +1,6 @@
 """Finds the commands in a page of the manual, runs them, and compares what they print.
 
-| a fenced block of | is |
-| --- | --- |
-| `console` | commands after `$ `, each followed by all that it prints, to the last character |
-| `console varies` | the same for a new recording, where only what `VARYING` lists may differ |
-| `sh` | commands that must succeed |
-| `python` | a program that must succeed, and print the `text` block that directly follows it |
-
-A line of `...` stands for lines that the page leaves out. Indented commands are not run.
+`docs/development.md` describes the kinds of block.
 """
 
 import contextlib

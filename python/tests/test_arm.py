@@ -29,9 +29,13 @@ def test_awkward_instructions_move_and_every_register_is_kept(way, flags, tmp_pa
     expected = dict.fromkeys(once, 1) | {"quiet": 4, "flagged": 2, "if_zero": 2, "if_bit": 2}
     expected |= {"on_flags": 5, "on_zero": 5, "on_bit": 5, "twice": 14}
     watch = watch_functions(way, tmp_path, "./awkward-arm", program, ["*"])
-    assert watch.outcome.stdout.startswith("51 1 0 9\n5 1234 ffffffffd503201f\n0 7 8589934592 8 9\n")
+    assert watch.outcome.stdout.startswith(
+        "51 1 0 9\n5 1234 ffffffffd503201f\n0 7 8589934592 8 9\n"
+    )
     if way == "kernel":
-        assert mentions(watch.summary, r"refuses .*\bexclusive\b", r"\bliteral\b", r"loop.*\blooping")
+        assert mentions(
+            watch.summary, r"refuses .*\bexclusive\b", r"\bliteral\b", r"loop.*\blooping"
+        )
     else:
         expected |= {"literal": 1, "looping": 1}
     assert {name: watch.returns[name] for name in expected} == expected
@@ -58,7 +62,10 @@ def test_tracepoints_are_timed_by_the_generic_timer_and_read_on_both_machines(tr
     assert numbers == list(range(numbers[0], numbers[0] + 5000))
     times = {event["name"]: event["time_ns"] for event in printed(trace)}
     assert 200e6 <= times["app:request_end"] - times["app:request_begin"] < 400e6
-    assert ichno("print", "--clock-seconds", trace).stdout == command("print", "--clock-seconds", trace).stdout
+    assert (
+        ichno("print", "--clock-seconds", trace).stdout
+        == command("print", "--clock-seconds", trace).stdout
+    )
 
 
 @pytest.mark.parametrize("case", ["tc-ros2", "tc-flipping-endianness", "tc-kernel-scp-dest"])
@@ -68,7 +75,9 @@ def test_public_traces_read_as_on_the_host(case, tmp_path):
         assert ichno(*words, trace).stdout == command(*words, trace).stdout != ""
 
 
-@pytest.mark.parametrize("flags", [[], [PROTECTED, "-fomit-frame-pointer"]], ids=["plain", "signed"])
+@pytest.mark.parametrize(
+    "flags", [[], [PROTECTED, "-fomit-frame-pointer"]], ids=["plain", "signed"]
+)
 def test_stacks_are_whole_through_patches_and_the_vdso(flags, tmp_path):
     program = compiled(tmp_path, "causes.c", "-O2", "-g", *flags)
     words = ["record", "--sample", "-f", "handle_request", "-o", "trace", "--", program, "branch"]

@@ -126,7 +126,9 @@ pub enum Change {
 impl Plan {
     pub(crate) fn changed(&self, changes: &[Change], has_started: bool) -> Result<Self, Error> {
         let mut plan = self.clone();
-        changes.iter().try_for_each(|change| plan.apply(change.clone(), has_started))?;
+        for change in changes.iter() {
+            plan.apply(change.clone(), has_started)?;
+        }
         Ok(plan)
     }
 

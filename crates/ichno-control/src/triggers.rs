@@ -103,7 +103,8 @@ impl Watched {
 impl Occasions {
     pub(crate) fn triggers(&self, complaints: &Complaints) -> Result<Triggers, Error> {
         self.when.as_deref().map(Live::new).transpose()?;
-        let (occasions, complaints) = (self.clone(), complaints.clone());
+        let occasions = self.clone();
+        let complaints = complaints.clone();
         let mut traces = HashMap::<PathBuf, Watched>::new();
         let watcher = move |packets: &Packets| {
             let watched = traces.entry(packets.folder.clone()).or_default();

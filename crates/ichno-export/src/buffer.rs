@@ -154,7 +154,7 @@ impl Cursor<'_> {
 
     /// Calls a function that is not inlined, on a copy, so that this cursor stays in registers.
     #[inline(always)]
-    pub fn aside(&mut self, write: impl FnOnce(&mut Cursor<'_>)) {
+    pub fn out_of_line(&mut self, write: impl FnOnce(&mut Cursor<'_>)) {
         let mut copy = Cursor { bytes: self.bytes, at: self.at };
         write(&mut copy);
         self.at = copy.at;

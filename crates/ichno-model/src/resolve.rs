@@ -45,7 +45,9 @@ impl Resolver {
     pub fn plain_step(&self, number: u64, record: &Record, ended: u64) -> Option<Step> {
         let &Record { time, class, stream, selected, actor, goroutine, .. } = record;
         let thread = self.0[stream as usize].thread(actor, ended)?;
-        let (stack, cpu, act) = (thread, None, Act::Plain);
+        let stack = thread;
+        let cpu = None;
+        let act = Act::Plain;
         (goroutine == 0 && !record.names_actor()).then_some(Step {
             number,
             time,

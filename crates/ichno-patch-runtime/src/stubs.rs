@@ -142,7 +142,7 @@ fn has_code(index: u32) -> bool {
     let is_written = &IS_WRITTEN[(u64::from(index) * STRIDE / PAGE) as usize];
     if !is_written.load(Acquire) && allows(SystemCall::Protect) && allows(SystemCall::Remap) {
         unseen(&mut || {
-            if write_page(place(0) + (u64::from(index) * STRIDE & !(PAGE - 1))) {
+            if write_page(place(0) + ((u64::from(index) * STRIDE) & !(PAGE - 1))) {
                 is_written.store(true, Release);
             }
         });

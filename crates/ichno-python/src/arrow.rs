@@ -63,7 +63,9 @@ impl Pass {
         let Some(part) = feed.next(py)?.transpose().map_err(error)? else {
             return self.listener.finish(py).map(|()| None);
         };
-        part.notes.iter().try_for_each(|note| self.listener.note(py, note))?;
+        for note in part.notes.iter() {
+            self.listener.note(py, note)?;
+        }
         Ok(Some(part.batches))
     }
 }

@@ -42,8 +42,8 @@ pub fn add_members(
 /// A name's string is used again, so that it need be neither made nor hashed for each event.
 fn key<'py>(py: Python<'py>, name: &Name) -> Bound<'py, PyString> {
     const REMEMBERED: usize = 1024;
-    static KEYS: Mutex<[Option<(Name, Py<PyString>)>; REMEMBERED]> =
-        Mutex::new([const { None }; _]);
+    type Key = (Name, Py<PyString>);
+    static KEYS: Mutex<[Option<Key>; REMEMBERED]> = Mutex::new([const { None }; _]);
     let Ok(mut keys) = KEYS.try_lock() else { return PyString::new(py, name) };
     match &mut keys[name.as_ptr().addr() / 16 % REMEMBERED] {
         Some((known, key)) if Name::ptr_eq(known, name) => key.bind(py).clone(),

@@ -34,7 +34,8 @@ impl Stage {
 
     /// Tests whether this round gives the packet's event of those cycles. `None` means that it gives all.
     pub fn selection(&self, packet: &Packet) -> Option<impl Fn(u64) -> bool + use<>> {
-        let (stage, after) = (*self, self.given_until(packet));
+        let stage = *self;
+        let after = self.given_until(packet);
         // An event that is stamped after its packet's end goes with the rest of that.
         let until = Some(self.until).filter(|&until| until < self.time(packet.end));
         (after.is_some() || until.is_some()).then_some(move |cycles| {

@@ -37,9 +37,9 @@ impl Layer {
 
 /// `tracing` tells a field's type only with its value.
 #[derive(Default)]
-struct Values(Vec<Value>);
+struct Values(Vec<RecordedField>);
 
-struct Value {
+struct RecordedField {
     name: &'static str,
     describe: fn(&[u8], &mut Describer<'_>),
     bytes: Vec<u8>,
@@ -53,7 +53,7 @@ impl Values {
         let unused = payload.0.len();
         bytes.truncate(bytes.len() - unused);
         self.0.retain(|old| old.name != key.name());
-        self.0.push(Value { name: key.name(), describe: T::describe, bytes });
+        self.0.push(RecordedField { name: key.name(), describe: T::describe, bytes });
     }
 
     fn emit(&self, metadata: &Metadata<'_>, name: &str, suffix: &str) {

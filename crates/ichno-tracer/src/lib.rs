@@ -7,7 +7,8 @@
 //! enum State { Idle, Moving }
 //! labels!(State { Idle, Moving });
 //!
-//! let (cycle, distances) = (7, vec![0.5, 1.25]);
+//! let cycle = 7;
+//! let distances = vec![0.5, 1.25];
 //! let _cycle = span!("robot:cycle", number: u32 = cycle);
 //! event!("robot:scan", state: State = State::Moving, distances: [f64] = distances);
 //! event!(Warning, "robot:fault", code: Hex<u16> = Hex(0x1F), text: str = "stalled");

@@ -38,7 +38,9 @@ impl Followed {
     /// Waits for a few milliseconds. Returns whether there is something new to read.
     pub fn poll(&mut self, notes: &mut Notes) -> Result<bool, Failure> {
         self.follower.poll()?;
-        self.follower.take_notes().iter().for_each(|note| notes.report(note));
+        for note in self.follower.take_notes().iter() {
+            notes.report(note);
+        }
         Ok(self.follower.has_news())
     }
 

@@ -54,7 +54,8 @@ pub(super) fn describe<'a>(
 fn standard_deviation(summary: &Summary, squares: u128) -> Option<u64> {
     let count = Some(u128::from(summary.count)).filter(|&count| count > 1)?;
     // The square of the sum, over the count, without a product that could overflow.
-    let (mean, rest) = (summary.total_ns / count, summary.total_ns % count);
+    let mean = summary.total_ns / count;
+    let rest = summary.total_ns % count;
     let even = mean.checked_mul(summary.total_ns + rest)? + rest * rest / count;
     Some((squares.saturating_sub(even) / count).isqrt() as u64)
 }

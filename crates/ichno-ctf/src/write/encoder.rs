@@ -60,10 +60,14 @@ impl Encoder {
                     .try_for_each(|(m, value)| self.encode(&m.class, value))?;
             }
             (FieldClass::Array { element, .. }, Value::Array(values)) => {
-                values.iter().try_for_each(|value| self.encode(element, value))?;
+                for value in values.iter() {
+                    self.encode(element, value)?;
+                }
             }
             (FieldClass::Optional { field, .. }, Value::Optional(value)) => {
-                value.iter().try_for_each(|value| self.encode(field, value))?;
+                if let Some(value) = value {
+                    self.encode(field, value)?;
+                }
             }
             (FieldClass::Variant { options, .. }, Value::Variant(index, value)) => {
                 self.encode(&options.get(*index).ok_or(Mismatch)?.member.class, value)?;

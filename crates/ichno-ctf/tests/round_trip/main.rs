@@ -21,7 +21,9 @@ fn check_flat(mut reader: FlatReader<'_>, layout: &[Flat], payload: Field<'_>) {
             Flat::Text(_) => assert!(reader.bytes(field.bytes().len()).starts_with(field.bytes())),
             Flat::Numbers(number, _) => {
                 reader.align(number);
-                field.elements().unwrap().for_each(|e| assert_eq!(reader.number(number), e.bits()));
+                for e in field.elements().unwrap() {
+                    assert_eq!(reader.number(number), e.bits());
+                }
             }
         }
     }
@@ -47,7 +49,8 @@ fn round_trip(seed: u64, version: Version) {
     let mut written = Vec::new();
     for number in 0..12_u64 {
         // Nearly every step wraps a 27-bit timestamp.
-        let (id, clock) = (number % 3, number * 130_000_000);
+        let id = number % 3;
+        let clock = number * 130_000_000;
         let header =
             Value::Structure(vec![Value::Integer(id.into()), Value::Integer(clock.into())]);
         encoder.encode(stream.event_header.as_ref().unwrap(), &header).unwrap();
@@ -64,7 +67,8 @@ fn round_trip(seed: u64, version: Version) {
     let bytes = [encoder.finish(), vec![0xFF; 24]].concat();
     let window = Window::new(&bytes, 0, limit);
 
-    let (mut decoder, mut other) = (Decoder::default(), Decoder::default());
+    let mut decoder = Decoder::default();
+    let mut other = Decoder::default();
     let head = plan.packet_head(&mut decoder, &window).unwrap();
     assert_eq!(
         plan.packet_context(&mut other, &head, &window).map(|field| field.to_value()),
@@ -72,7 +76,8 @@ fn round_trip(seed: u64, version: Version) {
     );
     let mut position = head.length;
     for (id, clock, values, end) in written {
-        let (before, stream) = (decoder.clone(), plan.stream(0));
+        let before = decoder.clone();
+        let stream = plan.stream(0);
         let (record, found_end) = plan.skip_event(&mut decoder, stream, &window, position).unwrap();
         assert_eq!((record.class, decoder.clock, found_end), (id, clock, end));
         let fields = plan.event_fields(&mut other, &head, &window, record);

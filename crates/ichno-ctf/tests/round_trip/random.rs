@@ -159,7 +159,9 @@ impl Random {
 
     fn integer(&mut self, length: u32, signed: bool) -> Value {
         let mut number = BigInt::ZERO;
-        (0..length).for_each(|bit| number.set_bit(bit.into(), self.rng.bool()));
+        for bit in 0..length {
+            number.set_bit(bit.into(), self.rng.bool());
+        }
         if signed {
             number -= BigInt::from(1) << (length - 1);
         }

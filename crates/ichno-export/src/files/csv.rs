@@ -34,7 +34,9 @@ impl Csv {
             .quote_style(QuoteStyle::NonNumeric)
             .buffer_capacity(bytes.max(8 << 10))
             .from_writer(&self.0);
-        rows.into_iter().try_for_each(|cells| writer.write_record(cells))?;
+        for cells in rows {
+            writer.write_record(cells)?;
+        }
         Ok(writer.flush()?)
     }
 }

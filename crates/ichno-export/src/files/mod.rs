@@ -90,10 +90,14 @@ pub fn write(
                     note(item);
                 }
             }
-            part.batches.into_iter().try_for_each(|(table, batch)| outputs[table].write(batch))?;
+            for (table, batch) in part.batches {
+                outputs[table].write(batch)?;
+            }
             relieve(&mut outputs)
         })?;
-        outputs.into_iter().try_for_each(|output| output.close().map(|file| written.push(file)))?;
+        for output in outputs {
+            written.push(output.close()?);
+        }
     }
     written.sort_by_key(|file| file.event.is_none());
     Ok(written)

@@ -42,7 +42,9 @@ impl Sink for Parquet {
 
     fn flush(&mut self) -> Result<(), Failure> {
         self.bytes = 0;
-        self.batches.drain(..).try_for_each(|batch| self.writer.write(&batch))?;
+        for batch in self.batches.drain(..) {
+            self.writer.write(&batch)?;
+        }
         Ok(self.writer.flush()?)
     }
 

@@ -80,7 +80,7 @@ impl Annotations {
     }
 }
 
-pub fn named(name: &str, value: Value) -> DebugAnnotation {
+pub fn named(name: &str, value: AnnotationValue) -> DebugAnnotation {
     DebugAnnotation { name: name.to_owned(), value: Some(value), ..DebugAnnotation::default() }
 }
 
@@ -90,15 +90,15 @@ fn fits_word(number: i128, class: &FieldClass) -> bool {
 
 /// `bits` are sign-extended if the class is signed.
 #[inline]
-fn integer(class: &FieldClass, bits: u64) -> Value {
+fn integer(class: &FieldClass, bits: u64) -> AnnotationValue {
     let is_hex = matches!(class, FieldClass::Integer(IntegerClass { display_base: 16, .. }));
     let is_negative = class.is_signed() && (bits as i64) < 0;
     if is_hex && !is_negative {
-        Value::Pointer(bits)
+        AnnotationValue::Pointer(bits)
     } else if class.is_signed() {
-        Value::Int(bits as i64)
+        AnnotationValue::Int(bits as i64)
     } else {
-        Value::Uint(bits)
+        AnnotationValue::Uint(bits)
     }
 }
 
@@ -120,21 +120,21 @@ fn annotation(field: Field<'_>) -> DebugAnnotation {
                 }
             }
             text.extend([" (", itoa::Buffer::new().format(number), ")"]);
-            Value::String(text)
+            AnnotationValue::String(text)
         }
         View::Integer(number) if fits_word(number, field.class) => {
             integer(field.class, number as u64)
         }
-        View::Integer(number) => Value::String(number.to_string()),
-        View::WideInteger(number) => Value::String(number.to_string()),
-        View::Boolean(boolean) => Value::Bool(boolean),
-        View::Float(number) => Value::Double(number),
-        View::WideFloat(number) => Value::String(number.to_decimal()),
-        View::Text(text) => Value::String(String::from_utf8_lossy(&text).into_owned()),
+        View::Integer(number) => AnnotationValue::String(number.to_string()),
+        View::WideInteger(number) => AnnotationValue::String(number.to_string()),
+        View::Boolean(boolean) => AnnotationValue::Bool(boolean),
+        View::Float(number) => AnnotationValue::Double(number),
+        View::WideFloat(number) => AnnotationValue::String(number.to_decimal()),
+        View::Text(text) => AnnotationValue::String(String::from_utf8_lossy(&text).into_owned()),
         View::Blob(bytes) => {
-            Value::String(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+            AnnotationValue::String(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
         }
-        View::Array(elements) if elements.len() == 0 => Value::String("[]".to_owned()),
+        View::Array(elements) if elements.len() == 0 => AnnotationValue::String("[]".to_owned()),
         View::Array(elements) => {
             return DebugAnnotation {
                 array_values: elements.map(self::annotation).collect(),

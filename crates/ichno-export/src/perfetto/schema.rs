@@ -96,8 +96,8 @@ pub struct TrackEvent {
 pub struct DebugAnnotation {
     #[prost(uint64, tag = 1)]
     pub name_iid: u64,
-    #[prost(oneof = "Value", tags = "2, 3, 4, 5, 6, 7")]
-    pub value: Option<Value>,
+    #[prost(oneof = "AnnotationValue", tags = "2, 3, 4, 5, 6, 7")]
+    pub value: Option<AnnotationValue>,
     #[prost(string, tag = 10)]
     pub name: String,
     #[prost(message, repeated, tag = 11)]
@@ -111,7 +111,7 @@ pub const NAME_IID_TAG: u32 = 1;
 pub const STRING_TAG: u32 = 6;
 
 #[derive(Oneof)]
-pub enum Value {
+pub enum AnnotationValue {
     #[prost(bool, tag = 2)]
     Bool(bool),
     #[prost(uint64, tag = 3)]

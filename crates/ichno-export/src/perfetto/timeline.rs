@@ -81,7 +81,7 @@ impl<'a> Timeline<'a> {
 }
 
 fn remark(text: Option<&str>) -> Vec<DebugAnnotation> {
-    Vec::from_iter(text.map(|text| named("ichno", Value::String(text.to_owned()))))
+    Vec::from_iter(text.map(|text| named("ichno", AnnotationValue::String(text.to_owned()))))
 }
 
 impl Observer for Timeline<'_> {
@@ -137,7 +137,8 @@ impl Observer for Timeline<'_> {
             let &Frame { thread, begin, kind, .. } = slice.open;
             if fate == Fate::Nested && kind != SliceKind::Syscall && slice.is_timed() {
                 for (state, ns) in timelines.states(thread, begin, slice.end, facts) {
-                    debug_annotations.push(named(&format!("why.{state}_ns"), Value::Uint(ns)));
+                    debug_annotations
+                        .push(named(&format!("why.{state}_ns"), AnnotationValue::Uint(ns)));
                 }
             }
             timelines.release(thread, begin, facts);
@@ -253,8 +254,8 @@ impl Observer for Timeline<'_> {
             let title = format!("Loss ({kind}, {word}): {}", path.display());
             let track_uuid = self.tracks.named(title, &mut self.out);
             let mut debug_annotations =
-                Vec::from_iter(count.map(|count| named("count", Value::Uint(count))));
-            debug_annotations.push(named("message", Value::String(message.clone())));
+                Vec::from_iter(count.map(|count| named("count", AnnotationValue::Uint(count))));
+            debug_annotations.push(named("message", AnnotationValue::String(message.clone())));
             let (begin, end) = close(window);
             let first = TrackEvent {
                 kind: SLICE_BEGIN,

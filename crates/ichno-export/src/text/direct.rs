@@ -59,8 +59,10 @@ impl Scalar {
     fn write(self, out: &mut Cursor<'_>, bits: u64) {
         match self {
             Self::Integer(number) => number.write(out, bits),
-            Self::Single => out.aside(|out| float::write(out, f32::from_bits(bits as u32).into())),
-            Self::Double => out.aside(|out| float::write(out, f64::from_bits(bits))),
+            Self::Single => {
+                out.out_of_line(|out| float::write(out, f32::from_bits(bits as u32).into()))
+            }
+            Self::Double => out.out_of_line(|out| float::write(out, f64::from_bits(bits))),
         }
     }
 }

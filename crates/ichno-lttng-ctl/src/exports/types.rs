@@ -105,7 +105,9 @@ pub fn list<T: Plain, const N: usize>(
         let out = out.ok_or(codes::INVALID)?;
         let (rows, _) = values.as_chunks::<N>();
         let items = allocate(rows.len()).ok_or(codes::NO_MEMORY)?;
-        items.iter_mut().zip(rows).for_each(|(item, row)| fill(item, row));
+        for (item, row) in items.iter_mut().zip(rows) {
+            fill(item, row);
+        }
         *out = items.as_mut_ptr();
         Ok(rows.len() as c_int)
     });

@@ -41,7 +41,8 @@ impl Requests {
             make_pipe(&path).map_err(|error| {
                 io::Error::other(format!("`{name}` cannot be both read and written: {error}"))
             })?;
-            let (outside, sender) = (outside.clone(), sender.clone());
+            let outside = outside.clone();
+            let sender = sender.clone();
             std::thread::Builder::new()
                 .spawn(move || while answer(&path, &outside, &sender).is_ok() {})?;
         }

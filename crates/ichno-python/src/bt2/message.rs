@@ -27,10 +27,11 @@ pub struct Class {
     /// By stream: the last common context and, once it has come twice, its field.
     contexts: Mutex<[Context; 8]>,
     /// By stream: the last packet's address, and the object that keeps it alive.
-    packets: Mutex<[Option<(usize, Py<PyAny>)>; 8]>,
+    packets: Mutex<[Option<KnownPacket>; 8]>,
 }
 
 type Context = (Vec<u8>, Option<Py<PyAny>>);
+type KnownPacket = (usize, Py<PyAny>);
 
 impl Class {
     pub fn new(source: &Object<'_>, number: usize) -> PyResult<Self> {

@@ -168,7 +168,9 @@ impl Run<'_> {
             });
         }
         for (keys, value) in entries.into_iter().take(limit) {
-            key_places.iter().zip(keys).try_for_each(|(place, key)| self.set(place, key))?;
+            for (place, key) in key_places.iter().zip(keys) {
+                self.set(place, key)?;
+            }
             if !matches!(value_place.op, Op::Any) {
                 self.set(value_place, value)?;
             }

@@ -7,7 +7,7 @@ use ichno_ctf::model::{FieldClass, Mappings};
 use ichno_stream::nearest;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::evaluate::{Node, Value};
+use super::evaluate::{Node, Operand};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::syntax::Parser;
 use crate::syntax::expression::{Expression, Form, Operator};
@@ -157,13 +157,15 @@ impl<'a, P: Copy> Compiler<'a, '_, P> {
         let Expression { form, parts, span, .. } = expression;
         let number = |node: Node<P>| Ok((node.folded(), Type::Number));
         match form {
-            Form::Integer(value) => number(Node::Constant(Value::Integer((*value).into()))),
-            Form::Float(value) => number(Node::Constant(Value::Float(*value))),
-            Form::Text(text) => Ok((Node::Constant(Value::Text(text.clone().into())), Type::Text)),
+            Form::Integer(value) => number(Node::Constant(Operand::Integer((*value).into()))),
+            Form::Float(value) => number(Node::Constant(Operand::Float(*value))),
+            Form::Text(text) => {
+                Ok((Node::Constant(Operand::Text(text.clone().into())), Type::Text))
+            }
             Form::Name(name) => {
                 let name = name.trim_start_matches('$');
                 if let Some((_, text)) = self.constants.iter().find(|constant| constant.0 == name) {
-                    let text = Value::Text(text.clone().into_bytes().into());
+                    let text = Operand::Text(text.clone().into_bytes().into());
                     return Ok((Node::Constant(text), Type::Text));
                 }
                 let found = (self.find)(name);
@@ -188,7 +190,7 @@ impl<'a, P: Copy> Compiler<'a, '_, P> {
             }
             Form::Call(name) => match (&**name, &parts[..]) {
                 ("pp", []) => Ok((
-                    Node::Constant(Value::Text(self.class_name.as_bytes().to_vec().into())),
+                    Node::Constant(Operand::Text(self.class_name.as_bytes().to_vec().into())),
                     Type::Text,
                 )),
                 ("gettimeofday_ns", []) => number(Node::Time),

@@ -20,7 +20,7 @@ pub trait Event<P> {
 }
 
 #[derive(Clone, Debug)]
-pub enum Value<'a> {
+pub enum Operand<'a> {
     Integer(i128),
     Float(f64),
     Text(Cow<'a, [u8]>),
@@ -30,7 +30,7 @@ pub enum Value<'a> {
 #[derive(Debug)]
 pub enum Node<P> {
     Unknown,
-    Constant(Value<'static>),
+    Constant(Operand<'static>),
     Time,
     Field(P),
     Member(Box<Self>, String),
@@ -66,18 +66,18 @@ impl<P: Copy> Node<P> {
 
     pub fn truth(&self, event: &impl Event<P>) -> Option<bool> {
         match self.number(event)? {
-            Value::Integer(number) => Some(number != 0),
-            Value::Float(number) => Some(number != 0.0),
+            Operand::Integer(number) => Some(number != 0),
+            Operand::Float(number) => Some(number != 0.0),
             _ => None,
         }
     }
 
-    fn number<'a>(&'a self, event: &'a impl Event<P>) -> Option<Value<'a>> {
+    fn number<'a>(&'a self, event: &'a impl Event<P>) -> Option<Operand<'a>> {
         match self.value(event)? {
-            Value::Field(field) => match field.view() {
-                View::Integer(number) => Some(Value::Integer(number)),
-                View::Boolean(boolean) => Some(Value::Integer(boolean.into())),
-                View::Float(number) => Some(Value::Float(number)),
+            Operand::Field(field) => match field.view() {
+                View::Integer(number) => Some(Operand::Integer(number)),
+                View::Boolean(boolean) => Some(Operand::Integer(boolean.into())),
+                View::Float(number) => Some(Operand::Float(number)),
                 _ => None,
             },
             value => Some(value),
@@ -85,57 +85,57 @@ impl<P: Copy> Node<P> {
     }
 
     fn integer(&self, event: &impl Event<P>) -> Option<i128> {
-        if let Value::Integer(number) = self.number(event)? { Some(number) } else { None }
+        if let Operand::Integer(number) = self.number(event)? { Some(number) } else { None }
     }
 
     /// Whether the string, or any of an enumeration's labels, passes `test`.
     fn any_text(&self, event: &impl Event<P>, mut test: impl FnMut(&[u8]) -> bool) -> Option<bool> {
         match self.value(event)? {
             // An enumeration is the usual case, and is tested without an allocation.
-            Value::Field(field)
+            Operand::Field(field)
                 if let FieldClass::Integer(IntegerClass { mappings: Some(all), .. }) =
                     field.class
                     && let View::Integer(number) = field.view() =>
             {
                 Some(all.labels(number).any(|label| test(label.as_bytes())))
             }
-            Value::Field(field) if field.class.mappings().is_some() => {
+            Operand::Field(field) if field.class.mappings().is_some() => {
                 Some(field.labels().iter().any(|label| test(label.as_bytes())))
             }
             value => Some(test(&text(value)?)),
         }
     }
 
-    fn value<'a>(&'a self, event: &'a impl Event<P>) -> Option<Value<'a>> {
-        let truth = |truth: bool| Some(Value::Integer(truth.into()));
+    fn value<'a>(&'a self, event: &'a impl Event<P>) -> Option<Operand<'a>> {
+        let truth = |truth: bool| Some(Operand::Integer(truth.into()));
         let field = |node: &'a Self| {
-            if let Value::Field(field) = node.value(event)? { Some(field) } else { None }
+            if let Operand::Field(field) = node.value(event)? { Some(field) } else { None }
         };
         match self {
             Self::Unknown => None,
-            Self::Constant(Value::Text(text)) => Some(Value::Text(Cow::Borrowed(text))),
+            Self::Constant(Operand::Text(text)) => Some(Operand::Text(Cow::Borrowed(text))),
             Self::Constant(value) => Some(value.clone()),
-            Self::Time => event.time_ns().map(|time| Value::Integer(time.into())),
-            Self::Field(place) => event.field(*place).map(Value::Field),
+            Self::Time => event.time_ns().map(|time| Operand::Integer(time.into())),
+            Self::Field(place) => event.field(*place).map(Operand::Field),
             Self::Member(outer, name) => field(outer)?
                 .members()
                 .find(|(member, _)| *member.name == **name)?
                 .1
                 .content()
-                .map(Value::Field),
+                .map(Operand::Field),
             Self::Element(both) => {
                 let index = usize::try_from(both[1].integer(event)?).ok()?;
                 match field(&both[0])?.view() {
-                    View::Array(mut elements) => elements.nth(index)?.content().map(Value::Field),
-                    View::Blob(bytes) => Some(Value::Integer((*bytes.get(index)?).into())),
+                    View::Array(mut elements) => elements.nth(index)?.content().map(Operand::Field),
+                    View::Blob(bytes) => Some(Operand::Integer((*bytes.get(index)?).into())),
                     _ => None,
                 }
             }
             Self::Defined(inner) => truth(inner.value(event).is_some()),
             Self::IsNan(inner) => {
-                truth(matches!(inner.number(event)?, Value::Float(number) if number.is_nan()))
+                truth(matches!(inner.number(event)?, Operand::Float(number) if number.is_nan()))
             }
-            Self::Length(inner) => Some(Value::Integer(text(inner.value(event)?)?.len() as i128)),
+            Self::Length(inner) => Some(Operand::Integer(text(inner.value(event)?)?.len() as i128)),
             Self::Contains(both) => {
                 let part = text(both[1].value(event)?)?;
                 truth(both[0].any_text(event, |text| memchr::memmem::find(text, &part).is_some())?)
@@ -144,15 +144,17 @@ impl<P: Copy> Node<P> {
                 truth(inner.any_text(event, |text| regex.is_match(text))?)
             }
             Self::Unary("!", inner) => truth(!inner.truth(event)?),
-            Self::Unary("~", inner) => Some(Value::Integer(!inner.integer(event)?)),
-            Self::Unary(_, inner) => arithmetic(Subtract, Value::Integer(0), inner.number(event)?),
+            Self::Unary("~", inner) => Some(Operand::Integer(!inner.integer(event)?)),
+            Self::Unary(_, inner) => {
+                arithmetic(Subtract, Operand::Integer(0), inner.number(event)?)
+            }
             Self::Binary(operator @ (And | Or), both) => {
                 let decides = *operator == Or;
                 let first = both[0].truth(event);
                 let second = if first == Some(decides) { first } else { both[1].truth(event) };
                 truth(if second == Some(decides) { decides } else { first.and(second)? })
             }
-            Self::Binary(Join, both) => Some(Value::Text(
+            Self::Binary(Join, both) => Some(Operand::Text(
                 [text(both[0].value(event)?)?, text(both[1].value(event)?)?].concat().into(),
             )),
             Self::Binary(operator, both) => {
@@ -170,10 +172,10 @@ impl<P: Copy> Node<P> {
     }
 }
 
-fn text(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
+fn text(value: Operand<'_>) -> Option<Cow<'_, [u8]>> {
     match value {
-        Value::Text(text) => Some(text),
-        Value::Field(field) => match field.view() {
+        Operand::Text(text) => Some(text),
+        Operand::Field(field) => match field.view() {
             View::Text(text) => Some(text),
             _ => field.labels().first().map(|label| label.as_bytes().into()),
         },
@@ -181,8 +183,12 @@ fn text(value: Value<'_>) -> Option<Cow<'_, [u8]>> {
     }
 }
 
-fn arithmetic<'a>(operator: Operator, left: Value<'a>, right: Value<'a>) -> Option<Value<'a>> {
-    use Value::{Float, Integer};
+fn arithmetic<'a>(
+    operator: Operator,
+    left: Operand<'a>,
+    right: Operand<'a>,
+) -> Option<Operand<'a>> {
+    use Operand::{Float, Integer};
     let (a, b, order) = match (left, right) {
         (Integer(a), Integer(b)) => {
             return Some(Integer(match operator {

@@ -232,7 +232,9 @@ impl<'a> Flow<'a> {
             }
             Op::For | Op::Foreach { .. } => {
                 let (start, rest) = parts.split_at(usize::from(matches!(node.op, Op::For)));
-                start.iter().try_for_each(|start| self.walk(start).map(drop))?;
+                for start in start {
+                    _ = self.walk(start)?;
+                }
                 for place in node.written().iter() {
                     self.set(place, Err(Opaque::Loop));
                 }
@@ -268,7 +270,9 @@ impl<'a> Flow<'a> {
                 constant(is_defined.into())
             }
             _ => {
-                parts.iter().try_for_each(|part| self.walk(part).map(drop))?;
+                for part in parts {
+                    _ = self.walk(part)?;
+                }
                 Err(node.global().map_or(Opaque::Computed, Opaque::Global))
             }
         })

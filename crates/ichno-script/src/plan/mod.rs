@@ -113,7 +113,9 @@ pub(crate) fn plan(
     }
     let mut flow = Flow::new(program, target, &entry_values);
     let bodies = if is_entry { &handler.entries[..] } else { std::slice::from_ref(&handler.body) };
-    bodies.iter().try_for_each(|body| flow.body(body, Vec::new()).map(drop))?;
+    for body in bodies.iter() {
+        _ = flow.body(body, Vec::new())?;
+    }
     for (access, (span, found)) in flow.found {
         let mut capture =
             Capture { plan: &mut plan, target, first_kept: handler.entries.len(), span };

@@ -25,7 +25,9 @@ impl Lowering {
             let result = first.result;
             for other in &own {
                 let pairs = other.parameters.iter().zip(&wanted).chain([(&other.result, &result)]);
-                pairs.into_iter().try_for_each(|(&a, &b)| self.types.join(a, b, span))?;
+                for (&a, &b) in pairs {
+                    self.types.join(a, b, span)?;
+                }
             }
             let op = Op::Call(own.iter().map(|own| own.index).collect());
             let arguments = parts.iter().zip(wanted).map(|(part, wanted)| self.typed(part, wanted));

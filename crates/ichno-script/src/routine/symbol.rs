@@ -129,7 +129,8 @@ impl Walk<'_> {
             (Symbol::Numbers(a), Symbol::Numbers(b), Some(test))
                 if a.len() == 1 && b.len() == 1 =>
             {
-                let (a, b) = (&a[0], &b[0]);
+                let a = &a[0];
+                let b = &b[0];
                 let step = self.code.select(test, a.step, b.step);
                 Symbol::Numbers(vec![Number { step, typed: a.typed.clone().or(b.typed.clone()) }])
             }

@@ -131,7 +131,9 @@ impl Walk<'_> {
                 self.branch(test, [parts.get(1), parts.get(2)], is_used)?
             }
             Op::Block => {
-                parts.iter().try_for_each(|part| self.run(part))?;
+                for part in parts.iter() {
+                    self.run(part)?;
+                }
                 StepId::FALSE.into()
             }
             Op::Call(functions) => self.call(functions, node)?,

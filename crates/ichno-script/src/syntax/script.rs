@@ -101,11 +101,14 @@ impl Parser {
     }
 
     fn annotation(&mut self) -> Result<Option<Type>> {
-        match self.eat(":") {
-            false => Ok(None),
-            true if self.eat("long") => Ok(Some(Type::Number)),
-            true if self.eat("string") => Ok(Some(Type::Text)),
-            true => Err(self.expected("`long` or `string`")),
+        if !self.eat(":") {
+            Ok(None)
+        } else if self.eat("long") {
+            Ok(Some(Type::Number))
+        } else if self.eat("string") {
+            Ok(Some(Type::Text))
+        } else {
+            Err(self.expected("`long` or `string`"))
         }
     }
 

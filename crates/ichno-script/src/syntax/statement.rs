@@ -197,11 +197,10 @@ impl Parser {
     fn order(&mut self, head: &mut Foreach, key: Option<usize>) -> Result<()> {
         let span = self.span();
         let is_descending = self.is("-");
-        match (self.eat("+") || self.eat("-"))
-            && head.order.replace(Order { key, is_descending }).is_some()
-        {
-            true => Err(span.says("a loop is sorted by only one thing")),
-            false => Ok(()),
+        let is_sorted = self.eat("+") || self.eat("-");
+        if is_sorted && head.order.replace(Order { key, is_descending }).is_some() {
+            return Err(span.says("a loop is sorted by only one thing"));
         }
+        Ok(())
     }
 }

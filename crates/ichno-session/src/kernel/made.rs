@@ -21,7 +21,7 @@ pub(super) enum Class {
 pub(super) const CLASSES: usize = Class::PidNamespace as usize + 1;
 
 #[derive(Clone, Copy)]
-pub(super) enum Value<'a> {
+pub(super) enum FieldValue<'a> {
     Byte(u8),
     Id(u32),
     Long(i64),
@@ -88,16 +88,16 @@ impl MadeEvents {
         &mut self,
         class: Class,
         origin: Origin,
-        values: &[Value<'_>],
+        values: &[FieldValue<'_>],
         sink: &mut impl Sink,
     ) {
         self.fields.clear();
         for value in values {
             match value {
-                Value::Byte(byte) => self.fields.push(*byte),
-                Value::Id(id) => self.fields.extend(id.to_le_bytes()),
-                Value::Long(number) => self.fields.extend(number.to_le_bytes()),
-                Value::Text(text) => {
+                FieldValue::Byte(byte) => self.fields.push(*byte),
+                FieldValue::Id(id) => self.fields.extend(id.to_le_bytes()),
+                FieldValue::Long(number) => self.fields.extend(number.to_le_bytes()),
+                FieldValue::Text(text) => {
                     self.fields.extend(text.iter().take_while(|&&byte| byte != 0).chain(&[0]))
                 }
             }
@@ -121,7 +121,12 @@ impl MadeEvents {
         sink: &mut impl Sink,
     ) {
         if let Some(InnerIds { tid: vtid, pid, level }) = inner {
-            self.write(Class::PidNamespace, origin, &[tid, vtid, pid, level].map(Value::Id), sink);
+            self.write(
+                Class::PidNamespace,
+                origin,
+                &[tid, vtid, pid, level].map(FieldValue::Id),
+                sink,
+            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use procfs::process::{Process, Stat, StatFlags};
 
-use super::made::{Class, InnerIds, MadeEvents, Value};
+use super::made::{Class, FieldValue, InnerIds, MadeEvents};
 use crate::target::processes;
 use crate::{Origin, Sink};
 
@@ -53,10 +53,11 @@ pub(super) fn write_thread(
         'Z' | 'X' => ZOMBIE,
         _ => WAITS,
     };
-    let mut values = Vec::from([stat.pid as u32, *pid, stat.ppid as u32].map(Value::Id));
-    values.push(Value::Text(stat.comm.as_bytes()));
+    let mut values = Vec::from([stat.pid as u32, *pid, stat.ppid as u32].map(FieldValue::Id));
+    values.push(FieldValue::Text(stat.comm.as_bytes()));
     let cpu = stat.processor.unwrap_or(0) as u32;
-    values.extend([is_kernel.into(), UNKNOWN_MODE, UNKNOWN_SUBMODE, status, cpu].map(Value::Id));
+    values
+        .extend([is_kernel.into(), UNKNOWN_MODE, UNKNOWN_SUBMODE, status, cpu].map(FieldValue::Id));
     events.write(Class::ProcessState, origin, &values, sink);
     events.write_inner_ids(stat.pid as u32, *inner, origin, sink);
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use foldhash::HashMap;
 use ichno_bpf::perf::{Content, Record};
 
-use super::made::Value::{Byte, Id, Long, Text};
+use super::made::FieldValue::{Byte, Id, Long, Text};
 use super::made::{Class, InnerIds, MadeEvents};
 use super::state_dump;
 use crate::source::{Delivery, Pressure, Round, Source};

@@ -61,11 +61,14 @@ impl EnableChannel {
 
 impl Events {
     fn domains(&self) -> Result<&'static [Domain], Error> {
-        Ok(match self.place.is_kernel()? {
-            false => &[Domain::Programs],
-            true if self.syscall => &[Domain::Syscalls],
-            true if self.all && !self.tracepoint => &[Domain::Kernel, Domain::Syscalls],
-            true => &[Domain::Kernel],
+        Ok(if !self.place.is_kernel()? {
+            &[Domain::Programs]
+        } else if self.syscall {
+            &[Domain::Syscalls]
+        } else if self.all && !self.tracepoint {
+            &[Domain::Kernel, Domain::Syscalls]
+        } else {
+            &[Domain::Kernel]
         })
     }
 

@@ -45,7 +45,9 @@ fn a_loss_stands_between_the_events_around_it() {
 fn partitions_hold_each_item_once() {
     let trace = Trace::new();
     let mut packets = regular(0, 0..60);
-    packets.iter_mut().for_each(|packet| packet.discarded = packet.sequence as u32 / 7);
+    for packet in packets.iter_mut() {
+        packet.discarded = packet.sequence as u32 / 7;
+    }
     packets[20].times.push(21_150);
     packets[20].end = 21_200;
     packets.remove(30);

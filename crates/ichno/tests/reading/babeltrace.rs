@@ -34,7 +34,9 @@ fn varied_trace() -> Trace {
             let events = bytes
                 .chunks_mut(PACKET_BYTES)
                 .flat_map(|p| p[HEADER_BYTES..].chunks_mut(EVENT_BYTES).take(3));
-            events.for_each(|event| rng.fill(&mut event[9..]));
+            for event in events {
+                rng.fill(&mut event[9..]);
+            }
         });
     }
     trace
@@ -42,7 +44,8 @@ fn varied_trace() -> Trace {
 
 #[test]
 fn every_flag_prints_what_babeltrace_prints() {
-    let (trace, folder) = (varied_trace(), Trace::empty());
+    let trace = varied_trace();
+    let folder = Trace::empty();
     let stand_in = stand_in(&folder);
     let flag_sets = [
         "",
@@ -102,8 +105,10 @@ fn every_flag_prints_what_babeltrace_prints() {
 
 #[test]
 fn the_stand_in_writes_files_and_names_what_it_lacks() {
-    let (trace, folder) = (varied_trace(), Trace::empty());
-    let (stand_in, file) = (stand_in(&folder), folder.path("out"));
+    let trace = varied_trace();
+    let folder = Trace::empty();
+    let stand_in = stand_in(&folder);
+    let file = folder.path("out");
     assert_eq!(Run::of(&mut trace.command(&stand_in, &["-w", file.to_str().unwrap()])).stdout, "");
     assert_eq!(
         std::fs::read(file).unwrap(),

@@ -5,7 +5,8 @@ use crate::fixture::*;
 /// Two streams of six packets, the second of which `change` damages.
 fn damaged(time: &str, change: impl FnOnce(&mut Vec<u8>)) -> (Trace, Vec<u64>) {
     let trace = Trace::with(&metadata(MODERN, "", time));
-    let (a, b) = (regular(0, 0..6), regular(1, 0..6));
+    let a = regular(0, 0..6);
+    let b = regular(1, 0..6);
     trace.stream("ch_0", &a).stream("ch_1", &b).edit("ch_1", change);
     (trace, sorted_times(a.iter().chain(&b)))
 }

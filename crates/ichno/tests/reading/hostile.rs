@@ -72,7 +72,9 @@ fn mutated_traces_are_read_or_refused() {
     let seeds =
         [[lttng, data.clone()], [ctf_2, data], [metadata(MODERN, "", SHORT).into_bytes(), packets]];
 
-    let (mut rng, trace, mut with_events) = (fastrand::Rng::with_seed(1), Trace::empty(), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let trace = Trace::empty();
+    let mut with_events = 0;
     for _ in 0..3000 {
         let mut files = rng.choice(&seeds).unwrap().clone();
         for _ in 0..rng.u8(1..5) {

@@ -4,8 +4,10 @@ use crate::fixture::*;
 
 #[test]
 fn streams_rotated_files_and_chunks_merge_by_time() {
-    let (trace, text) = (Trace::empty(), metadata(MODERN, "", FULL));
-    let (a, b) = (regular(0, 0..9), regular(1, 0..9));
+    let trace = Trace::empty();
+    let text = metadata(MODERN, "", FULL);
+    let a = regular(0, 0..9);
+    let b = regular(1, 0..9);
     // The first chunk's metadata lacks an event that only the second uses.
     trace
         .write("1/metadata", &text[..text.rfind("event {").unwrap()])
@@ -19,7 +21,8 @@ fn streams_rotated_files_and_chunks_merge_by_time() {
 
 #[test]
 fn of_duplicate_packets_the_first_path_is_read() {
-    let (trace, text) = (Trace::empty(), metadata(MODERN, "", FULL));
+    let trace = Trace::empty();
+    let text = metadata(MODERN, "", FULL);
     let packets = regular(0, 0..6);
     let mut copy = packets[..4].to_vec();
     copy[2].times[0] += 2;
@@ -30,7 +33,8 @@ fn of_duplicate_packets_the_first_path_is_read() {
 
 #[test]
 fn one_uuid_with_different_events_is_two_traces() {
-    let (trace, text) = (Trace::empty(), metadata(MODERN, "", FULL));
+    let trace = Trace::empty();
+    let text = metadata(MODERN, "", FULL);
     trace.write("a/metadata", &text).write("b/metadata", text.replace("tick", "other"));
     trace.stream("a/ch", &regular(0, 0..1)).stream("b/ch", &regular(0, 0..1));
     assert_eq!(trace.info()["by_name"], serde_json::json!({"tick": 3, "other": 3}));

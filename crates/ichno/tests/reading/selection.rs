@@ -5,7 +5,8 @@ use crate::fixture::*;
 #[test]
 fn any_range_gives_exactly_its_events_with_any_index() {
     let trace = Trace::new();
-    let (a, b) = (regular(0, 0..40), regular(1, 0..40));
+    let a = regular(0, 0..40);
+    let b = regular(1, 0..40);
     trace.stream("ch_0", &a).stream("ch_1_0", &b[..25]).stream("ch_1_1", &b[25..]);
     let all = sorted_times(a.iter().chain(&b));
     let index = |packets: &[Packet], step: usize| {

@@ -11,7 +11,8 @@ fn printed_numbers(output: &std::process::Output) -> Vec<u64> {
 #[test]
 fn signal_handlers_record_in_the_middle_of_events() {
     let (rig, output) = Rig::scenario("--mode block", "signals 0 300");
-    let (numbers, info) = (printed_numbers(&output), rig.info());
+    let numbers = printed_numbers(&output);
+    let info = rig.info();
     assert_eq!(
         [&info["by_name"]["t:handler"], &info["by_name"]["t:tick"], &info["lost_events"]],
         [numbers[0], numbers[1], 0]
@@ -23,7 +24,8 @@ fn signal_handlers_record_in_the_middle_of_events() {
 fn jumping_out_of_a_handler_costs_at_most_the_interrupted_events() {
     // With small chunks, many jumps come while the thread is moving to the next one.
     let (rig, output) = Rig::scenario("--mode block --buffer-size 16K", "signals 1 3000");
-    let (numbers, info) = (printed_numbers(&output), rig.info());
+    let numbers = printed_numbers(&output);
+    let info = rig.info();
     let count = |value: &serde_json::Value| value.as_u64().unwrap();
     assert_eq!(count(&info["by_name"]["t:handler"]), numbers[0]);
     assert!(

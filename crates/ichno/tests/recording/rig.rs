@@ -143,8 +143,10 @@ impl Rig {
     /// Each thread's `seq` values, after checking that each loss between two events of a thread is
     /// exactly their difference, and has their times. Also returns the total lost.
     pub fn audit(&self) -> (BTreeMap<u64, Vec<u64>>, u64) {
-        let (mut threads, mut lost) = (BTreeMap::<u64, Vec<u64>>::new(), 0);
-        let (mut last, mut pending) = (HashMap::new(), HashMap::new());
+        let mut threads = BTreeMap::<u64, Vec<u64>>::new();
+        let mut lost = 0;
+        let mut last = HashMap::new();
+        let mut pending = HashMap::new();
         for item in self.reader().items() {
             match item {
                 Item::Loss(loss) if loss.kind() == LossKind::DiscardedEvents => {

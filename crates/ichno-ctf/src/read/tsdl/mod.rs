@@ -9,7 +9,7 @@ mod types;
 use std::collections::{HashMap, HashSet};
 
 use lexer::Token;
-use syntax::{Attribute, Attributes, Tokens, Value};
+use syntax::{Attribute, AttributeValue, Attributes, Tokens};
 use types::Lexical;
 pub(crate) use types::is_identifier;
 
@@ -162,8 +162,8 @@ impl Parser<'_> {
     fn environment_block(&mut self, block: Block) -> Result<()> {
         for (key, attribute) in block.attributes.all {
             let value = match attribute.value {
-                Value::Integer(value) => EnvironmentValue::Integer(value),
-                Value::Text(text) => EnvironmentValue::Text(text),
+                AttributeValue::Integer(value) => EnvironmentValue::Integer(value),
+                AttributeValue::Text(text) => EnvironmentValue::Text(text),
             };
             self.trace.environment.insert(key, value);
         }

@@ -102,19 +102,19 @@ impl<'a> Tokens<'a> {
     pub fn attribute(&mut self, name: String) -> Result<Attribute> {
         let at = self.at;
         let value = match self.token {
-            Token::Word(_) => Value::Text(self.path()?.join(".")),
+            Token::Word(_) => AttributeValue::Text(self.path()?.join(".")),
             Token::Quoted(text) => {
                 self.advance();
-                Value::Text(unescape(text))
+                AttributeValue::Text(unescape(text))
             }
-            Token::Number(_) | Token::Symbol("+" | "-") => Value::Integer(self.integer()?),
+            Token::Number(_) | Token::Symbol("+" | "-") => AttributeValue::Integer(self.integer()?),
             _ => return Err(self.expected("a value")),
         };
         Ok(Attribute { name, value, at })
     }
 }
 
-pub(super) enum Value {
+pub(super) enum AttributeValue {
     Integer(i128),
     /// A string, or words joined by dots.
     Text(String),
@@ -122,7 +122,7 @@ pub(super) enum Value {
 
 pub(super) struct Attribute {
     pub name: String,
-    pub value: Value,
+    pub value: AttributeValue,
     pub at: usize,
 }
 
@@ -133,8 +133,8 @@ impl Attribute {
 
     pub fn integer(&self) -> Result<i128> {
         match self.value {
-            Value::Integer(value) => Ok(value),
-            Value::Text(_) => Err(self.invalid("an integer")),
+            AttributeValue::Integer(value) => Ok(value),
+            AttributeValue::Text(_) => Err(self.invalid("an integer")),
         }
     }
 
@@ -144,16 +144,16 @@ impl Attribute {
 
     pub fn text(&self) -> Result<String> {
         match &self.value {
-            Value::Text(text) => Ok(text.clone()),
-            Value::Integer(_) => Err(self.invalid("a string")),
+            AttributeValue::Text(text) => Ok(text.clone()),
+            AttributeValue::Integer(_) => Err(self.invalid("a string")),
         }
     }
 
     /// The value as written, for attributes that take a word or a number.
     pub fn spelling(&self) -> String {
         match &self.value {
-            Value::Text(text) => text.to_ascii_lowercase(),
-            Value::Integer(value) => value.to_string(),
+            AttributeValue::Text(text) => text.to_ascii_lowercase(),
+            AttributeValue::Integer(value) => value.to_string(),
         }
     }
 
