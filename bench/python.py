@@ -11,10 +11,9 @@ OURS = ROOT / "target/python-release/bin/python"
 DEBIAN = "/usr/bin/python3"
 LOOPS = ROOT / "bench/clients/loops.py"
 
-# PyArrow imports pandas at its first table, which is no part of reading.
+# PyArrow imports pandas, if it is installed, at its first table. That is no part of reading.
 ARROW = """
-import sys, time, ichno, pyarrow
-pyarrow.table({})
+import sys, time, ichno, pandas, pyarrow
 for _ in range(2):
     start = time.perf_counter()
     tables = [pyarrow.table(table) for table in ichno.open(sys.argv[1]).tables().values()]

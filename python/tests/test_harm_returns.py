@@ -72,4 +72,4 @@ def test_a_signal_handler_can_throw_out_of_a_probed_function(way, tmp_path):
     watch = watch_functions(way, tmp_path, "./faulting", faulting, ["load", "divide", "main"])
     # Arm divides by zero without a fault.
     assert watch.outcome.stdout == ("0" if arm.IS_ON else "caught 8") + "\ncaught 11\n"
-    assert watch.returns == {"main": 1}
+    assert watch.returns == {"main": 1} | ({"divide": 1} if arm.IS_ON else {})

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import arm
 import pytest
 from debian import unpacked
 from guests import QUICK_KERNEL
@@ -211,6 +212,9 @@ def test_every_alias_attaches_with_all_its_variables(beside, family):
         points |= listed(f"{family}.{{{','.join(returns)}}}.return?")
     script = ""
     for point, variables in points.items():
+        if arm.IS_ON and family == "softirq":
+            # Debian's kernel for Arm lists no symbols of data, and the others come from such a table.
+            variables = ["vec_nr"]
         values = ", ".join(["pn()", *filter(str.isidentifier, variables)])
         script += f"probe {point} {{ if (pid() == target()) println({values}) }}\n"
     run = beside("calls children signals stream datagrams", script)

@@ -21,7 +21,9 @@ probe end { println(@count(s), " ", @avg(s)) }"""
 
 @pytest.fixture(scope="module")
 def subject(tmp_path_factory):
-    return compiled(tmp_path_factory.mktemp("optimized"), "subject.c", "-g", "-O2")
+    # Otherwise GCC gives a mark's global argument by a label that it leaves out of the file.
+    flags = ["-fno-section-anchors"] if arm.IS_ON else []
+    return compiled(tmp_path_factory.mktemp("optimized"), "subject.c", "-g", "-O2", *flags)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +46,11 @@ def test_a_script_gives_the_same_everywhere(script, backend, subject, plain, tmp
         re.findall("# scene: (.*)", text)[0].split(),
         re.findall("# warns: (.*)", text),
     )
-    runs = [probe(backend, [subject, *scene], script, "-o", tmp_path)]
-    runs += [probe(backend, [plain, *scene], script), ichno("probe", "--trace", tmp_path, script)]
+    # A guest gets only the files in this folder.
+    script = shutil.copy(script, tmp_path)
+    trace = tmp_path / "trace"
+    runs = [probe(backend, [subject, *scene], script, "-o", trace)]
+    runs += [probe(backend, [plain, *scene], script), ichno("probe", "--trace", trace, script)]
     for run in runs:
         assert run.stdout == expected
         assert re.findall(r"warning: (.*?)(?:,|$)", run.stderr, re.MULTILINE) == warnings

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import arm
 import pytest
 from causes import record, server
 from needs import need_program
@@ -30,7 +31,16 @@ def share(stacks, pattern):
 
 
 def profiled(folder, *program):
-    ichno("profile", "-o", "trace", "--", *program, before=UNPRIVILEGED, cwd=folder)
+    # Debian's kernels, which the guests run, let only root sample.
+    ichno(
+        "profile",
+        "-o",
+        "trace",
+        "--",
+        *program,
+        before=[] if arm.IS_ON else UNPRIVILEGED,
+        cwd=folder,
+    )
     return folded(folder / "trace")
 
 

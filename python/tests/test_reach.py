@@ -26,7 +26,9 @@ def run(guest, servers, tmp_path):
         shutil.copy(program, tmp_path / tracer)
 
     def run(script):
-        done = shell(f"set -e\n{AS_USER}\n{script}", tmp_path, timeout=240)
+        # Other users need the library in that folder too.
+        opened = f"chmod a+rx {servers['own'].parent}"
+        done = shell(f"set -e\n{AS_USER}\n{opened}\n{script}", tmp_path, timeout=240)
         assert done.returncode == 0, done.stderr
         return done
 

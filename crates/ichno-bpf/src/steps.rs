@@ -24,6 +24,11 @@ pub trait Leaves {
     /// Leaves the step's value in register 0. `cell` is a word of the memory that it may use. A step
     /// with operands has its first in that register.
     fn emit(&mut self, code: &mut Assembler, step: Step, cell: i16);
+
+    /// Whether the probed function's caller is still only in the link register.
+    fn is_before_frame(&self) -> bool {
+        false
+    }
 }
 
 pub struct Steps<'a> {
@@ -111,7 +116,7 @@ impl<'a> Steps<'a> {
         for &id in self.frame.steps(phase) {
             let cell = self.cell(id);
             let step = self.routine.step(id);
-            if self.read(step, cell) {
+            if self.read(step, cell, leaves) {
                 self.held = None;
                 continue;
             }
@@ -204,7 +209,7 @@ impl<'a> Steps<'a> {
     }
 
     /// Returns whether it is a step that writes its own cells. Register 0 is then negative if it has failed.
-    fn read(&mut self, step: Step, cell: i16) -> bool {
+    fn read(&mut self, step: Step, cell: i16, leaves: &dyn Leaves) -> bool {
         let when = match step {
             Step::Load { when, .. } | Step::ShortText { when, .. } | Step::Text { when, .. } => {
                 when
@@ -237,7 +242,7 @@ impl<'a> Steps<'a> {
             Step::Context(Context::Name) => {
                 self.code.call(BPF_FUNC_get_current_comm, &[Address(MEMORY, cell), Number(16)])
             }
-            _ => self.append(step, cell),
+            _ => self.append(step, cell, leaves),
         }
         self.code.land_all(is_skipped);
         true
@@ -262,7 +267,7 @@ impl<'a> Steps<'a> {
         }
     }
 
-    fn append(&mut self, step: Step, cell: i16) {
+    fn append(&mut self, step: Step, cell: i16, leaves: &dyn Leaves) {
         self.held = None;
         self.code.load(0, MEMORY, self.cursor);
         self.code.with(ShiftLeft, 0, 32);
@@ -291,12 +296,7 @@ impl<'a> Steps<'a> {
             }
             Step::Context(Context::KernelStack) => {
                 failures.push(self.find_room(8 * KERNEL_FRAMES));
-                self.code.set(0, Value(1));
-                self.code.call(
-                    BPF_FUNC_get_stack,
-                    &[Value(CONTEXT), Value(0), Number(8 * KERNEL_FRAMES as i64), Number(0)],
-                );
-                failures.push(self.code.jump_if_negative(0));
+                failures.push(self.kernel_stack(leaves.is_before_frame()));
             }
             _ => failures.extend(self.user_stack(cell)),
         }
@@ -306,6 +306,26 @@ impl<'a> Steps<'a> {
         self.code.set(0, Number(-1));
         self.code.store(MEMORY, cell, 0);
         self.code.land(is_done);
+    }
+
+    /// Writes the kernel's stack at register 1, and leaves its bytes in register 0.
+    fn kernel_stack(&mut self, is_before_frame: bool) -> Jump {
+        // The kernel follows frame pointers, and so would go from the function to its caller's caller.
+        let known: &[u16] =
+            if is_before_frame { &[machine::COUNTER, machine::RETURN_COLUMN] } else { &[] };
+        for &register in known {
+            self.code.load(0, CONTEXT, 8 * machine::kernel_index(register) as i16);
+            self.code.store(1, 0, 0);
+            self.code.with(Add, 1, 8);
+        }
+        self.code.set(0, Value(1));
+        let room = 8 * (KERNEL_FRAMES - known.len()) as i64;
+        let skipped = i64::from(is_before_frame);
+        self.code
+            .call(BPF_FUNC_get_stack, &[Value(CONTEXT), Value(0), Number(room), Number(skipped)]);
+        let has_failed = self.code.jump_if_negative(0);
+        self.code.with(Add, 0, 8 * known.len() as i32);
+        has_failed
     }
 
     /// One byte past the limit says that the bytes were cut, as for a string.

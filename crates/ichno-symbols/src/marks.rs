@@ -120,13 +120,17 @@ impl Argument<'_> {
         Ok(address.load(bytes))
     }
 
-    /// Reads `CONSTANT`, `REGISTER` or `[BASE,OFFSET]`.
+    /// Reads `CONSTANT`, `REGISTER`, `[BASE,OFFSET]` or `[PAGE,#:lo12:ADDRESS]`.
     fn arm_operand(&self, text: &str, bytes: u8) -> Result<LocationExpression, ValueError> {
         let term = |text| machine::register(text).map_or_else(|| self.sum(text), Ok);
         let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
             return term(text);
         };
         let (base, offset) = inner.split_once(',').unwrap_or((inner, "0"));
+        // The register holds the rest of the same address.
+        if let Some(address) = offset.strip_prefix("#:lo12:") {
+            return Ok(self.sum(address)?.load(bytes));
+        }
         Ok(term(base)?.binary(Arithmetic::Add, term(offset)?).load(bytes))
     }
 

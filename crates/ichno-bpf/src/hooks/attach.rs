@@ -126,7 +126,7 @@ impl<'a> Attacher<'a> {
         match argument {
             // Both ends of a call have the same frame of the trampoline.
             Argument::Trampoline => code.set(0, Value(CONTEXT)),
-            Argument::Registers => {
+            Argument::Registers | Argument::EntryRegisters => {
                 code.load(0, CONTEXT, 8 * machine::kernel_index(machine::STACK) as i16);
                 code.with(Subtract, 0, end as i32 * machine::RETURN_BYTES as i32);
             }
@@ -233,7 +233,9 @@ impl<'a> Attacher<'a> {
             .and_then(|text| text.trim().parse().ok())
             .ok_or_else(|| Error::NoKprobes { what: what() })?;
         for end in [0, 1] {
-            if let Some((code, _memory)) = self.code(probe, end, Argument::Registers)? {
+            let is_entry = end == 0 && matches!(probe.hook, Hook::Function { .. });
+            let argument = if is_entry { Argument::EntryRegisters } else { Argument::Registers };
+            if let Some((code, _memory)) = self.code(probe, end, argument)? {
                 let program = Program::load(&code.0, ProgramKind::Uprobe { is_sleepable: false })?;
                 // The program runs on every CPU, whichever one the event is for.
                 let event =

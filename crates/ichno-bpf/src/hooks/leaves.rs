@@ -37,6 +37,8 @@ pub enum Argument {
     /// A tracepoint's arguments.
     Words,
     Registers,
+    /// The registers at a function's first instruction.
+    EntryRegisters,
     /// A function's arguments and its result, which helpers give.
     Trampoline,
     /// The arguments of `sys_enter` or `sys_exit`. The call's own are on the stack.
@@ -112,7 +114,7 @@ impl HookLeaves<'_> {
     fn register(&self, code: &mut Assembler, number: u16, cell: i16) {
         match (self.argument, number) {
             (Argument::Words, _) => code.load(0, CONTEXT, 8 * number as i16),
-            (Argument::Registers, _) => {
+            (Argument::Registers | Argument::EntryRegisters, _) => {
                 code.load(0, CONTEXT, 8 * machine::kernel_index(number) as i16)
             }
             (Argument::Trampoline, _) => {
@@ -135,6 +137,10 @@ impl HookLeaves<'_> {
 }
 
 impl Leaves for HookLeaves<'_> {
+    fn is_before_frame(&self) -> bool {
+        machine::IS_ARM && self.argument == Argument::EntryRegisters
+    }
+
     fn emit(&mut self, code: &mut Assembler, step: Step, cell: i16) {
         match step {
             Step::Register(number) => self.register(code, number, cell),

@@ -57,6 +57,11 @@ impl Column {
     }
 
     #[inline(always)]
+    pub fn extend_bits(&mut self, all: impl Iterator<Item = u64>) {
+        self.words.extend(all);
+    }
+
+    #[inline(always)]
     pub fn push_bytes(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.words.push(self.bytes.len() as u64);

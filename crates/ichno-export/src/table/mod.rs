@@ -57,9 +57,8 @@ pub fn read<E: From<Error> + Send>(
                 let expected = sorted[table].len() * (events.len() / RUN_EVENTS + 2);
                 let rows =
                     all[table].get_or_insert_with(|| Box::new(Rows::new(&tables[table], expected)));
-                for (plan, chunk, entry) in sorted[table].drain(..) {
-                    rows.push(plan, chunk, entry);
-                }
+                rows.extend(&sorted[table]);
+                sorted[table].clear();
             }
         }
         drop(events);

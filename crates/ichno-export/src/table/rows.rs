@@ -23,6 +23,21 @@ pub(super) struct Rows<'a> {
     /// By stream: the chunk and the context's bytes that a shared row was made from.
     recent: [Option<(&'a Chunk, &'a [u8], u32)>; REMEMBERED],
     decoders: [Decoder; 2],
+    /// The flat payloads of one class that are yet to be copied.
+    payloads: Vec<Payload<'a>>,
+}
+
+struct Payload<'a> {
+    reader: FlatReader<'a>,
+    /// It is the length of a sequence that follows it.
+    last_number: u64,
+}
+
+impl Payload<'_> {
+    #[inline(always)]
+    fn count(&self, fixed: Option<u32>) -> usize {
+        fixed.map_or(self.last_number as usize, |count| count as usize)
+    }
 }
 
 impl<'a> Rows<'a> {
@@ -38,11 +53,22 @@ impl<'a> Rows<'a> {
             shared_count: 0,
             recent: [None; REMEMBERED],
             decoders: Default::default(),
+            payloads: Vec::new(),
         }
     }
 
-    #[inline]
-    pub fn push(&mut self, plan: &ClassPlan, chunk: &'a Chunk, entry: &Entry) {
+    pub fn extend(&mut self, events: &[(&ClassPlan, &'a Chunk, &Entry)]) {
+        for of_one_class in events.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
+            let plan = of_one_class[0].0;
+            for &(_, chunk, entry) in of_one_class {
+                self.push(plan, chunk, entry);
+            }
+            self.copy_payloads(plan);
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, plan: &ClassPlan, chunk: &'a Chunk, entry: &Entry) {
         match self.time.map(|column| &mut self.columns[column]) {
             Some(time) if entry.time == NO_TIME => time.push_null(),
             Some(time) => time.push_bits(entry.time as u64),
@@ -64,15 +90,31 @@ impl<'a> Rows<'a> {
             }
         };
         self.shared_rows.push(row);
-        match (&plan.flat_steps, flat) {
-            (Some(steps), Some((_, payload))) => {
-                copy(&mut self.columns, steps, payload);
-                for &column in plan.missing[1].iter() {
-                    self.columns[column].push_null();
-                }
+        match flat {
+            Some((_, reader)) if plan.flat_steps.is_some() => {
+                self.payloads.push(Payload { reader, last_number: 0 });
             }
-            _ => self.decode(plan, Group::Own, chunk, entry),
+            _ => {
+                self.copy_payloads(plan);
+                self.decode(plan, Group::Own, chunk, entry);
+            }
         }
+    }
+
+    /// Fills one column after another, so that a member's kind is looked at once for all events.
+    fn copy_payloads(&mut self, plan: &ClassPlan) {
+        if self.payloads.is_empty() {
+            return;
+        }
+        for step in plan.flat_steps.iter().flatten() {
+            copy(&mut self.columns, step, &mut self.payloads);
+        }
+        for &column in &plan.missing[1] {
+            for _ in &self.payloads {
+                self.columns[column].push_null();
+            }
+        }
+        self.payloads.clear();
     }
 
     #[inline(never)]
@@ -144,43 +186,48 @@ fn spread(
     }
 }
 
-#[inline(always)]
-fn copy(columns: &mut [Column], steps: &[Step], mut payload: FlatReader<'_>) {
-    let mut last_number = 0;
-    for Step { flat, column, label } in steps {
-        let column = column.map(|column| &mut columns[column]);
-        let count = |count: Option<u32>| count.map_or(last_number as usize, |count| count as usize);
-        match *flat {
-            Flat::Number(number) => {
-                last_number = payload.number(number);
-                if let Some(column) = column {
-                    column.push_bits(last_number);
-                }
-                if let Some((column, mappings, signed)) = label {
-                    let value =
-                        if *signed { (last_number as i64).into() } else { last_number.into() };
+/// Copies the next member of each payload.
+fn copy(columns: &mut [Column], step: &Step, payloads: &mut [Payload<'_>]) {
+    let mut column = step.column.map(|column| &mut columns[column]);
+    match step.flat {
+        Flat::Number(number) => {
+            for payload in payloads.iter_mut() {
+                payload.last_number = payload.reader.number(number);
+            }
+            if let Some(column) = column {
+                column.extend_bits(payloads.iter().map(|payload| payload.last_number));
+            }
+            if let Some((column, mappings, signed)) = &step.label {
+                for &Payload { last_number: bits, .. } in payloads.iter() {
+                    let value = if *signed { (bits as i64).into() } else { bits.into() };
                     columns[*column].push_labels(mappings.labels(value));
                 }
             }
-            Flat::Terminated => {
-                let length = payload.terminated_length();
-                let text = &payload.bytes(length + 1)[..length];
-                if let Some(column) = column {
+        }
+        Flat::Terminated => {
+            for Payload { reader, .. } in payloads {
+                let length = reader.terminated_length();
+                let text = &reader.bytes(length + 1)[..length];
+                if let Some(column) = &mut column {
                     column.push_bytes(text);
                 }
             }
-            Flat::Text(length) => {
-                let length = count(length);
-                let padded = &payload.bytes(length)[..length];
+        }
+        Flat::Text(length) => {
+            for payload in payloads {
+                let length = payload.count(length);
+                let padded = &payload.reader.bytes(length)[..length];
                 let text = &padded[..memchr::memchr(0, padded).unwrap_or(length)];
-                if let Some(column) = column {
+                if let Some(column) = &mut column {
                     column.push_bytes(text);
                 }
             }
-            Flat::Numbers(number, length) => {
-                payload.align(number);
-                let numbers = (0..count(length)).map(|_| payload.number(number));
-                match column {
+        }
+        Flat::Numbers(number, length) => {
+            for payload in payloads {
+                payload.reader.align(number);
+                let numbers = (0..payload.count(length)).map(|_| payload.reader.number(number));
+                match &mut column {
                     Some(column) => column.push_list(numbers, Column::push_bits),
                     None => numbers.for_each(drop),
                 }

@@ -136,7 +136,7 @@ pub unsafe fn write_stub(code: *mut u8, address: u64, leave: u64, next: u64) {
     let words = [
         CALL | distance_field(address, leave),
         0x9000_0011 | page_field(((next >> 12) - (address >> 12)) as u32),
-        0xF940_0231 | (next as u32 & 0xFFF) / 8 << 10,
+        0xF940_0231 | (((next as u32 & 0xFFF) / 8) << 10),
         0xD65F_0220,
     ];
     // SAFETY: the caller vouches for it.
