@@ -138,7 +138,10 @@ def test_the_packets_of_two_recordings_synchronize_their_clocks(tmp_path):
 def test_every_tracepoint_at_once(system, tmp_path):
     _, events = recorded(tmp_path, "--kernel=*", "--", system)
     assert len({event["name"] for event in events}) > 80
-    assert answer("check", tmp_path / "trace")["findings"] == []
+    # The kernel skips, and counts, a tracepoint that an interrupt hits inside that tracepoint's own program.
+    findings = answer("check", tmp_path / "trace")["findings"]
+    assert [found for found in findings if "/kernel/missed_" not in found["stream"]] == []
+    assert sum(found["count"] for found in findings) < len(events) / 100
 
 
 @pytest.mark.arm
