@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ichno_capture::Arithmetic::*;
 use ichno_capture::machine::IS_ARM;
+use ichno_capture::syscall;
 
 use crate::assembler::{Assembler, Jump};
 
@@ -37,19 +38,7 @@ pub fn load_number(code: &mut Assembler, register: u8, base: u8, offset: i16) {
     }
 }
 
-/// As strace and the manual call it.
-pub fn syscall_name(number: usize, is_32_bit: bool) -> Option<&'static str> {
-    let name = match (IS_ARM, is_32_bit) {
-        (true, true) => syscalls::arm::Sysno::new(number)?.name(),
-        (true, false) => syscalls::aarch64::Sysno::new(number)?.name(),
-        (false, true) => syscalls::x86::Sysno::new(number)?.name(),
-        (false, false) => syscalls::x86_64::Sysno::new(number)?.name(),
-    };
-    Some(if name == "fstatat" { "newfstatat" } else { name })
-}
-
 /// The number of `rt_sigreturn`, which has lost it by the time that it exits.
 pub fn sigreturn(is_32_bit: bool) -> i64 {
-    let number = (0..).find(|&number| syscall_name(number, is_32_bit) == Some("rt_sigreturn"));
-    number.expect("every table has it") as i64
+    syscall::number("rt_sigreturn", is_32_bit).expect("every table has it") as i64
 }

@@ -14,6 +14,8 @@ pub mod patch;
 mod plan;
 pub mod routine;
 mod site;
+#[cfg(feature = "syscalls")]
+pub mod syscall;
 
 pub use expression::{Arithmetic, LocationExpression};
 pub use identity::{ProbeIdentity, ProbeKind, SourceLine, Variables};

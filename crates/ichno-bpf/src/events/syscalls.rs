@@ -8,7 +8,6 @@ use wildmatch::WildMatch;
 use super::class::*;
 use super::pointees;
 use super::tracepoint::Local;
-use crate::calling::syscall_name;
 
 /// The table has this many places for each of the two instruction sets. The last of each stands for
 /// every greater number.
@@ -64,7 +63,8 @@ pub fn all() -> Vec<Syscall> {
     }
     let syscall = |slot: usize| {
         let is_32_bit = slot >= NUMBERS;
-        let usual_name = syscall_name(slot % NUMBERS, is_32_bit).unwrap_or("unknown");
+        let usual_name =
+            ichno_capture::syscall::name(slot % NUMBERS, is_32_bit).unwrap_or("unknown");
         let name =
             RENAMED.iter().find(|(own, _)| *own == usual_name).map_or(usual_name, |names| names.1);
         // A 32-bit call of the same name may split a number in two, but has its strings in the same places.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ichno_capture::syscall;
 use ichno_stream::Place;
 
 use super::class::Class;
@@ -60,32 +61,5 @@ fn own_record(class: &Class<'_>, news: News) -> Option<Role> {
 }
 
 fn syscall_labels(machine: &str, entities: &mut Entities) -> Arc<[Option<u32>]> {
-    (0..SYSCALLS).map(|number| Some(entities.label(syscall_name(machine, number)?))).collect()
-}
-
-/// `machine` is as `uname -m` gives it.
-fn syscall_name(machine: &str, number: usize) -> Option<&'static str> {
-    match machine {
-        "x86_64" => syscalls::x86_64::Sysno::new(number).map(|call| call.name()),
-        "i386" | "i586" | "i686" => syscalls::x86::Sysno::new(number).map(|call| call.name()),
-        "aarch64" | "arm64" => syscalls::aarch64::Sysno::new(number).map(|call| call.name()),
-        "riscv64" => syscalls::riscv64::Sysno::new(number).map(|call| call.name()),
-        _ if machine.starts_with("arm") => {
-            syscalls::arm::Sysno::new(number).map(|call| call.name())
-        }
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_number_is_named_by_the_machine_that_was_traced() {
-        assert_eq!(syscall_name("x86_64", 0), Some("read"));
-        assert_eq!(syscall_name("aarch64", 63), Some("read"));
-        assert_eq!(syscall_name("armv7l", 3), Some("read"));
-        assert_eq!(syscall_name("", 0), None);
-    }
+    (0..SYSCALLS).map(|number| Some(entities.label(syscall::name_on(machine, number)?))).collect()
 }

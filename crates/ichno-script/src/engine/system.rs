@@ -5,6 +5,8 @@ use std::net::Ipv6Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
+use ichno_capture::syscall;
+
 use super::evaluate::{Outcome, Run, Stop, fail};
 use super::{Symbol, jiffy_ns};
 use crate::program::library::{Library, SymbolPart};
@@ -52,23 +54,19 @@ impl Run<'_> {
             }
             Library::SyscallName => {
                 let number = self.integer(&parts[0])?;
-                let name = if number >= COMPAT_SYSCALLS && ichno_capture::machine::IS_ARM {
-                    syscalls::arm::Sysno::new((number - COMPAT_SYSCALLS) as usize)
-                        .map(|call| call.name())
-                } else if number >= COMPAT_SYSCALLS {
-                    syscalls::x86::Sysno::new((number - COMPAT_SYSCALLS) as usize)
-                        .map(|call| call.name())
+                let name = if number >= COMPAT_SYSCALLS {
+                    syscall::name((number - COMPAT_SYSCALLS) as usize, true)
                 } else {
-                    syscalls::Sysno::new(number as usize).map(|call| call.name())
+                    syscall::name(number as usize, false)
                 };
                 Value::text(
                     name.map_or_else(|| format!("syscall_{}", number as i32), str::to_owned),
                 )
             }
             Library::SyscallNumber => {
-                let call =
-                    String::from_utf8_lossy(&self.text(&parts[0])?).parse::<syscalls::Sysno>();
-                Value::Integer(call.map_or(-1, |call| call.id().into()))
+                let number =
+                    syscall::number(&String::from_utf8_lossy(&self.text(&parts[0])?), false);
+                Value::Integer(number.map_or(-1, |number| number as i64))
             }
             Library::Ipv6Address => {
                 let bytes = <[u8; 16]>::try_from(&*self.text(&parts[0])?)
