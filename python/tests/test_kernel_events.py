@@ -219,7 +219,10 @@ def test_a_kernel_without_btf(guest, tmp_path):
     ]
     run = record(tmp_path, "lock", before=hidden)
     assert "has no BTF" in run.summary
-    assert 'blocked in futex under cache_get, woken by "flusher"' in run.why()["summary"]
+    # On a busy host, the guest's slowest requests are those that waited for a CPU.
+    blocked = next(cause for cause in run.why()["causes"] if cause["state"] == "blocked")
+    assert (blocked["syscall"], blocked["by"]["name"]) == ("futex", "flusher")
+    assert "cache_get" in blocked["stack"]
     refused = ichno(
         "record", "--kernel=block_*", "-o", "t", "true", before=hidden, status=1, cwd=tmp_path
     )
