@@ -20,5 +20,7 @@ pub mod syscall;
 pub use expression::{Arithmetic, LocationExpression};
 pub use identity::{ProbeIdentity, ProbeKind, SourceLine, Variables};
 pub use outline::Outline;
-pub use plan::{CapturePlan, Captured, Kind, Output, SAVES, TEXT_BYTES, TEXT_ROOM, VALUES};
+pub use plan::{
+    CapturePlan, Captured, Kind, Output, PlanError, SAVES, TEXT_BYTES, TEXT_ROOM, VALUES,
+};
 pub use site::{FieldFormat, Role, SavedField, Site, TAIL_CALL, Thread};

@@ -53,6 +53,29 @@ pub enum Captured<'a> {
     Fault,
 }
 
+/// The limit that one more value would take a plan past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlanError {
+    TooManyValues,
+    TooDeep,
+    TooManySaves,
+}
+
+// This crate runs in traced programs, and so cannot take a dependency to derive these.
+impl std::error::Error for PlanError {}
+
+impl std::fmt::Display for PlanError {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::TooManyValues => write!(out, "one probe point captures at most {VALUES} values"),
+            Self::TooDeep => write!(out, "this address is nested past the limit of {DEPTH} levels"),
+            Self::TooManySaves => {
+                write!(out, "a return reads through at most {SAVES} values of its entry")
+            }
+        }
+    }
+}
+
 impl CapturePlan {
     /// Returns the output's index, which is that of an equal one that `may_share` accepts.
     /// `saves` are those of the call's entry.
@@ -61,14 +84,14 @@ impl CapturePlan {
         mut output: Output,
         saves: &mut Vec<LocationExpression>,
         may_share: impl Fn(usize) -> bool,
-    ) -> Result<usize, String> {
+    ) -> Result<usize, PlanError> {
         save(&mut output.expression, saves)?;
         if let Some(index) =
             (0..self.outputs.len()).find(|&index| self.outputs[index] == output && may_share(index))
         {
             return Ok(index);
         } else if self.outputs.len() == VALUES {
-            return Err(format!("one probe point captures at most {VALUES} values"));
+            return Err(PlanError::TooManyValues);
         }
         self.can_fault |= output.kind == Kind::Text
             || output.expression.any(&|part| {
@@ -123,16 +146,16 @@ impl CapturePlan {
 fn save(
     expression: &mut LocationExpression,
     saves: &mut Vec<LocationExpression>,
-) -> Result<(), String> {
+) -> Result<(), PlanError> {
     if expression.depth() > DEPTH {
-        return Err(format!("this address is nested past the limit of {DEPTH} levels"));
+        return Err(PlanError::TooDeep);
     }
     match expression {
         LocationExpression::AtEntry(inner) => {
             save(inner, &mut Vec::new())?;
             let index = saves.iter().position(|known| known == &**inner).unwrap_or(saves.len());
             if index == SAVES {
-                return Err(format!("a return reads through at most {SAVES} values of its entry"));
+                return Err(PlanError::TooManySaves);
             } else if index == saves.len() {
                 saves.push((**inner).clone());
             }
@@ -141,7 +164,8 @@ fn save(
         }
         LocationExpression::Load(address, _) => save(address, saves),
         LocationExpression::Binary(_, both) => {
-            both.iter_mut().try_for_each(|part| save(part, saves))
+            save(&mut both[0], saves)?;
+            save(&mut both[1], saves)
         }
         _ => Ok(()),
     }

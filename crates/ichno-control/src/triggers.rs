@@ -11,7 +11,7 @@ use ichno_ctf::model::Scope;
 use ichno_model::{Continuation, Facts, Frame, Observer, Options, Pairing, Seen, Slice, SliceKind};
 use ichno_script::filter::Live;
 use ichno_session::trace::{Packets, Triggers};
-use ichno_stream::{Item, Reader, Rounds};
+use ichno_stream::{Item, Reader, Rounds, Warning};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -47,7 +47,21 @@ pub struct Slow {
 
 /// For each of a recording's traces, and each kind of trigger: why it could not fire there, if so.
 #[derive(Clone, Default)]
-pub struct Complaints(Rc<RefCell<BTreeMap<TriggerInTrace, Option<String>>>>);
+pub struct Complaints(Rc<RefCell<BTreeMap<TriggerInTrace, Option<Complaint>>>>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+enum Complaint {
+    #[error(transparent)]
+    Reading(#[from] ichno_stream::Error),
+    #[error(transparent)]
+    Model(#[from] ichno_model::Error),
+    #[error(transparent)]
+    Selection(#[from] ichno_script::SelectionError),
+    #[error("{0}")]
+    Warning(Warning),
+    #[error("no span, call or pair was recorded, so none could be slow")]
+    NoSlices,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -63,7 +77,11 @@ impl Complaints {
             let of_traces = known.iter().filter(|((kind, _), _)| *kind == wanted);
             of_traces.map(|(_, complaint)| complaint.clone()).collect::<Option<Vec<_>>>()?.pop()
         };
-        [Kind::When, Kind::Slow].into_iter().filter_map(of_kind).collect()
+        [Kind::When, Kind::Slow]
+            .into_iter()
+            .filter_map(of_kind)
+            .map(|complaint| complaint.to_string())
+            .collect()
     }
 }
 
@@ -111,9 +129,9 @@ impl Occasions {
             let round = watched
                 .rounds
                 .take(&packets.folder, &packets.metadata, &packets.files)
-                .map_err(|error| error.to_string());
+                .map_err(Complaint::from);
             let mut found = Vec::new();
-            let note = |kind, outcome: Result<(), String>| {
+            let note = |kind, outcome: Result<(), Complaint>| {
                 complaints.0.borrow_mut().insert((kind, packets.folder.clone()), outcome.err());
             };
             if let Some(text) = &occasions.when {
@@ -143,7 +161,7 @@ impl Occasions {
         round: &Reader,
         watched: &mut Watched,
         found: &mut Vec<Times>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Complaint> {
         let longest = self.slow.iter().map(|slow| slow.longest).max().unwrap_or_default();
         let mut slow = Vec::new();
         for model in watched.models(longest) {
@@ -161,8 +179,8 @@ impl Occasions {
         round: &Reader,
         Model { continuation, threads, .. }: &mut Model,
         found: &mut Vec<Times>,
-    ) -> Result<(), String> {
-        let mut survey = continuation.survey(round).map_err(|error| error.to_string())?;
+    ) -> Result<(), Complaint> {
+        let mut survey = continuation.survey(round)?;
         *threads = survey.entities.threads.len();
         if let Some((from, to)) = self.pair.clone() {
             let pairing = Pairing {
@@ -172,7 +190,7 @@ impl Occasions {
                 across_threads: self.across_threads,
                 fan_out: false,
             };
-            survey.pair(&pairing).map_err(|error| error.to_string())?;
+            survey.pair(&pairing)?;
         }
         let has_globs = self.slow.iter().any(|slow| slow.glob.is_some());
         let is_wanted = |class: usize| {
@@ -184,7 +202,7 @@ impl Occasions {
             }
         };
         if !(0..survey.meanings.len()).any(is_wanted) {
-            return Err("no span, call or pair was recorded, so none could be slow".into());
+            return Err(Complaint::NoSlices);
         }
         let limits =
             self.slow.iter().map(|slow| (slow.glob.as_deref().map(WildMatch::new), slow.longest));
@@ -203,12 +221,12 @@ impl Occasions {
     }
 }
 
-fn find_events(round: Reader, text: &str, found: &mut Vec<Times>) -> Result<(), String> {
+fn find_events(round: Reader, text: &str, found: &mut Vec<Times>) -> Result<(), Complaint> {
     let mut outcome = Ok(());
-    for item in ichno_script::select(round, text).map_err(|error| error.to_string())?.items() {
+    for item in ichno_script::select(round, text)?.items() {
         match item {
             Item::Event(event) => found.extend(event.time_ns().map(|time| time..=time)),
-            Item::Warning(warning) => outcome = Err(warning.to_string()),
+            Item::Warning(warning) => outcome = Err(Complaint::Warning(warning)),
             _ => {}
         }
     }

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 
 use ichno_ctf::decode::{Field, View};
 use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
-use ichno_script::{Group, Slot, Target, Term, Type, Value};
+use ichno_script::{Group, Slot, Target, Term, Type, Unreadable, Value};
 use ichno_stream::{Decoded, Place, Trace, nearest};
 
+use crate::errors::ReadError;
 use crate::saved::SavedProbe;
 
-pub const NO_MEMORY: &str = "an event has only its fields, and no registers or memory";
 pub const NO_ELEMENT: Value = Value::Fault(&"the event has no such element or member");
 
 /// The way to one value.
@@ -117,8 +117,6 @@ pub struct Fields<'a> {
     pub entry: Option<Box<Fields<'a>>>,
 }
 
-const NOT_CAPTURED: &str = "it was not captured when this trace was saved";
-
 impl<'a> Fields<'a> {
     fn payload(&self) -> impl Iterator<Item = (Place, &'a str, &'a FieldClass)> + use<'a> {
         Place::every(self.trace, self.class).filter(|(place, ..)| place.scope() == Scope::Payload)
@@ -137,7 +135,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    fn find(&self, term: &Term) -> Result<(Path, Option<&'a FieldClass>), String> {
+    fn find(&self, term: &Term) -> Result<(Path, Option<&'a FieldClass>), ReadError> {
         if let Some(saved) = self.saved {
             if let Some((index, place, class)) = saved.value(&term.to_string()) {
                 let unreadable = Flag::new(saved.unreadable, index);
@@ -149,17 +147,17 @@ impl<'a> Fields<'a> {
                 Term::Text(address) if self.is_string(address) => return self.find(address),
                 Term::Variable(name)
                     if self.is_event && Place::find(self.trace, self.class, name).is_some() => {}
-                _ => return Err(NOT_CAPTURED.into()),
+                _ => return Err(ReadError::NotCaptured),
             }
         }
         let (outer, step) = match term {
             Term::Variable(name) => {
-                let missing = || {
-                    format!(
-                        "{} has no such field{}",
-                        self.class.name(),
-                        nearest(name, &Place::names(self.trace, self.class).collect::<Vec<_>>())
-                    )
+                let missing = || ReadError::NoField {
+                    event: self.class.name().to_owned(),
+                    nearest: nearest(
+                        name,
+                        &Place::names(self.trace, self.class).collect::<Vec<_>>(),
+                    ),
                 };
                 return Place::find(self.trace, self.class, name)
                     .map(|(place, class)| (Path::new(place), Some(class)))
@@ -170,7 +168,7 @@ impl<'a> Fields<'a> {
             Term::Element(outer, index) if let Term::Constant(index) = **index => {
                 (outer, Step::Element(index as usize))
             }
-            _ => return Err(NO_MEMORY.into()),
+            _ => return Err(ReadError::OnlyFields),
         };
         let (mut path, class) = self.find(outer)?;
         let class = match (&step, class) {
@@ -182,7 +180,7 @@ impl<'a> Fields<'a> {
             {
                 Some(&member.class)
             }
-            _ => return Err("the field has no such part".into()),
+            _ => return Err(ReadError::NoPart),
         };
         path.steps.push(step);
         Ok((path, class))
@@ -203,7 +201,7 @@ impl Target for Fields<'_> {
         }
     }
 
-    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, String> {
+    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, Unreadable> {
         let (mut path, mut class) = self.find(term)?;
         if let Some(FieldClass::Array { element, .. }) = class {
             class = Some(element);
@@ -214,7 +212,7 @@ impl Target for Fields<'_> {
         let found = match class {
             Some(FieldClass::String { .. }) => Type::Text,
             Some(FieldClass::Structure { .. }) => {
-                return Err("it is a structure\n name a member with `->`".into());
+                return Err(ReadError::FieldIsStructure.into());
             }
             None | Some(FieldClass::Variant { .. } | FieldClass::Optional { .. }) => {
                 wanted.unwrap_or(Type::Number)

@@ -13,6 +13,7 @@ use ichno_script::Literal;
 use ichno_session::maps::{self, Mapping};
 use ichno_symbols::{Binary, Pattern, alternatives, search};
 
+use crate::errors::PointError;
 use crate::point::Code;
 
 pub(crate) struct OpenFile {
@@ -63,7 +64,7 @@ impl Files {
         find(path).or_else(|| find(&real?))
     }
 
-    fn open(&mut self, path: &Path) -> Result<usize, String> {
+    fn open(&mut self, path: &Path) -> Result<usize, PointError> {
         let Some(mapping) = self.mapping(path).cloned() else {
             let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
             return self.add(&real, || File::open(&real));
@@ -75,7 +76,7 @@ impl Files {
         self.open_mapping(&mapping)
     }
 
-    pub(crate) fn open_mapping(&mut self, mapping: &Mapping) -> Result<usize, String> {
+    pub(crate) fn open_mapping(&mut self, mapping: &Mapping) -> Result<usize, PointError> {
         self.add(&mapping.path, || mapping.open())
     }
 
@@ -83,19 +84,18 @@ impl Files {
         &mut self,
         path: &Path,
         open: impl FnOnce() -> io::Result<File>,
-    ) -> Result<usize, String> {
+    ) -> Result<usize, PointError> {
         if let Some(&index) = self.indexes.get(path) {
             return Ok(index);
         }
         let mut bytes = Vec::new();
         let file = open().and_then(|mut file| file.read_to_end(&mut bytes).map(|_| file));
-        let file = file.map_err(|cause| {
-            ichno_symbols::Error::Unreadable { path: path.into(), cause }.to_string()
-        })?;
+        let file =
+            file.map_err(|cause| ichno_symbols::Error::Unreadable { path: path.into(), cause })?;
         let root = self.pid.map_or_else(|| "/".into(), maps::root);
-        let binary = Binary::parse(path, bytes, &root).map_err(|error| error.to_string())?;
+        let binary = Binary::parse(path, bytes, &root)?;
         if !binary.is_native() {
-            return Err(format!("{} is no 64-bit program for this machine", path.display()));
+            return Err(PointError::Foreign(path.to_owned()));
         }
         self.indexes.insert(path.to_owned(), self.all.len());
         self.all.push(OpenFile { binary: binary.into(), file: file.into() });
@@ -119,7 +119,7 @@ impl Files {
         })
     }
 
-    fn program_path(&self, process: Option<&Literal>) -> Result<PathBuf, String> {
+    fn program_path(&self, process: Option<&Literal>) -> Result<PathBuf, PointError> {
         match process {
             Some(Literal::Text(name)) => {
                 let name = OsStr::from_bytes(name);
@@ -127,17 +127,12 @@ impl Files {
                 let found = own.or_else(|| search::program(name));
                 let found =
                     found.or_else(|| Some(PathBuf::from(name)).filter(|path| self.exists(path)));
-                found.ok_or_else(|| {
-                    format!("there is no program `{}`, here or on the PATH", name.display())
-                })
+                found.ok_or_else(|| PointError::NoProgram(name.to_owned()))
             }
             Some(Literal::Integer(pid)) if self.pid != (*pid).try_into().ok() => {
-                Err(format!("to probe process {pid}, write -x {pid}"))
+                Err(PointError::NotTheTarget(*pid))
             }
-            _ => self.program.clone().ok_or(
-                "`process` needs a path here\n write process(\"PATH\"), or give -c or -x a program"
-                    .into(),
-            ),
+            _ => self.program.clone().ok_or(PointError::NoPath),
         }
     }
 
@@ -162,7 +157,7 @@ impl Files {
         alternatives(path).into_iter().flat_map(found).collect()
     }
 
-    pub(crate) fn find(&mut self, code: &Code) -> Result<Vec<Named>, String> {
+    pub(crate) fn find(&mut self, code: &Code) -> Result<Vec<Named>, PointError> {
         let paths = match &code.process {
             Some(Literal::Text(path)) => self.expand(&String::from_utf8_lossy(path)),
             _ => Vec::new(),
@@ -171,10 +166,9 @@ impl Files {
             return self.find_in(&self.program_path(code.process.as_ref())?, code);
         }
         // A glob also matches scripts, and files that lack the library.
-        let outcomes: Vec<_> = paths.iter().map(|path| self.find_in(path, code)).collect();
-        if let Some(Err(reason)) = outcomes.first().filter(|_| outcomes.iter().all(Result::is_err))
-        {
-            return Err(reason.clone());
+        let mut outcomes: Vec<_> = paths.iter().map(|path| self.find_in(path, code)).collect();
+        if outcomes.iter().all(Result::is_err) {
+            return outcomes.swap_remove(0);
         }
         let mut found: Vec<_> = outcomes.into_iter().flatten().flatten().collect();
         found.sort_by_key(|named| named.index);
@@ -182,7 +176,7 @@ impl Files {
         Ok(found)
     }
 
-    fn find_in(&mut self, path: &Path, code: &Code) -> Result<Vec<Named>, String> {
+    fn find_in(&mut self, path: &Path, code: &Code) -> Result<Vec<Named>, PointError> {
         let index = self.open(path)?;
         let program = self.name(index);
         let Some(library) = &code.library else {
@@ -202,10 +196,10 @@ impl Files {
         found.sort_unstable();
         found.dedup();
         if found.is_empty() {
-            return Err(format!(
-                "{} links no library `{library}`\n name one that it loads later by its path",
-                path.display()
-            ));
+            return Err(PointError::NoLibrary {
+                program: path.to_owned(),
+                library: library.clone(),
+            });
         }
         Ok(found
             .into_iter()

@@ -8,6 +8,7 @@
 //!
 //! This crate is internal to ichno and has no stable API.
 
+mod errors;
 mod fields;
 mod files;
 mod kernel;
@@ -24,7 +25,7 @@ pub use files::Files;
 use ichno_script::Unmatched;
 pub use listing::{list, list_trace};
 pub use live::{Live, LiveError, Planned};
-pub use replay::Replay;
+pub use replay::{Replay, ReplayError};
 
 pub trait Console: Send {
     /// Returns whether anyone still reads.

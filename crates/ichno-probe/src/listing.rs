@@ -1,10 +1,11 @@
 //! `-L`: what a probe point matches, with the variables there.
 
-use ichno_script::{Engine, Group, Miss, Options, Program, Source, Term};
+use ichno_script::{Engine, Group, Miss, Options, Program, ScriptError, Source, Term};
 use ichno_stream::{Place, Reader};
 use wildmatch::WildMatch;
 
 use crate::Files;
+use crate::errors::PointError;
 use crate::kernel::{Kernel, KernelSite};
 use crate::native::Native;
 use crate::point::{Code, Kind, Wanted};
@@ -17,8 +18,8 @@ pub type Line = (String, String);
 fn lines(
     text: &str,
     options: Options,
-    mut find: impl FnMut(Wanted, &Program, usize) -> Result<Vec<Line>, String>,
-) -> Result<Vec<Line>, String> {
+    mut find: impl FnMut(Wanted, &Program, usize) -> Result<Vec<Line>, PointError>,
+) -> Result<Vec<Line>, ScriptError> {
     let program = Program::compile(
         Source { name: "-L".into(), text: format!("probe {text} {{}}") },
         options,
@@ -47,7 +48,7 @@ fn lines(
         }
         Ok(())
     });
-    attached.map_err(|error| program.source.render(&error))?;
+    attached.map_err(|error| program.source.error(error))?;
     lines.sort();
     lines.dedup_by(|a, b| a == b || (a.0 == b.0 && !a.1.contains('$')));
     Ok(lines)
@@ -57,10 +58,10 @@ fn shown(variables: impl Iterator<Item = (String, String)>) -> String {
     variables.map(|(name, kind)| format!(" ${name}:{kind}")).collect()
 }
 
-pub fn list(text: &str, options: Options, mut files: Files) -> Result<Vec<Line>, String> {
+pub fn list(text: &str, options: Options, mut files: Files) -> Result<Vec<Line>, ScriptError> {
     let kernel = Kernel::default();
     lines(text, options, |wanted, program, handler| match wanted {
-        Wanted::Event(_) => Err("events are listed from a trace\n add --trace DIR".into()),
+        Wanted::Event(_) => Err(PointError::EventsNeedTrace),
         Wanted::Code(code) => list_code(&code, &mut files),
         Wanted::Kernel(wanted) => {
             let lines = kernel.find(&wanted, program.point(handler))?.into_iter().map(|found| {
@@ -80,15 +81,19 @@ pub fn list(text: &str, options: Options, mut files: Files) -> Result<Vec<Line>,
     })
 }
 
-fn list_code(code: &Code, files: &mut Files) -> Result<Vec<Line>, String> {
+fn list_code(code: &Code, files: &mut Files) -> Result<Vec<Line>, PointError> {
     let mut lines = Vec::new();
-    let mut reason = String::new();
+    let mut reason = None;
     for file in files.find(code)? {
         let binary = &files.all[file.index].binary;
-        for site in find_sites(binary, code, true, &mut Vec::new())
-            .map_err(|why| reason = why)
-            .unwrap_or_default()
-        {
+        let sites = match find_sites(binary, code, true, &mut Vec::new()) {
+            Ok(sites) => sites,
+            Err(why) => {
+                reason = Some(why);
+                continue;
+            }
+        };
+        for site in sites {
             let entry = Native::new(binary, &site, false);
             let own = Native::new(binary, &site, site.kind == Kind::Return);
             let all = own.variables(Group::Result).into_iter().map(|found| (&own, found));
@@ -104,13 +109,16 @@ fn list_code(code: &Code, files: &mut Files) -> Result<Vec<Line>, String> {
             ));
         }
     }
-    if lines.is_empty() { Err(reason) } else { Ok(lines) }
+    match reason {
+        Some(reason) if lines.is_empty() => Err(reason),
+        _ => Ok(lines),
+    }
 }
 
-pub fn list_trace(text: &str, options: Options, reader: &Reader) -> Result<Vec<Line>, String> {
+pub fn list_trace(text: &str, options: Options, reader: &Reader) -> Result<Vec<Line>, ScriptError> {
     lines(text, options, |wanted, _, _| {
         let Wanted::Event(glob) = wanted else {
-            return Err("a trace lists its events\n write event(\"*\")".into());
+            return Err(PointError::TraceListsEvents);
         };
         let classes = reader
             .catalog()
@@ -124,6 +132,6 @@ pub fn list_trace(text: &str, options: Options, reader: &Reader) -> Result<Vec<L
         };
         Some(classes.map(line).collect::<Vec<_>>())
             .filter(|lines| !lines.is_empty())
-            .ok_or("no event in the trace matches".into())
+            .ok_or(PointError::NoEvent)
     })
 }

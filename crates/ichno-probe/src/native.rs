@@ -8,16 +8,14 @@ use ichno_capture::{
     FieldFormat, Kind, LocationExpression, Outline, Output, Role, SavedField, Site, Variables,
     machine,
 };
-use ichno_script::{CALLED_FROM, Group, Slot, Target, Term, Type};
+use ichno_script::{CALLED_FROM, Group, Slot, Target, Term, Type, Unreadable};
 use ichno_stream::nearest;
 use ichno_symbols::dwarf::{Object, Scope};
 use ichno_symbols::{Binary, MissingDebugInfo, Pattern, ValueError};
 
+use crate::errors::ReadError;
 use crate::point;
 use crate::sites::{ProbeSite, find_sites};
-
-pub const ONLY_IN_KERNEL: &str = "only the kernel's probes can capture it, and -o cannot save it";
-pub const ONLY_AT_RETURN: &str = "only a `.return` probe has it";
 
 /// A place in a program's own code, as opposed to a tracepoint.
 pub struct Native<'a> {
@@ -39,15 +37,15 @@ impl<'a> Native<'a> {
         Self { binary, site, is_return, scope: OnceCell::new() }
     }
 
-    pub fn scope(&self) -> Result<&Scope<'a>, String> {
+    pub fn scope(&self) -> Result<&Scope<'a>, Unreadable> {
         let scope = self
             .scope
             .get_or_init(|| Scope::new(self.binary, self.site.address, self.site.inlined.as_ref()));
-        scope.as_ref().map_err(explain_missing)
+        scope.as_ref().map_err(|reason| ReadError::NoDebugInfo(reason.clone()).into())
     }
 
     /// `None` unless this is a mark and `name` is `argN`.
-    fn mark_argument(&self, name: &str) -> Option<Result<Output, String>> {
+    fn mark_argument(&self, name: &str) -> Option<Result<Output, Unreadable>> {
         let mark = self.site.mark.as_ref()?;
         let number = name.strip_prefix("arg")?.parse().ok()?;
         Some(self.binary.mark_argument(mark, number).map_err(explain))
@@ -57,7 +55,7 @@ impl<'a> Native<'a> {
         Self::new(self.binary, self.site, false)
     }
 
-    fn variable(&self, name: &str) -> Result<Object, String> {
+    fn variable(&self, name: &str) -> Result<Object, Unreadable> {
         let scope = self.scope()?;
         let own = if self.is_return {
             scope.result(name)
@@ -68,48 +66,47 @@ impl<'a> Native<'a> {
             return Ok(scope.object(variable));
         }
         if !self.is_return && (name == "return" || scope.result(name).is_some()) {
-            return Err(ONLY_AT_RETURN.into());
+            return Err(ReadError::OnlyAtReturn.into());
         }
         if name == "return" && scope.describes_function() {
             if scope.lists_results() {
                 return Err(explain(ValueError::ReturnsNothing));
             }
-            return Err("the debug information describes no result\n use returnval()".into());
+            return Err(ReadError::UndescribedResult.into());
         }
         scope.global(name, None).ok_or_else(|| {
             if !scope.describes_function() {
-                return explain_missing(&self.binary.missing_debug_info(self.site.address));
+                return ReadError::NoDebugInfo(self.binary.missing_debug_info(self.site.address))
+                    .into();
             }
             let known = scope.variables.iter().chain(&scope.results);
             let names: Vec<_> = known.map(|variable| &*variable.name).collect();
-            format!("`{}` has no such variable here{}", self.site.function, nearest(name, &names))
+            ReadError::NoVariable {
+                function: self.site.function.clone(),
+                nearest: nearest(name, &names),
+            }
+            .into()
         })
     }
 
-    fn object(&self, term: &Term) -> Result<Object, String> {
+    fn object(&self, term: &Term) -> Result<Object, Unreadable> {
         let is_other = |module: &Option<String>| {
             module.as_ref().is_some_and(|module| {
                 !module.is_empty() && Path::new(module).file_name() != self.binary.path.file_name()
             })
         };
-        let elsewhere = |module| {
-            if is_other(module) {
-                "\n only the probed file's debug information is searched"
-            } else {
-                ""
-            }
-        };
+
         match term {
             Term::Variable(name) if self.mark_argument(name).is_none() => self.variable(name),
-            Term::Global(_, module) if is_other(module) => {
-                Err("only the probed file's variables can be read".into())
-            }
+            Term::Global(_, module) if is_other(module) => Err(ReadError::GlobalOfOtherFile.into()),
             Term::Global(name, _) => match name.split_once('@') {
                 Some((name, file)) => {
                     let found = self
                         .scope()?
                         .global(name, Some(&|path| Pattern::new([file]).matches_path(path)));
-                    found.ok_or_else(|| format!("{file} has no global variable `{name}`"))
+                    found.ok_or_else(|| {
+                        ReadError::NoGlobal { file: file.to_owned(), name: name.to_owned() }.into()
+                    })
                 }
                 None => self.variable(name),
             },
@@ -124,9 +121,13 @@ impl<'a> Native<'a> {
                 self.scope()?.address_of(self.object(inner)?).map_err(explain)
             }
             Term::Cast(address, name, module) => {
-                let found = self.scope()?.cast(self.number(address)?, name);
-                found
-                    .ok_or_else(|| format!("the program has no type `{name}`{}", elsewhere(module)))
+                match self.scope()?.cast(self.number(address)?, name) {
+                    Some(object) => Ok(object),
+                    None if is_other(module) => {
+                        Err(ReadError::TypeOfOtherFile(name.to_string()).into())
+                    }
+                    None => Err(ReadError::NoType(name.to_string()).into()),
+                }
             }
             Term::Entry(inner) => {
                 let entry = self.entry();
@@ -135,35 +136,35 @@ impl<'a> Native<'a> {
             Term::Step(step, Some(typed)) => {
                 Ok(self.scope()?.with_value(self.object(typed)?, LocationExpression::Step(*step)))
             }
-            _ => Err("its type is not known\n @cast gives an address a type".into()),
+            _ => Err(ReadError::Untyped.into()),
         }
     }
 
-    fn number(&self, term: &Term) -> Result<LocationExpression, String> {
+    fn number(&self, term: &Term) -> Result<LocationExpression, Unreadable> {
         let output = self.output(term)?;
         if output.kind != Kind::Integer {
-            return Err("an address or index must be an integer".into());
+            return Err(Unreadable::NoInteger);
         }
         Ok(output.expression)
     }
 
-    pub fn output(&self, term: &Term) -> Result<Output, String> {
+    pub fn output(&self, term: &Term) -> Result<Output, Unreadable> {
         let expression = match term {
             Term::Constant(number) => LocationExpression::Constant(*number),
             Term::Variable(name) if let Some(argument) = self.mark_argument(name) => {
                 return argument;
             }
             Term::Argument { .. } if self.is_return => {
-                return Err("the arguments are gone at a return\n write @entry(long_arg(1))".into());
+                return Err(ReadError::ArgumentAtReturn.into());
             }
             Term::Argument { .. }
                 if self.site.kind != point::Kind::Call && self.site.kind != point::Kind::Return =>
             {
-                return Err("only a function's entry has arguments".into());
+                return Err(ReadError::NoArguments.into());
             }
             Term::Argument { number, bytes, is_signed } => {
                 let Term::Constant(number @ 1..=64) = **number else {
-                    return Err("an argument's number is a constant from 1 to 64".into());
+                    return Err(ReadError::BadArgumentNumber.into());
                 };
                 let convention = self.binary.convention(self.site.address).map_err(explain)?;
                 convention.argument(number as usize - 1).bits(0, 8 * u32::from(*bytes), *is_signed)
@@ -171,7 +172,7 @@ impl<'a> Native<'a> {
             Term::Result if self.is_return => {
                 self.binary.integer_result(self.site.address).map_err(explain)?
             }
-            Term::Result => return Err(ONLY_AT_RETURN.into()),
+            Term::Result => return Err(ReadError::OnlyAtReturn.into()),
             Term::Step(step, _) => LocationExpression::Step(*step),
             Term::IsUser => LocationExpression::Constant(1),
             Term::Instruction => LocationExpression::Register(machine::COUNTER),
@@ -179,10 +180,10 @@ impl<'a> Native<'a> {
                 self.is_called_from(caller)?
             }
             Term::Kernel(_) | Term::Context(_) | Term::Bytes(..) => {
-                return Err(ONLY_IN_KERNEL.into());
+                return Err(ReadError::OnlyInKernel.into());
             }
             Term::Register(name) | Term::UserRegister(name) => {
-                machine::register(name).ok_or("no probe can read this register")?
+                machine::register(name).ok_or(ReadError::UnknownRegister)?
             }
             Term::Load { address, bytes, is_signed } => {
                 self.number(address)?.load(*bytes).bits(0, 8 * u32::from(*bytes), *is_signed)
@@ -206,16 +207,13 @@ impl<'a> Native<'a> {
     }
 
     /// It is 1 where the call's return address lies in one of the functions that match.
-    fn is_called_from(&self, caller: &str) -> Result<LocationExpression, String> {
+    fn is_called_from(&self, caller: &str) -> Result<LocationExpression, Unreadable> {
         let counter = LocationExpression::Register(machine::COUNTER);
         let returns_to = if self.is_return { counter } else { machine::return_address() };
         let mut any = LocationExpression::Constant(0);
-        for site in find_sites(
-            self.binary,
-            &point::Code::function(caller.into(), point::Kind::Call),
-            false,
-            &mut Vec::new(),
-        )? {
+        let code = point::Code::function(caller.into(), point::Kind::Call);
+        let callers = find_sites(self.binary, &code, false, &mut Vec::new());
+        for site in callers.map_err(ReadError::NoCaller)? {
             let Some(extent) = self.binary.extent(site.address) else { continue };
             let after_start =
                 LocationExpression::Address(extent.start).binary(Subtract, returns_to.clone());
@@ -264,21 +262,8 @@ impl<'a> Native<'a> {
     }
 }
 
-/// Adds the nearest names to the message, where a name was mistyped.
-fn explain(error: ValueError) -> String {
-    match &error {
-        ValueError::NoSuchMember { name, members, .. } => {
-            let members: Vec<_> = members.iter().map(String::as_str).collect();
-            format!("{error}{}", nearest(name, &members))
-        }
-        _ => error.to_string(),
-    }
-}
-
-/// Adds what a script can do without debug information.
-fn explain_missing(reason: &MissingDebugInfo) -> String {
-    let joint = if matches!(reason, MissingDebugInfo::Function { .. }) { "\n" } else { ", or" };
-    format!("{reason}{joint} use long_arg(1) and returnval()")
+fn explain(error: ValueError) -> Unreadable {
+    ReadError::Value(error).into()
 }
 
 impl Target for Capturing<'_> {
@@ -286,7 +271,7 @@ impl Target for Capturing<'_> {
         self.native.output(term).is_ok()
     }
 
-    fn capture(&mut self, term: &Term, _: Option<Type>) -> Result<Slot, String> {
+    fn capture(&mut self, term: &Term, _: Option<Type>) -> Result<Slot, Unreadable> {
         let mut output = self.native.output(term)?;
         let sites = &mut *self.sites.borrow_mut();
         let name = term.to_string();
@@ -297,7 +282,9 @@ impl Target for Capturing<'_> {
             saves.clone_from(&sites[entry].capture.saves);
         }
         let Site { capture, fields, role, .. } = &mut sites[self.index];
-        let index = capture.add(output, &mut saves, |index| fields[index].name == name)?;
+        let index = capture
+            .add(output, &mut saves, |index| fields[index].name == name)
+            .map_err(ReadError::Plan)?;
         if index == fields.len() {
             fields.push(SavedField { name, format: FieldFormat::Plain });
         }

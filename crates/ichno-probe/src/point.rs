@@ -4,6 +4,7 @@ use ichno_script::{Component, Literal, Miss, Point};
 use ichno_symbols::dwarf::Line;
 use ichno_symbols::{Pattern, alternatives, are_same_parameters, signature, split_parameters};
 
+use crate::errors::PointError;
 use crate::kernel::KernelPoint;
 
 pub enum Wanted {
@@ -78,11 +79,14 @@ impl Rest<'_> {
     /// What follows a function.
     pub fn end_of_call(&mut self) -> Kind {
         let is_call = self.has("call");
-        let kind = match () {
-            () if self.has("return") => Kind::Return,
-            () if is_call || self.has("exported") => Kind::Call,
-            () if self.has("inline") => Kind::Inline,
-            () => Kind::Function,
+        let kind = if self.has("return") {
+            Kind::Return
+        } else if is_call || self.has("exported") {
+            Kind::Call
+        } else if self.has("inline") {
+            Kind::Inline
+        } else {
+            Kind::Function
         };
         // No return probe here has a limit on open calls to raise.
         self.take("maxactive");
@@ -168,7 +172,7 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, PointError> {
         let (name, place) =
             text.split_once('@').map_or((text, None), |(name, place)| (name, Some(place)));
         let is_lines = |at: &usize| {
@@ -194,9 +198,7 @@ impl Selector {
             pattern: Pattern::new(alternatives(bare).into_iter().chain([bare.to_owned()])),
             parameters: parameters.map(str::to_owned),
             file: split.map(|split| split.0).or(place).map(|file| Pattern::new(alternatives(file))),
-            lines: lines
-                .map(|lines| lines.ok_or("lines are written 12, 12-20, 12,15 or *"))
-                .transpose()?,
+            lines: lines.map(|lines| lines.ok_or(PointError::BadLines)).transpose()?,
             is_relative: split.is_some_and(|(_, lines)| lines.starts_with('+')),
         })
     }

@@ -3,10 +3,11 @@
 use ichno_capture::{ProbeIdentity, ProbeKind, SourceLine};
 use ichno_script::Names;
 use ichno_stream::nearest;
-use ichno_symbols::code::Obstacle;
+
 use ichno_symbols::dwarf::{Instance, Line};
 use ichno_symbols::{Binary, Mark, Pattern, signature, source_name};
 
+use crate::errors::PointError;
 use crate::files::Named;
 use crate::point::{Code, Kind, Selector, Within};
 
@@ -75,18 +76,17 @@ impl ProbeSite {
     }
 }
 
-/// Debug information is read only if it is needed, or with `wants_lines`. The error says why there are none.
+/// Debug information is read only if it is needed, or with `wants_lines`. Finding none is an error.
 pub fn find_sites(
     binary: &Binary,
     code: &Code,
     wants_lines: bool,
     warnings: &mut Vec<String>,
-) -> Result<Vec<ProbeSite>, String> {
+) -> Result<Vec<ProbeSite>, PointError> {
     if code.kind == Kind::Mark {
         return marks(binary, code);
     }
     let selector = Selector::new(&code.text)?;
-    let path = binary.path.display();
     match &code.within {
         Within::LinkageTable => return linkage_entries(binary, code, &selector),
         Within::Callees(glob) => return callees(binary, code, glob, wants_lines, warnings),
@@ -97,9 +97,7 @@ pub fn find_sites(
         .then(|| binary.dwarf())
         .flatten();
     if needs_dwarf && dwarf.is_none() {
-        return Err(format!(
-            "{path} has no debug information, which this probe point needs\n build it with -g, or install its debug symbols"
-        ));
+        return Err(PointError::NoDebugInfo(binary.path.clone()));
     }
     let (indirect, functions): (Vec<_>, Vec<_>) =
         binary.find(&selector.pattern).into_iter().partition(|(function, _)| function.is_indirect);
@@ -113,13 +111,13 @@ pub fn find_sites(
         .unwrap_or_default();
     inlined.retain(|(instance, _)| selector.selects_overload(|| dwarf?.symbol(instance)));
     if functions.is_empty() && inlined.is_empty() && !overloads.is_empty() {
-        let all: Vec<_> =
+        let signatures =
             overloads.iter().filter_map(|(function, _)| signature(&function.symbol)).collect();
-        return Err(format!(
-            "no function in {path} has the parameters of `{}`\n there are {}",
-            selector.name,
-            all.join("; ")
-        ));
+        return Err(PointError::NoOverload {
+            path: binary.path.clone(),
+            name: selector.name,
+            signatures,
+        });
     }
     let called = functions.iter().filter(|_| code.kind != Kind::Inline);
     let called = called.map(|(function, name)| {
@@ -173,95 +171,68 @@ pub fn find_sites(
             kind => found.push(site(kind, address, declared)),
         }
     }
-    let names: Vec<_> = indirect.iter().map(|(_, name)| &**name).collect();
-    let unprobed =
-        format!("cannot probe {}: {}", ichno_session::listed(&names), Obstacle::Indirect);
-    match (found.is_empty(), names.is_empty()) {
-        (false, _) => warnings.extend((!names.is_empty()).then_some(unprobed)),
-        (true, false) => return Err(unprobed),
-        (true, true) => {
-            return Err(why_none(
-                binary,
-                &selector,
-                code,
-                !functions.is_empty() || !inlined.is_empty(),
-            ));
+    if !indirect.is_empty() {
+        let unprobed = PointError::Indirect(indirect.into_iter().map(|(_, name)| name).collect());
+        if found.is_empty() {
+            return Err(unprobed);
         }
+        warnings.push(unprobed.to_string());
+    } else if found.is_empty() {
+        let has_function = !functions.is_empty() || !inlined.is_empty();
+        return Err(why_none(binary, &selector, code, has_function));
     }
     Ok(found)
 }
 
-fn why_none(binary: &Binary, selector: &Selector, code: &Code, has_function: bool) -> String {
-    let path = binary.path.display();
-    let name = &selector.name;
-    let missing_split_file = || {
-        let dwarf = binary.dwarf()?;
-        binary
-            .find(&selector.pattern)
-            .iter()
-            .find_map(|(function, _)| dwarf.missing_split_file(function.address))
-    };
-    if let Some(missing) = missing_split_file() {
-        return format!("`{name}` in {path} has no lines: {missing}");
-    } else if let Within::Labels(glob) = &code.within
-        && has_function
-    {
-        return format!("`{name}` in {path} has no label `{glob}` that the compiler has kept");
+fn why_none(binary: &Binary, selector: &Selector, code: &Code, has_function: bool) -> PointError {
+    let path = binary.path.clone();
+    let name = selector.name.clone();
+    let dwarf = binary.dwarf();
+    let functions = binary.find(&selector.pattern);
+    let addresses = || functions.iter().map(|(function, _)| function.address);
+    if let Some(missing) = addresses().find_map(|address| dwarf?.missing_split_file(address)) {
+        PointError::NoLines { path, name, missing: missing.clone().into() }
+    } else if has_function && let Within::Labels(label) = &code.within {
+        PointError::NoLabel { path, name, label: label.clone() }
     } else if has_function && code.kind == Kind::Inline && !selector.has_file() {
-        return format!("`{name}` is not inlined anywhere in {path}");
+        PointError::NotInlined { path, name }
     } else if has_function {
-        let dwarf = binary.dwarf();
-        let own = binary
-            .find(&selector.pattern)
-            .into_iter()
-            .find_map(|(function, _)| Some(dwarf?.lines(dwarf?.function_at(function.address)?)));
+        let own = addresses().find_map(|address| Some(dwarf?.lines(dwarf?.function_at(address)?)));
         let own = own.unwrap_or_default();
-        let mut text = format!("no code of `{name}` is at that place in {path}");
-        if let Some((line, _)) = own.first() {
-            let numbers: Vec<_> =
-                own.iter().take(40).map(|(line, _)| line.number.to_string()).collect();
-            text += &format!("\n it has code in {}, at lines {}", line.file, numbers.join(", "));
+        let numbers = own.iter().take(40).map(|(line, _)| line.number).collect();
+        let lines = own.first().map(|(line, _)| (line.file.to_string(), numbers));
+        PointError::NoCodeThere { path, name, lines }
+    } else if dwarf.is_some_and(|dwarf| !dwarf.inlined(&selector.pattern).is_empty()) {
+        PointError::OnlyInlined { path, name }
+    } else {
+        let names: Vec<_> =
+            binary.functions.iter().map(|function| source_name(&function.symbol)).collect();
+        let nearest = nearest(&name, &names.iter().map(|name| &**name).collect::<Vec<_>>());
+        PointError::NoFunction {
+            path,
+            name,
+            is_stripped: binary.is_stripped,
+            has_debug_info: dwarf.is_some(),
+            nearest,
         }
-        return text;
-    } else if binary.dwarf().is_some_and(|dwarf| !dwarf.inlined(&selector.pattern).is_empty()) {
-        return format!(
-            "`{name}` is inlined everywhere in {path}, so it has no call and no return\n \
-             without .call or .return, the probe is at each inlined copy; `noinline` keeps the function"
-        );
     }
-    let names: Vec<_> =
-        binary.functions.iter().map(|function| source_name(&function.symbol)).collect();
-    let why = match () {
-        () if binary.is_stripped => {
-            "\n it is stripped, so only the functions that it exports have names; install its debug symbols"
-        }
-        () if binary.dwarf().is_none() => {
-            "\n it has no debug information, so a function that was inlined cannot be seen"
-        }
-        () => "",
-    };
-    format!(
-        "no function in {path} matches `{name}`{why}{}",
-        nearest(name, &names.iter().map(|name| &**name).collect::<Vec<_>>())
-    )
 }
 
 fn linkage_entries(
     binary: &Binary,
     code: &Code,
     selector: &Selector,
-) -> Result<Vec<ProbeSite>, String> {
+) -> Result<Vec<ProbeSite>, PointError> {
     let entries = binary
         .linkage_entries()
         .into_iter()
         .map(|(address, symbol)| ProbeSite::new(address, code.kind, source_name(&symbol)));
     let found: Vec<_> = entries.filter(|site| selector.pattern.matches(&site.function)).collect();
     if found.is_empty() {
-        return Err(format!(
-            "{} calls nothing that matches `{}` through its linkage table",
-            binary.path.display(),
-            selector.name
-        ));
+        return Err(PointError::NoLinkageEntry {
+            path: binary.path.clone(),
+            name: selector.name.clone(),
+        });
     }
     Ok(found)
 }
@@ -273,7 +244,7 @@ fn callees(
     glob: &str,
     wants_lines: bool,
     warnings: &mut Vec<String>,
-) -> Result<Vec<ProbeSite>, String> {
+) -> Result<Vec<ProbeSite>, PointError> {
     let callers =
         find_sites(binary, &Code::function(code.text.clone(), Kind::Call), false, warnings)?;
     let called: Vec<_> = callers.iter().flat_map(|caller| binary.callees(caller.address)).collect();
@@ -285,11 +256,11 @@ fn callees(
     )?;
     found.retain(|site| called.contains(&site.address));
     if found.is_empty() {
-        return Err(format!(
-            "`{}` calls no function of {} that matches `{glob}`",
-            code.text,
-            binary.path.display()
-        ));
+        return Err(PointError::NoCallee {
+            path: binary.path.clone(),
+            caller: code.text.clone(),
+            name: glob.to_owned(),
+        });
     }
     Ok(found)
 }
@@ -299,7 +270,7 @@ pub fn mark_pattern(code: &Code) -> Pattern {
     Pattern::new([code.text.replace('-', "__")])
 }
 
-fn marks(binary: &Binary, code: &Code) -> Result<Vec<ProbeSite>, String> {
+fn marks(binary: &Binary, code: &Code) -> Result<Vec<ProbeSite>, PointError> {
     let all = binary.marks();
     let name = mark_pattern(code);
     let provider = Pattern::new([code.provider.as_deref().unwrap_or("*")]);
@@ -310,16 +281,16 @@ fn marks(binary: &Binary, code: &Code) -> Result<Vec<ProbeSite>, String> {
     let found =
         all.iter().filter(|mark| name.matches(&mark.name) && provider.matches(&mark.provider));
     let found: Vec<_> = found.map(site).collect();
-    let path = binary.path.display();
+    let path = binary.path.clone();
     if all.is_empty() {
-        return Err(format!("{path} has no USDT marks"));
+        return Err(PointError::NoMarks(path));
     } else if found.is_empty() {
         let names: Vec<_> = all.iter().map(|mark| &*mark.name).collect();
-        return Err(format!(
-            "no mark in {path} matches `{}`{}",
-            code.text,
-            nearest(&code.text, &names)
-        ));
+        return Err(PointError::NoMark {
+            path,
+            name: code.text.clone(),
+            nearest: nearest(&code.text, &names),
+        });
     }
     Ok(found)
 }

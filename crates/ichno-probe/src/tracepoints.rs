@@ -1,8 +1,10 @@
 //! The fields of a running program's tracepoints, for `event(...)`.
 
-use ichno_script::{Group, Slot, Target, Term, Type, Value};
+use ichno_script::{Group, Slot, Target, Term, Type, Unreadable, Value};
 use ichno_session::class::{Description, FieldDescription, FieldType, Kind, Shape};
 use ichno_stream::nearest;
+
+use crate::errors::ReadError;
 
 /// One event class.
 pub struct Tracepoint {
@@ -16,33 +18,29 @@ impl Tracepoint {
         Self { fields: description.fields.clone(), captured: Vec::new() }
     }
 
-    fn find(&self, term: &Term) -> Result<(usize, Option<usize>), String> {
+    fn find(&self, term: &Term) -> Result<(usize, Option<usize>), ReadError> {
         match term {
-            Term::Variable(name) => self
-                .fields
-                .iter()
-                .position(|field| field.name == *name)
-                .map(|field| (field, None))
-                .ok_or_else(|| {
-                    format!(
-                        "the event has no such field{}",
-                        nearest(
-                            name,
-                            &self.fields.iter().map(|field| &*field.name).collect::<Vec<_>>()
-                        )
-                    )
-                }),
+            Term::Variable(name) => {
+                let names: Vec<_> = self.fields.iter().map(|field| &*field.name).collect();
+                match names.iter().position(|own| own == name) {
+                    Some(field) => Ok((field, None)),
+                    None => Err(ReadError::NoField {
+                        event: "the event".into(),
+                        nearest: nearest(name, &names),
+                    }),
+                }
+            }
             Term::Text(inner) => self
                 .find(inner)
                 .ok()
                 .filter(|found| is_text(&self.fields[found.0].field))
-                .ok_or(crate::fields::NO_MEMORY.into()),
+                .ok_or(ReadError::OnlyFields),
             Term::Element(list, index)
                 if let (Ok((field, None)), Term::Constant(index)) = (self.find(list), &**index) =>
             {
                 Ok((field, Some(*index as usize)))
             }
-            _ => Err(crate::fields::NO_MEMORY.into()),
+            _ => Err(ReadError::OnlyFields),
         }
     }
 
@@ -123,7 +121,7 @@ impl Target for Tracepoint {
         self.find(term).is_ok()
     }
 
-    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, String> {
+    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, Unreadable> {
         let (field, element) = self.find(term)?;
         let is_label = wanted == Some(Type::Text) && !self.fields[field].labels.is_empty();
         self.captured.push((field, is_label, element));

@@ -1,8 +1,13 @@
 //! Errors and warnings that point at their place in the source.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use ichno_stream::Nearest;
+
+/// The limit for a script and the user's tapsets together.
+pub const SOURCE_BYTES: usize = 16 << 20;
 
 /// Where the embedded tapsets begin among a program's [`Sources`].
 pub(crate) const EMBEDDED_AT: u32 = 1 << 31;
@@ -29,8 +34,8 @@ impl Span {
         self.start >= EMBEDDED_AT
     }
 
-    pub fn says(self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { span: self, message: message.into() }
+    pub fn says(self, message: impl Display) -> Diagnostic {
+        Diagnostic { span: self, message: message.to_string() }
     }
 }
 
@@ -95,6 +100,27 @@ impl Sources {
         let (source, span) = self.find(diagnostic.span);
         source.render(&span.says(&diagnostic.message))
     }
+
+    /// Makes an error that can be shown without the program.
+    pub fn error(&self, diagnostic: Diagnostic) -> ScriptError {
+        let (source, span) = self.find(diagnostic.span);
+        ScriptError::At { file: source.clone(), fault: Diagnostic { span, ..diagnostic } }
+    }
+}
+
+/// Why a script cannot be compiled, or has failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ScriptError {
+    #[error("{}", file.render(fault))]
+    At { file: Source, fault: Diagnostic },
+    #[error("{name} is past the limit of {} MiB", SOURCE_BYTES >> 20)]
+    TooLong { name: String },
+    #[error("-G names `{name}`, which is no global of this script{nearest}")]
+    NoSuchGlobal { name: String, nearest: Nearest },
+    #[error("`{name}` is a number, and -G gives it `{text}`")]
+    GlobalIsNumber { name: String, text: String },
+    #[error("-G cannot set `{name}`, which is an array or a statistic")]
+    GlobalIsNoScalar { name: String },
 }
 
 /// What is wrong with the expression of `--where`.

@@ -25,11 +25,11 @@ mod routine;
 mod syntax;
 mod value;
 
-pub use diagnostic::{Diagnostic, SelectionError, Source, Span};
+pub use diagnostic::{Diagnostic, SOURCE_BYTES, ScriptError, SelectionError, Source, Span};
 pub use engine::{Engine, Host, Moment, Names, Opener, Outside, Symbol, Unmatched, jiffy_ns};
 pub use filter::select;
-pub use plan::{Group, Slot, Target, Term};
-pub use program::{CALLED_FROM, Miss, Needs, Options, Program, SOURCE_BYTES, Type, parse_point};
+pub use plan::{Group, Slot, Target, Term, Unreadable};
+pub use program::{CALLED_FROM, Miss, Needs, Options, Program, Type, parse_point};
 pub use routine::{Call, Located, Routines, Side, Site};
 pub use syntax::VERSION as SYSTEMTAP_VERSION;
 pub use syntax::point::{Component, Literal, Point};

@@ -50,13 +50,15 @@ pub struct Arguments {
     selection: Selection,
 }
 
-fn share(text: &str) -> Result<f64, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("write a percentage with its sign, such as 10%")]
+struct NoPercentage;
+
+fn share(text: &str) -> Result<f64, NoPercentage> {
     let percent =
         text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     let percent = percent.filter(|percent| (0.0..f64::INFINITY).contains(percent));
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or_else(|| "write a percentage with its sign, such as 10%".into())
+    percent.map(|percent| percent / 100.0).ok_or(NoPercentage)
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {

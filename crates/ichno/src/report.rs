@@ -41,6 +41,8 @@ report_as_text!(
     ichno_control::Error,
     ichno_export::Error,
     ichno_model::Error,
+    ichno_probe::ReplayError,
+    ichno_script::ScriptError,
     ichno_script::SelectionError,
     ichno_stream::Error,
     ichno_view::Error

@@ -43,22 +43,39 @@ struct Parser<'a> {
     tokens: Vec<&'a str>,
 }
 
-pub fn translate(text: &str) -> Result<String, Error> {
-    let mut tokens: Vec<_> = TOKEN.find_iter(text).map(|token| token.as_str()).collect();
-    tokens.reverse();
-    let outcome = if tokens.len() > LONGEST_TOKENS {
-        Err(format!("it is past the limit of {LONGEST_TOKENS} words and signs"))
-    } else {
-        let mut parser = Parser { tokens };
-        parser.binary(0).and_then(|whole| {
-            parser.tokens.pop().map_or(Ok(whole.written()), |token| Err(unexpected(Some(token))))
-        })
-    };
-    outcome.map_err(|cause| Error::BadFilter(format!("the filter `{text}` is invalid: {cause}")))
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Fault {
+    #[error("it is past the limit of {LONGEST_TOKENS} words and signs")]
+    TooLong,
+    #[error("it ends too early")]
+    EndsEarly,
+    #[error("`{0}` is not expected")]
+    Unexpected(String),
+    #[error("the contexts are vpid, vtid, pid, tid, procname and cpu_id")]
+    NoSuchContext,
 }
 
-fn unexpected(token: Option<&str>) -> String {
-    token.map_or("it ends too early".into(), |token| format!("`{token}` is not expected"))
+pub fn translate(text: &str) -> Result<String, Error> {
+    parse(text)
+        .map_err(|cause| Error::BadFilter(format!("the filter `{text}` is invalid: {cause}")))
+}
+
+fn parse(text: &str) -> Result<String, Fault> {
+    let mut tokens: Vec<_> = TOKEN.find_iter(text).map(|token| token.as_str()).collect();
+    if tokens.len() > LONGEST_TOKENS {
+        return Err(Fault::TooLong);
+    }
+    tokens.reverse();
+    let mut parser = Parser { tokens };
+    let whole = parser.binary(0)?;
+    match parser.tokens.pop() {
+        None => Ok(whole.written()),
+        token => Err(unexpected(token)),
+    }
+}
+
+fn unexpected(token: Option<&str>) -> Fault {
+    token.map_or(Fault::EndsEarly, |token| Fault::Unexpected(token.to_owned()))
 }
 
 /// The characters of a string, each with whether it is a wildcard.
@@ -106,11 +123,11 @@ impl<'a> Parser<'a> {
         self.tokens.pop_if(|token| wanted.contains(token))
     }
 
-    fn require(&mut self, wanted: &str) -> Result<(), String> {
+    fn require(&mut self, wanted: &str) -> Result<(), Fault> {
         self.take(&[wanted]).map(drop).ok_or_else(|| unexpected(self.tokens.pop()))
     }
 
-    fn binary(&mut self, rank: usize) -> Result<Operand<'a>, String> {
+    fn binary(&mut self, rank: usize) -> Result<Operand<'a>, Fault> {
         let Some(operators) = RANKS.get(rank) else { return self.unary() };
         let mut left = self.binary(rank + 1)?;
         while let Some(operator) = self.take(operators) {
@@ -129,7 +146,7 @@ impl<'a> Parser<'a> {
         Ok(left)
     }
 
-    fn unary(&mut self) -> Result<Operand<'a>, String> {
+    fn unary(&mut self) -> Result<Operand<'a>, Fault> {
         let token = self.tokens.pop().ok_or_else(|| unexpected(None))?;
         let first = token.chars().next().unwrap_or(' ');
         Ok(Operand::Expression(match token {
@@ -145,9 +162,7 @@ impl<'a> Parser<'a> {
                     Some("vtid" | "tid") => "$vtid".into(),
                     Some(name @ ("procname" | "cpu_id")) => format!("${name}"),
                     _ => {
-                        return Err(
-                            "the contexts are vpid, vtid, pid, tid, procname and cpu_id".into()
-                        );
+                        return Err(Fault::NoSuchContext);
                     }
                 }
             }
@@ -160,7 +175,7 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    fn field(&mut self, name: &str) -> Result<String, String> {
+    fn field(&mut self, name: &str) -> Result<String, Fault> {
         let mut path = format!("${name}");
         while let Some(sign) = self.take(&[".", "["]) {
             let part = self.tokens.pop().ok_or_else(|| unexpected(None))?;
@@ -198,8 +213,18 @@ mod tests {
 
     #[test]
     fn what_lttng_refuses_is_refused() {
-        for filter in ["", "a +", "a + 1", "(a", "a == \"b", "$app.x:y == 1", "$ctx.ip == 0"] {
-            assert!(translate(filter).is_err(), "{filter}");
+        let unexpected = |token: &str| Fault::Unexpected(token.into());
+        for (filter, fault) in [
+            ("", Fault::EndsEarly),
+            ("a +", unexpected("+")),
+            ("a + 1", unexpected("+")),
+            ("(a", Fault::EndsEarly),
+            ("a == \"b", unexpected("\"")),
+            ("$app.x:y == 1", unexpected("$app")),
+            ("$ctx.ip == 0", Fault::NoSuchContext),
+            (&"!".repeat(LONGEST_TOKENS + 1), Fault::TooLong),
+        ] {
+            assert_eq!(parse(filter), Err(fault), "{filter}");
         }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use ichno_ctf::PACKET_MAGIC;
 use ichno_ctf::model::*;
-use ichno_ctf::write::{to_json, to_tsdl};
+use ichno_ctf::read::MetadataError;
+use ichno_ctf::write::{WriteError, to_json, to_tsdl};
 use ichno_stream::ClassKey;
 
 /// What a packet's header and context begin with.
@@ -93,23 +94,31 @@ fn renumber(trace: &mut TraceClass) {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Inexpressible {
+    #[error("{0}\n  use --ctf 2")]
+    InTsdl(WriteError),
+    #[error("this version cannot name what a length or a variant depends on{}", hint(*.0))]
+    Dependency(Version),
+    #[error("this version cannot describe the trace's fields ({cause}){}", hint(*version))]
+    Fields { version: Version, cause: MetadataError },
+}
+
+fn hint(version: Version) -> &'static str {
+    if version == Version::Ctf1 { "\n  try --ctf 2" } else { "" }
+}
+
 /// Fails unless the text, when read, takes every length and option from where `class` does.
-pub fn metadata(class: &TraceClass) -> Result<String, String> {
-    let (text, hint) = match class.version {
-        Version::Ctf1 => (
-            to_tsdl(&class.for_tsdl()).map_err(|error| format!("{error}\n  use --ctf 2"))?,
-            "\n  try --ctf 2",
-        ),
-        Version::Ctf2 => (to_json(class), ""),
+pub fn metadata(class: &TraceClass) -> Result<String, Inexpressible> {
+    let version = class.version;
+    let text = match version {
+        Version::Ctf1 => to_tsdl(&class.for_tsdl()).map_err(Inexpressible::InTsdl)?,
+        Version::Ctf2 => to_json(class),
     };
     match ichno_ctf::read::parse(text.as_bytes()) {
         Ok(read) if dependencies(&read.class) == dependencies(class) => Ok(text),
-        Ok(_) => {
-            Err(format!("this version cannot name what a length or a variant depends on{hint}"))
-        }
-        Err(error) => {
-            Err(format!("this version cannot describe the trace's fields ({error}){hint}"))
-        }
+        Ok(_) => Err(Inexpressible::Dependency(version)),
+        Err(cause) => Err(Inexpressible::Fields { version, cause }),
     }
 }
 

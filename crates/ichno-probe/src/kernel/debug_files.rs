@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use ichno_bpf::KernelSymbols;
 use ichno_symbols::{Binary, link_module};
 
-pub(super) const HIDDEN: &str =
-    "the kernel hides its addresses\n run as root, with kernel.kptr_restrict below 2";
-const ONLY_THERE: &str = "and only that has files, lines and inlined functions";
+use crate::errors::KernelError;
 
 pub struct DebugFile {
     pub binary: Binary,
@@ -31,7 +29,7 @@ pub(super) fn module_name(path: &Path) -> String {
 }
 
 impl DebugFile {
-    pub(super) fn of_kernel(symbols: &KernelSymbols) -> Result<Self, String> {
+    pub(super) fn of_kernel(symbols: &KernelSymbols) -> Result<Self, KernelError> {
         let release = release();
         let paths = [
             format!("/usr/lib/debug/boot/vmlinux-{release}"),
@@ -39,30 +37,26 @@ impl DebugFile {
             format!("/lib/modules/{release}/build/vmlinux"),
         ];
         let Some(path) = paths.iter().find(|path| Path::new(path).exists()) else {
-            return Err(format!(
-                "the kernel's debug information is not installed, {ONLY_THERE}\n it is looked for at {}",
-                paths[0]
-            ));
+            return Err(KernelError::NoDebugInfo(paths[0].clone()));
         };
-        let binary = Binary::open(path.as_ref()).map_err(|error| error.to_string())?;
+        let binary = Binary::open(path.as_ref())?;
         if !is_running(&binary, "/sys/kernel/notes") {
-            return Err(format!("{path} is of another build than the running kernel"));
+            return Err(KernelError::OtherKernel(path.into()));
         }
-        let (running, linked) =
-            symbols.address("_stext").zip(binary.symbol("_stext")).ok_or(HIDDEN)?;
+        let (running, linked) = symbols
+            .address("_stext")
+            .zip(binary.symbol("_stext"))
+            .ok_or(KernelError::HiddenAddresses)?;
         Ok(Self { binary, slide: running.wrapping_sub(linked) })
     }
 
     /// `given` is the module's file, if the script has named one.
-    pub(super) fn of_module(name: &str, given: Option<&Path>) -> Result<Self, String> {
+    pub(super) fn of_module(name: &str, given: Option<&Path>) -> Result<Self, KernelError> {
         let release = release();
         let folders =
             [format!("/usr/lib/debug/lib/modules/{release}"), format!("/lib/modules/{release}")];
-        let mut reason = format!(
-            "the debug information of the module `{name}` is not installed, {ONLY_THERE}\n \
-             it is looked for under {}; module(\"PATH.ko\") names another file",
-            folders[0]
-        );
+        let mut reason =
+            KernelError::NoModuleDebugInfo { module: name.to_owned(), folder: folders[0].clone() };
         let installed = folders
             .iter()
             .filter(|_| given.is_none())
@@ -70,7 +64,7 @@ impl DebugFile {
         for path in given.map(Path::to_owned).into_iter().chain(installed) {
             let binary = open_module(&path, name)?;
             if !is_running(&binary, &format!("/sys/module/{name}/notes/.note.gnu.build-id")) {
-                reason = format!("{} is of another build than the loaded module", path.display());
+                reason = KernelError::OtherModule(path);
             } else if binary.dwarf().is_some() {
                 return Ok(Self { binary, slide: 0 });
             }
@@ -85,7 +79,7 @@ fn module_files(folder: &str, name: &str) -> Vec<PathBuf> {
     patterns.iter().flat_map(|pattern| glob::glob(pattern)).flatten().flatten().collect()
 }
 
-fn open_module(path: &Path, name: &str) -> Result<Binary, String> {
+fn open_module(path: &Path, name: &str) -> Result<Binary, KernelError> {
     let loaded_at = |section: &str| {
         // The kernel frees these once the module has started, but still shows their addresses.
         if section.starts_with(".init") {
@@ -98,11 +92,11 @@ fn open_module(path: &Path, name: &str) -> Result<Binary, String> {
             .filter(|&address| address != 0)
     };
     if loaded_at(".gnu.linkonce.this_module").is_none() {
-        return Err(HIDDEN.into());
+        return Err(KernelError::HiddenAddresses);
     }
-    let bytes =
-        std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    let linked = link_module(&bytes, &loaded_at)
-        .ok_or_else(|| format!("cannot read {}: it is no kernel module", path.display()))?;
-    Binary::parse_alone(path, linked).map_err(|error| error.to_string())
+    let bytes = std::fs::read(path)
+        .map_err(|cause| ichno_symbols::Error::Unreadable { path: path.into(), cause })?;
+    let linked =
+        link_module(&bytes, &loaded_at).ok_or_else(|| KernelError::NoModuleFile(path.into()))?;
+    Ok(Binary::parse_alone(path, linked)?)
 }

@@ -13,9 +13,10 @@ use ichno_script::{Names, Point};
 use ichno_stream::nearest;
 use ichno_symbols::{Pattern, alternatives};
 
-use super::debug_files::{DebugFile, HIDDEN, module_name};
+use super::debug_files::{DebugFile, module_name};
 use super::point::Modules;
 use super::{Kernel, KernelPoint, Place, syscall_named};
+use crate::errors::{KernelError, PointError};
 use crate::point::{Code, Kind, Selector};
 use crate::sites::{ProbeSite, find_sites};
 
@@ -29,8 +30,8 @@ pub struct Found {
 }
 
 impl Kernel {
-    /// The error says why there are none.
-    pub fn find(&self, wanted: &KernelPoint, point: &Point) -> Result<Vec<Found>, String> {
+    /// Finding none is an error.
+    pub fn find(&self, wanted: &KernelPoint, point: &Point) -> Result<Vec<Found>, PointError> {
         let perf = |event| Found {
             hook: Hook::Perf(event),
             place: Place::Perf,
@@ -44,17 +45,14 @@ impl Kernel {
                 vec![perf(*event)]
             }
             KernelPoint::Data { symbol: Some(name), event } => {
-                let address = self
-                    .symbols()
-                    .address(name)
-                    .ok_or_else(|| format!("the kernel has no symbol `{name}`"))?;
+                let address = self.address_of(name)?;
                 vec![perf(PerfEvent { address, ..*event })]
             }
             KernelPoint::Syscall { name, is_return } => {
                 let call = name
                     .as_ref()
                     .map(|name| {
-                        syscall_named(name).ok_or(format!("there is no system call `{name}`"))
+                        syscall_named(name).ok_or_else(|| PointError::NoSyscall(name.clone()))
                     })
                     .transpose()?;
                 let stem =
@@ -70,11 +68,11 @@ impl Kernel {
                     names,
                 }]
             }
-            KernelPoint::Switched => return Err("only a trace has this probe point".into()),
+            KernelPoint::Switched => return Err(PointError::OnlyInTrace),
         })
     }
 
-    fn tracepoints(&self, text: &str) -> Result<Vec<Found>, String> {
+    fn tracepoints(&self, text: &str) -> Result<Vec<Found>, PointError> {
         let (system, glob) = text.split_once(':').unwrap_or(("*", text));
         let is_glob = glob.contains(['*', '?', '{']);
         let found = |name: &str, btf: Option<Arc<Btf>>| Found {
@@ -110,18 +108,18 @@ impl Kernel {
         all.sort_by(|a, b| a.names.name.cmp(&b.names.name));
         all.dedup_by(|a, b| a.hook == b.hook);
         if all.is_empty() {
-            return Err(format!(
-                "this kernel has no tracepoint `{text}`{}",
-                nearest(glob, &Vec::from_iter(btf.tracepoints()))
-            ));
+            return Err(PointError::NoTracepoint {
+                name: text.to_owned(),
+                nearest: nearest(glob, &Vec::from_iter(btf.tracepoints())),
+            });
         }
         Ok(all)
     }
 
-    fn code(&self, modules: &Modules, code: &Code) -> Result<Vec<Found>, String> {
+    fn code(&self, modules: &Modules, code: &Code) -> Result<Vec<Found>, PointError> {
         let selector = Selector::new(&code.text)?;
         if self.symbols().0.is_empty() {
-            return Err(HIDDEN.into());
+            return Err(KernelError::HiddenAddresses.into());
         }
         let glob = if let Modules::Matching(glob) = modules { Some(glob) } else { None };
         let path = glob.filter(|glob| glob.contains('/')).map(Path::new);
@@ -157,18 +155,18 @@ impl Kernel {
         } else if let Some(glob) = glob {
             let loaded: BTreeSet<_> = all().filter_map(|symbol| symbol.module.as_deref()).collect();
             let mut found = Vec::new();
-            let mut reason = format!("no module `{glob}` is loaded");
+            let mut reason = PointError::NoModule(glob.clone());
             for module in loaded {
                 let described = self
                     .debug_file(Some(module), path)
                     .map_err(|reason| {
                         if is_plain && symbols.is_empty() {
-                            return format!(
-                                "the module `{glob}` has no function `{}`",
-                                selector.name
-                            );
+                            return PointError::NoModuleFunction {
+                                module: glob.clone(),
+                                name: selector.name.clone(),
+                            };
                         }
-                        reason
+                        reason.into()
                     })
                     .and_then(|file| self.described(&file, Some(module), code, &symbols, &named));
                 match described {
@@ -180,7 +178,7 @@ impl Kernel {
         }
         let file = self.debug_file(None, None).map_err(|reason| {
             if !is_plain || !symbols.is_empty() {
-                return reason;
+                return reason.into();
             }
             // An optional point gets here too, and comparing all names would delay the start.
             let wanted = selector.name.as_bytes();
@@ -197,11 +195,10 @@ impl Kernel {
                 .map(|symbol| &*symbol.symbol)
                 .filter(is_like)
                 .collect();
-            format!(
-                "this kernel has no function `{}`, or has inlined it everywhere{}",
-                selector.name,
-                nearest(&selector.name, &names)
-            )
+            PointError::NoKernelFunction {
+                name: selector.name.clone(),
+                nearest: nearest(&selector.name, &names),
+            }
         })?;
         self.described(&file, None, code, &symbols, &named)
     }
@@ -214,7 +211,7 @@ impl Kernel {
         code: &Code,
         symbols: &[&KernelSymbol],
         named: &[&KernelSymbol],
-    ) -> Result<Vec<Found>, String> {
+    ) -> Result<Vec<Found>, PointError> {
         let running = |site: &ProbeSite| site.address.wrapping_add(file.slide);
         let (calls, mut inner): (Vec<_>, Vec<_>) =
             find_sites(&file.binary, code, true, &mut Vec::new())?
@@ -230,10 +227,7 @@ impl Kernel {
         let mut found = self.functions(&called, named, code.kind);
         found.extend(inner.into_iter().map(|site| instruction(site, file, module)));
         if found.is_empty() {
-            return Err(format!(
-                "`{}` runs only at start-up, and its code has been freed",
-                code.text
-            ));
+            return Err(PointError::Freed(code.text.clone()));
         }
         Ok(found)
     }
@@ -253,12 +247,12 @@ impl Kernel {
             let name = symbol.name();
             let module = symbol.module.as_deref();
             // BTF goes by names, and the compiler changes the parameters of its own copies.
-            let btf = match () {
-                () if *symbol.symbol != *name => {
-                    Err(format!("the compiler has changed the parameters of `{name}`"))
-                }
-                () if counts[name] > 1 => Err(format!("several functions are called `{name}`")),
-                () => self.btf_of(module),
+            let btf = if *symbol.symbol != *name {
+                Err(KernelError::ChangedParameters(name.to_owned()))
+            } else if counts[name] > 1 {
+                Err(KernelError::SharedName(name.to_owned()))
+            } else {
+                self.btf_of(module)
             };
             let typed = btf.as_ref().ok().and_then(|btf| {
                 let function = btf.function(name)?;
@@ -320,9 +314,9 @@ fn instruction(site: ProbeSite, file: &Arc<DebugFile>, module: Option<&str>) -> 
 }
 
 /// The tracepoints of the systems that match. Only tracefs tells them.
-fn members_of(system: &str) -> Result<Vec<String>, String> {
+fn members_of(system: &str) -> Result<Vec<String>, PointError> {
     let folder = EVENT_FOLDERS.iter().find(|folder| std::fs::exists(folder).unwrap_or(false));
-    let folder = folder.ok_or_else(|| format!("without tracefs, the tracepoints of a system are not known\n match their names, as in \"{system}_*\""))?;
+    let folder = folder.ok_or_else(|| PointError::NoTracefs { system: system.to_owned() })?;
     let paths = glob::glob(&format!("{folder}/{system}/*")).into_iter().flatten().flatten();
     Ok(paths.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
 }

@@ -19,7 +19,7 @@ use ichno_bpf::events::OwnTask;
 pub use point::{KernelPoint, syscall_named};
 pub use site::{KernelSite, Place, ProcessSite};
 
-const NO_BTF: &str = "this kernel has no BTF (CONFIG_DEBUG_INFO_BTF), which describes its types";
+use crate::errors::KernelError;
 
 /// A module, and the file that the script has named for it.
 type DebugKey = (Option<String>, Option<PathBuf>);
@@ -30,27 +30,27 @@ pub struct Kernel {
     btf: OnceCell<Option<Arc<Btf>>>,
     modules: RefCell<HashMap<String, Option<Arc<Btf>>>>,
     symbols: OnceCell<KernelSymbols>,
-    debug_files: RefCell<HashMap<DebugKey, Result<Arc<DebugFile>, String>>>,
-    namespace: OnceCell<Result<Option<(u32, u64)>, String>>,
+    debug_files: RefCell<HashMap<DebugKey, Result<Arc<DebugFile>, KernelError>>>,
+    namespace: OnceCell<Result<Option<(u32, u64)>, KernelError>>,
 }
 
 impl Kernel {
-    pub fn btf(&self) -> Result<&Arc<Btf>, String> {
+    pub fn btf(&self) -> Result<&Arc<Btf>, KernelError> {
         self.btf
             .get_or_init(|| Btf::read("vmlinux", None).map(Arc::new))
             .as_ref()
-            .ok_or_else(|| NO_BTF.into())
+            .ok_or(KernelError::NoBtf)
     }
 
     /// `None` is the kernel itself.
-    fn btf_of(&self, module: Option<&str>) -> Result<Arc<Btf>, String> {
+    fn btf_of(&self, module: Option<&str>) -> Result<Arc<Btf>, KernelError> {
         let base = self.btf()?.clone();
         let Some(module) = module else { return Ok(base) };
         let mut modules = self.modules.borrow_mut();
         let own = modules
             .entry(module.to_owned())
             .or_insert_with(|| Btf::read(&module.replace('-', "_"), Some(base)).map(Arc::new));
-        own.clone().ok_or_else(|| format!("no module `{module}` with BTF is loaded"))
+        own.clone().ok_or_else(|| KernelError::NoModuleBtf(module.to_owned()))
     }
 
     /// Those that have BTF.
@@ -66,13 +66,13 @@ impl Kernel {
         self.symbols.get_or_init(KernelSymbols::read)
     }
 
+    fn address_of(&self, symbol: &str) -> Result<u64, KernelError> {
+        self.symbols().address(symbol).ok_or_else(|| KernelError::NoSymbol(symbol.to_owned()))
+    }
+
     /// How deep ichno's pid namespace lies and its address, unless it is the machine's.
-    fn namespace(&self) -> Result<Option<(u32, u64)>, String> {
-        self.namespace
-            .get_or_init(|| {
-                OwnTask::inner_namespace(self.btf()?).map_err(|error| error.to_string())
-            })
-            .clone()
+    fn namespace(&self) -> Result<Option<(u32, u64)>, KernelError> {
+        self.namespace.get_or_init(|| Ok(OwnTask::inner_namespace(self.btf()?)?)).clone()
     }
 
     /// `None` is the kernel itself. `path` is the module's file, if the script has named one.
@@ -80,7 +80,7 @@ impl Kernel {
         &self,
         module: Option<&str>,
         path: Option<&Path>,
-    ) -> Result<Arc<DebugFile>, String> {
+    ) -> Result<Arc<DebugFile>, KernelError> {
         let read = || match module {
             Some(name) => DebugFile::of_module(name, path),
             None => DebugFile::of_kernel(self.symbols()),

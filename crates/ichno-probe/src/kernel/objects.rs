@@ -6,6 +6,8 @@ use ichno_bpf::btf::{Btf, Shape, TypeId};
 use ichno_capture::{Arithmetic, LocationExpression, Outline};
 use ichno_stream::nearest;
 
+use crate::errors::ReadError;
+
 #[derive(Clone)]
 pub(super) struct Object {
     btf: Arc<Btf>,
@@ -40,7 +42,7 @@ impl Object {
     }
 
     /// An array stands for its address, as in C.
-    pub fn value(&self) -> Result<LocationExpression, String> {
+    pub fn value(&self) -> Result<LocationExpression, ReadError> {
         Ok(match (self.at.clone(), self.shape()) {
             (At::Value(value), Shape::Integer { bytes, is_signed, .. }) => {
                 value.bits(0, 8 * u32::from(bytes), is_signed)
@@ -57,12 +59,9 @@ impl Object {
             (At::Memory(address, _), Shape::Pointer(_)) => address.load(8),
             (At::Memory(address, _), Shape::Array(_)) => address,
             (_, Shape::Record(..)) => {
-                return Err(
-                    "it is a structure\n name a member with `->`, or take its address with `&`"
-                        .into(),
-                );
+                return Err(ReadError::IsStructure);
             }
-            (_, Shape::Other) => return Err("it is no number of at most 64 bits".into()),
+            (_, Shape::Other) => return Err(ReadError::NoNumber),
         })
     }
 
@@ -80,29 +79,30 @@ impl Object {
         matches!(self.shape(), Shape::Array(_)).then(|| self.btf.size(self.of))?
     }
 
-    pub fn address(self) -> Result<Self, String> {
+    pub fn address(self) -> Result<Self, ReadError> {
         match self.at {
             At::Memory(address, None) => Ok(Self { at: At::Pointing(address), ..self }),
             // As in SystemTap, `&@cast(...)` is the pointer itself.
             At::Pointing(_) => Ok(self),
-            _ => Err("it has no address".into()),
+            _ => Err(ReadError::NoAddress),
         }
     }
 
     /// Of a structure, or of the structure that a pointer points to.
-    pub fn member(self, name: &str) -> Result<Self, String> {
+    pub fn member(self, name: &str) -> Result<Self, ReadError> {
         let (record, address) = match (self.shape(), &self.at) {
             (Shape::Pointer(to), _) => (to, self.value()?),
             (Shape::Record(record, _), At::Memory(address, _)) => (record, address.clone()),
-            (Shape::Record(..), _) => return Err("the structure is in a register".into()),
-            _ => return Err("it is no structure, and no pointer to one".into()),
+            (Shape::Record(..), _) => return Err(ReadError::StructureInRegister),
+            _ => return Err(ReadError::NoStructure),
         };
         let Some(member) = self.btf.member(record, name) else {
             let owner = self.btf.type_name(record);
-            return Err(format!(
-                "`{owner}` has no member `{name}`{}",
-                nearest(name, &self.btf.member_names(record))
-            ));
+            return Err(ReadError::NoMember {
+                owner,
+                name: name.to_owned(),
+                nearest: nearest(name, &self.btf.member_names(record)),
+            });
         };
         let bits = (member.bits > 0).then_some((member.bit_offset % 8, member.bits));
         Ok(Self {
@@ -112,11 +112,11 @@ impl Object {
         })
     }
 
-    pub fn element(self, index: LocationExpression) -> Result<Self, String> {
+    pub fn element(self, index: LocationExpression) -> Result<Self, ReadError> {
         let (Shape::Pointer(of) | Shape::Array(of)) = self.shape() else {
-            return Err("it is no array, and no pointer".into());
+            return Err(ReadError::NoArray);
         };
-        let size = self.btf.size(of).ok_or("the size of its elements is not known")?;
+        let size = self.btf.size(of).ok_or(ReadError::UnsizedElements)?;
         let address =
             self.value()?.binary(Arithmetic::Add, index.with(Arithmetic::Multiply, size as i64));
         Ok(Self { of, at: At::Memory(address, None), btf: self.btf })

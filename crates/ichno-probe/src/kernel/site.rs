@@ -8,13 +8,14 @@ use ichno_bpf::hooks::{SYSCALL_NUMBER, SYSCALL_RESULT};
 use ichno_capture::machine::{self, Convention};
 use ichno_capture::routine::Space;
 use ichno_capture::{Kind, LocationExpression, Outline, Output};
-use ichno_script::{Group, Located, Site, Term};
+use ichno_script::{Group, Located, Site, Term, Unreadable};
 use ichno_stream::nearest;
 
 use super::Kernel;
 use super::debug_files::DebugFile;
 use super::objects::Object;
-use crate::native::{Native, ONLY_AT_RETURN};
+use crate::errors::{KernelError, ReadError};
+use crate::native::Native;
 use crate::sites::ProbeSite;
 
 #[derive(Clone)]
@@ -28,7 +29,7 @@ pub enum Place {
     Function {
         name: String,
         address: u64,
-        btf: Result<Arc<Btf>, String>,
+        btf: Result<Arc<Btf>, KernelError>,
     },
     /// It is in the debug information of the kernel or of a module.
     Instruction(Arc<ProbeSite>, Arc<DebugFile>),
@@ -44,7 +45,7 @@ pub struct KernelSite<'a> {
 /// A variable's value, with its type if it has one.
 struct Variable {
     name: String,
-    value: Result<LocationExpression, String>,
+    value: Result<LocationExpression, ReadError>,
     typed: Option<(Arc<Btf>, TypeId)>,
 }
 
@@ -58,7 +59,7 @@ fn modules(text: &str) -> impl Iterator<Item = Option<&str>> {
 }
 
 impl KernelSite<'_> {
-    fn parameters(&self) -> Result<Vec<Variable>, String> {
+    fn parameters(&self) -> Result<Vec<Variable>, Unreadable> {
         let typed = |btf: &Arc<Btf>, name: &str, of, value| Variable {
             name: name.to_owned(),
             value,
@@ -86,22 +87,15 @@ impl KernelSite<'_> {
                 call.arguments().zip(0..).map(variable).collect()
             }
             Place::Function { name, btf, .. } => {
-                let btf = btf
-                    .as_ref()
-                    .map_err(|reason| format!("{reason}\n use long_arg(1) and returnval()"))?;
-                let function = btf.function(name).ok_or_else(|| {
-                    format!("BTF does not describe `{name}`\n use long_arg(1) and returnval()")
-                })?;
+                let btf =
+                    btf.as_ref().map_err(|reason| ReadError::UnknownParameters(reason.clone()))?;
+                let function =
+                    btf.function(name).ok_or_else(|| ReadError::FunctionNotInBtf(name.clone()))?;
                 let mut is_known = true;
                 let variable = |(index, &(name, of)): (usize, &(&str, _))| {
                     is_known &= btf.size(of).is_some_and(|bytes| bytes <= 8);
                     let value = is_known.then(|| Convention::C.argument(index));
-                    typed(
-                        btf,
-                        name,
-                        of,
-                        value.ok_or_else(|| "it is a large structure, or comes after one".into()),
-                    )
+                    typed(btf, name, of, value.ok_or(ReadError::AfterLargeStructure))
                 };
                 function
                     .parameters
@@ -115,29 +109,27 @@ impl KernelSite<'_> {
         })
     }
 
-    fn result(&self) -> Result<Variable, String> {
+    fn result(&self) -> Result<Variable, Unreadable> {
         let (value, typed) = match self.place {
-            _ if !self.is_return => return Err(ONLY_AT_RETURN.into()),
+            _ if !self.is_return => return Err(ReadError::OnlyAtReturn.into()),
             Place::Function { name, btf: Ok(btf), .. }
                 if let Some(function) = btf.function(name) =>
             {
                 if !matches!(btf.shape(function.result), Shape::Integer { .. } | Shape::Pointer(_))
                 {
-                    return Err(format!("`{name}` returns no number"));
+                    return Err(ReadError::ReturnsNoNumber(name.clone()).into());
                 }
                 (machine::RESULTS[0], Some((btf.clone(), function.result)))
             }
             Place::Function { name, .. } => {
-                return Err(format!(
-                    "the type of what `{name}` returns is not known\n use returnval()"
-                ));
+                return Err(ReadError::UntypedResult(name.clone()).into());
             }
             _ => (SYSCALL_RESULT, None),
         };
         Ok(Variable { name: "return".into(), value: Ok(register(value)), typed })
     }
 
-    fn variable(&self, name: &str) -> Result<Variable, String> {
+    fn variable(&self, name: &str) -> Result<Variable, Unreadable> {
         let untyped = |number| {
             Ok(Variable { name: name.to_owned(), value: Ok(register(number)), typed: None })
         };
@@ -155,17 +147,13 @@ impl KernelSite<'_> {
             {
                 Ok(all.swap_remove(usize::from(number) - 1))
             }
-            (None, Place::Tracepoint(None, _), _) => Err(super::NO_BTF.into()),
-            (None, Place::Nowhere | Place::Perf, _) => {
-                Err("this probe point is in no program".into())
-            }
+            (None, Place::Tracepoint(None, _), _) => Err(KernelError::NoBtf.into()),
+            (None, Place::Nowhere | Place::Perf, _) => Err(Unreadable::NoProgram),
             _ => {
                 let names: Vec<_> = all.iter().map(|variable| &*variable.name).collect();
-                let list: String = names.iter().map(|name| format!(" ${name}")).collect();
-                Err(format!(
-                    "there is no such variable here{}\n the variables are:{list}",
-                    nearest(name, &names)
-                ))
+                let nearest = nearest(name, &names);
+                let known = all.into_iter().map(|variable| variable.name).collect();
+                Err(ReadError::NoKernelVariable { nearest, known }.into())
             }
         }
     }
@@ -175,7 +163,7 @@ impl KernelSite<'_> {
         address: LocationExpression,
         name: &str,
         module: Option<&str>,
-    ) -> Result<Object, String> {
+    ) -> Result<Object, Unreadable> {
         let own = match self.place {
             Place::Function { btf: Ok(btf), .. } | Place::Tracepoint(Some(btf), _) => {
                 Some(btf.clone())
@@ -189,37 +177,39 @@ impl KernelSite<'_> {
             .chain(own)
             .find_map(|btf| Some((btf.clone(), btf.type_named(name)?)))
             .ok_or_else(|| {
-                let hint = if module.is_some_and(|module| module.contains('<')) {
-                    "\n a header cannot be read, since ichno has no compiler"
+                if module.is_some_and(|module| module.contains('<')) {
+                    ReadError::TypeOfHeader(name.to_owned())
                 } else {
-                    ""
-                };
-                format!("the kernel has no type `{name}`{hint}")
+                    ReadError::NoKernelType(name.to_owned())
+                }
             })?;
         Ok(Object::pointer(btf, of, address))
     }
 
-    fn object(&self, term: &Term) -> Result<Object, String> {
-        let untyped = || "its type is not known\n @cast gives an address a type".to_owned();
+    fn object(&self, term: &Term) -> Result<Object, Unreadable> {
         match term {
             Term::Variable(name) => {
                 let Variable { value, typed, .. } = self.variable(name)?;
-                let (btf, of) = typed.ok_or_else(untyped)?;
+                let (btf, of) = typed.ok_or(ReadError::Untyped)?;
                 Ok(Object::in_register(btf, of, value?))
             }
-            Term::Global(..) => Err("BTF does not describe the kernel's variables\n write @cast(&@var(\"name\"), \"type\"), or kernel_long(&@var(\"name\"))".into()),
-            Term::Member(outer, name) => self.object(outer)?.member(name),
-            Term::Element(array, index) => self.object(array)?.element(self.number(index)?),
-            Term::AddressOf(inner) => self.object(inner)?.address(),
-            Term::Cast(address, name, module) => self.cast(self.number(address)?, name, module.as_deref()),
+            Term::Global(..) => Err(ReadError::GlobalNotInBtf.into()),
+            Term::Member(outer, name) => Ok(self.object(outer)?.member(name)?),
+            Term::Element(array, index) => Ok(self.object(array)?.element(self.number(index)?)?),
+            Term::AddressOf(inner) => Ok(self.object(inner)?.address()?),
+            Term::Cast(address, name, module) => {
+                self.cast(self.number(address)?, name, module.as_deref())
+            }
             Term::Entry(inner) => Self { is_return: false, ..*self }.object(inner),
-            Term::Step(step, Some(typed)) => Ok(self.object(typed)?.with_value(LocationExpression::Step(*step))),
+            Term::Step(step, Some(typed)) => {
+                Ok(self.object(typed)?.with_value(LocationExpression::Step(*step)))
+            }
             Term::Result => self.object(&Term::Variable("return".into())),
-            _ => Err(untyped()),
+            _ => Err(ReadError::Untyped.into()),
         }
     }
 
-    fn number(&self, term: &Term) -> Result<LocationExpression, String> {
+    fn number(&self, term: &Term) -> Result<LocationExpression, Unreadable> {
         let has_registers =
             matches!(self.place, Place::Function { .. } | Place::Instruction(..) | Place::Perf);
         Ok(match (term, self.place) {
@@ -239,11 +229,7 @@ impl KernelSite<'_> {
             }
             (Term::AddressOf(inner), _) if let Term::Global(name, _) = &**inner => {
                 let name = name.split('@').next().unwrap_or_default();
-                let address = self
-                    .kernel
-                    .symbols()
-                    .address(name)
-                    .ok_or_else(|| format!("the kernel has no symbol `{name}`"))?;
+                let address = self.kernel.address_of(name)?;
                 LocationExpression::Constant(address as i64)
             }
             (Term::Argument { number, bytes, is_signed }, place) => {
@@ -252,20 +238,16 @@ impl KernelSite<'_> {
                         register(number as u16 - 1)
                     }
                     (_, Place::Function { .. }) if self.is_return => {
-                        return Err(
-                            "the arguments are gone at a return\n write @entry(long_arg(1))".into(),
-                        );
+                        return Err(ReadError::ArgumentAtReturn.into());
                     }
                     (&Term::Constant(number @ 1..=64), Place::Function { .. }) => {
                         Convention::C.argument(number as usize - 1)
                     }
                     (_, Place::Function { .. } | Place::Syscall(_)) => {
-                        return Err("an argument's number is a constant, from 1 on".into());
+                        return Err(ReadError::BadKernelArgumentNumber.into());
                     }
                     _ => {
-                        return Err(
-                            "only a function's entry and a system call have arguments".into()
-                        );
+                        return Err(ReadError::NoKernelArguments.into());
                     }
                 };
                 word.bits(0, 8 * u32::from(*bytes), *is_signed)
@@ -275,13 +257,10 @@ impl KernelSite<'_> {
             }
             (Term::Result, _) => self.number(&Term::Variable("return".into()))?,
             (Term::Register(name), _) if has_registers => {
-                machine::register(name).ok_or("no probe can read this register")?
+                machine::register(name).ok_or(ReadError::UnknownRegister)?
             }
             (Term::Register(_), _) => {
-                return Err(
-                    "this probe point has no registers\n u_register() gives those of the program"
-                        .into(),
-                );
+                return Err(ReadError::NoRegisters.into());
             }
             (Term::Instruction, Place::Function { address, .. }) => {
                 LocationExpression::Constant(*address as i64)
@@ -332,7 +311,7 @@ fn slid(expression: LocationExpression, slide: u64) -> LocationExpression {
 }
 
 impl Site for KernelSite<'_> {
-    fn locate(&self, term: &Term) -> Result<Located, String> {
+    fn locate(&self, term: &Term) -> Result<Located, Unreadable> {
         let output =
             match self.native().filter(|_| term.module().is_none() && *term != Term::IsUser) {
                 Some((native, slide)) => native.output(term).map(|output| Output {
@@ -395,7 +374,7 @@ impl ProcessSite<'_> {
 }
 
 impl Site for ProcessSite<'_> {
-    fn locate(&self, term: &Term) -> Result<Located, String> {
+    fn locate(&self, term: &Term) -> Result<Located, Unreadable> {
         match self.of_kernel(term) {
             Some(site) => site.locate(term),
             None => Ok(Located {

@@ -5,11 +5,12 @@ use ichno_bpf::events::OwnTask;
 use ichno_bpf::hooks::Hooks;
 use ichno_capture::Captured;
 use ichno_capture::routine::{Context, Folded, Frame, KERNEL_FRAMES, Machine, Routine, Step};
-use ichno_script::{Diagnostic, Host, Program, Symbol, Value};
+use ichno_script::{Diagnostic, Host, Program, Symbol, Unreadable, Value};
 use ichno_session::maps::Mapping;
 use ichno_session::{Mappings, Spaces};
 use ichno_symbols::{Binary, source_name};
 
+use crate::errors::KernelError;
 use crate::kernel::Kernel;
 use crate::{Console, Files};
 
@@ -177,12 +178,12 @@ impl Host for Surroundings<'_> {
         }
     }
 
-    fn machine(&mut self) -> Result<&mut dyn Machine, String> {
+    fn machine(&mut self) -> Result<&mut dyn Machine, Unreadable> {
         let own_task = match self.own_task.take() {
             Some(own_task) => own_task,
             None => ichno_bpf::missing_privilege()
                 .map_or_else(OwnTask::new, Err)
-                .map_err(|error| error.to_string())?,
+                .map_err(KernelError::from)?,
         };
         Ok(self.own_task.insert(own_task))
     }

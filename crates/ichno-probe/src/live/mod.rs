@@ -50,9 +50,8 @@ pub enum LiveError {
     Session(#[from] ichno_session::Error),
     #[error("cannot serve the script's files: {0}")]
     Files(std::io::Error),
-    /// It is rendered, with its place in the script.
-    #[error("{0}")]
-    Script(String),
+    #[error(transparent)]
+    Script(#[from] ichno_script::ScriptError),
 }
 
 impl Live {
@@ -163,7 +162,7 @@ impl Live {
         for remark in &summary.remarks {
             observer.remark(remark);
         }
-        let unmatched = ended.map_err(|error| LiveError::Script(program.source.render(&error)))?;
+        let unmatched = ended.map_err(|error| program.source.error(error))?;
         summary.failure.map_or(Ok(()), Err)?;
         if let Some(signal) = summary.status.and_then(|status| status.signal()) {
             host.console.warn(&format!("the program was ended by signal {signal}"));

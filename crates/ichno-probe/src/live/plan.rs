@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use ichno_bpf::hooks::{Hook, Probe};
 use ichno_capture::Role;
-use ichno_script::{Call, Diagnostic, Engine, Miss, Names, Program, Routines, Side, Site};
+use ichno_script::{
+    Call, Diagnostic, Engine, Miss, Names, Program, Routines, ScriptError, Side, Site,
+};
 
 use ichno_session::Backend;
 
@@ -62,13 +64,13 @@ struct Planner<'a, 'b> {
 }
 
 impl<'a> Planned<'a> {
-    /// With `is_saved`, every hit brings what a trace needs. An error is rendered.
+    /// With `is_saved`, every hit brings what a trace needs.
     pub fn new(
         program: &'a Program,
         mut files: Files,
         is_saved: bool,
         backend: Backend,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ScriptError> {
         let kernel = Kernel::default();
         let mut attempt = |has_routines: bool| {
             let mut planner = Planner {
@@ -118,7 +120,7 @@ impl<'a> Planned<'a> {
             },
         };
         let (engine, mut warnings, sites, events, probes, routines) =
-            outcome.map_err(|error| program.source.render(&error))?;
+            outcome.map_err(|error| program.source.error(error))?;
         warnings.append(&mut files.warnings);
         warnings.dedup();
         Ok(Self { warnings, program, engine, files, kernel, sites, events, probes, routines })
@@ -173,8 +175,9 @@ impl Planner<'_, '_> {
     }
 
     fn attach_code(&mut self, handler: usize, code: &Code) -> Result<(), Miss> {
-        let absent = |reason: String| Miss::Absent(self.program.point(handler).span.says(reason));
-        let mut outcome = Err(String::new());
+        let absent = |reason| Miss::Absent(self.program.point(handler).span.says(reason));
+        let mut is_found = false;
+        let mut last_reason = None;
         for file in self.files.find(code).map_err(absent)? {
             match find_sites(
                 &self.files.all[file.index].binary,
@@ -183,15 +186,18 @@ impl Planner<'_, '_> {
                 &mut self.warnings,
             ) {
                 Ok(sites) => {
-                    outcome = Ok(());
+                    is_found = true;
                     for site in &sites {
                         self.arm(handler, &file, site, site.names(&file, code))?;
                     }
                 }
-                Err(reason) => outcome = outcome.or(Err(reason)),
+                Err(reason) => last_reason = Some(reason),
             }
         }
-        outcome.map_err(absent)
+        match last_reason {
+            Some(reason) if !is_found => Err(absent(reason)),
+            _ => Ok(()),
+        }
     }
 
     fn arm(

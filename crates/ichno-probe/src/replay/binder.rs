@@ -176,7 +176,8 @@ impl<'a> Binder<'a> {
                 (code.text.clone(), marks.filter_map(|mark| mark.function.as_deref()).collect())
             }
             Wanted::Code(code) => {
-                let selector = Selector::new(&code.text).map_err(absent)?;
+                let selector = Selector::new(&code.text)
+                    .map_err(|reason| Miss::Absent(point.span.says(reason)))?;
                 found += self.attach_calls(engine, handler, code.kind, &selector)?;
                 (
                     selector.name,
@@ -230,9 +231,9 @@ impl<'a> Binder<'a> {
                 engine.arm(handler, place, Names::new(point, &function), &mut target, entry)?;
             for &class in entries {
                 let place = self.place(class, label);
-                opener.iter().try_for_each(|opener| {
-                    engine.arm_entry(opener, place, &mut self.fields(class))
-                })?;
+                if let Some(opener) = &opener {
+                    engine.arm_entry(opener, place, &mut self.fields(class))?;
+                }
             }
         }
         Ok(ends.len())

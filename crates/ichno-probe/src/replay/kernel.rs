@@ -1,7 +1,7 @@
 //! Arms the handlers of the kernel's probe points at the events of a kernel trace.
 
 use ichno_bpf::events::Syscall;
-use ichno_script::{Engine, Miss, Names, Point, Target, Term, Type};
+use ichno_script::{Engine, Miss, Names, Point, Target, Term, Type, Unreadable};
 use wildmatch::WildMatch;
 
 use super::binder::{Binder, Switch};
@@ -68,9 +68,9 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn switched_place(&mut self, class: usize) -> Result<usize, String> {
+    fn switched_place(&mut self, class: usize) -> Result<usize, Unreadable> {
         let slot = |name: &str, wanted| {
-            Ok::<_, String>(
+            Ok::<_, Unreadable>(
                 self.fields(class).capture(&Term::Variable(name.into()), Some(wanted))?.index,
             )
         };

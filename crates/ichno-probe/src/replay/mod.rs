@@ -14,14 +14,22 @@ pub(crate) use binder::event_names;
 use ichno_ctf::decode::View;
 use ichno_ctf::model::Scope;
 use ichno_model::{Continuation, Meaning, Options, Survey};
-use ichno_script::{Diagnostic, Engine, Literal, Miss, Program};
+use ichno_script::{Diagnostic, Engine, Literal, Miss, Program, ScriptError};
 use ichno_stream::{Decoded, Item, Notes, Reader};
 use player::{Extracted, Player, Surroundings};
 
 use crate::fields::Path;
 use crate::{Caveats, Console};
 
-/// It takes a whole trace, or each round of a growing one. Its errors are rendered.
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    #[error(transparent)]
+    Model(#[from] ichno_model::Error),
+    #[error(transparent)]
+    Script(#[from] ScriptError),
+}
+
+/// It takes a whole trace, or each round of a growing one.
 pub struct Replay<'a> {
     player: Player<'a>,
     continuation: Continuation<u64>,
@@ -89,21 +97,19 @@ impl<'a> Replay<'a> {
         }
     }
 
-    pub fn play(&mut self, reader: &Reader, notes: Notes<'_>) -> Result<(), String> {
+    pub fn play(&mut self, reader: &Reader, notes: Notes<'_>) -> Result<(), ReplayError> {
         let program = self.player.program;
-        let mut survey = self.continuation.survey(reader).map_err(|error| error.to_string())?;
+        let mut survey = self.continuation.survey(reader)?;
         if survey
             .meanings
             .iter()
             .any(|meaning| meaning.callees().is_some_and(|callees| callees.1.is_none()))
         {
-            survey
-                .name_functions(&named_files(program), notes)
-                .map_err(|error| error.to_string())?;
+            survey.name_functions(&named_files(program), notes)?;
         }
         let counts = (survey.meanings.len(), survey.entities.labels.len());
         if self.bound.replace(counts) != Some(counts) {
-            self.bind(&survey).map_err(|error| program.source.render(&error))?;
+            self.bind(&survey).map_err(|error| program.source.error(error))?;
         }
         if !self.has_begun {
             let first = reader.items().find_map(|item| {
@@ -192,7 +198,7 @@ impl<'a> Replay<'a> {
         engine.flush(&mut host);
     }
 
-    pub fn finish(mut self) -> Result<Caveats, String> {
+    pub fn finish(mut self) -> Result<Caveats, ReplayError> {
         self.begin(0);
         let Player { engine, program, console, time, .. } = self.player;
         for absence in self.absences.values() {
@@ -200,7 +206,7 @@ impl<'a> Replay<'a> {
         }
         let unmatched = engine
             .end(time, &mut Surroundings::new(program, console))
-            .map_err(|error| program.source.render(&error))?;
+            .map_err(|error| program.source.error(error))?;
         Ok(Caveats { unmatched, ..Caveats::default() })
     }
 }

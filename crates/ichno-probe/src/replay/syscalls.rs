@@ -1,7 +1,7 @@
 //! A recorded system call, with the variables that it has live.
 
 use ichno_bpf::events::Syscall;
-use ichno_script::{Group, Slot, Target, Term, Type};
+use ichno_script::{Group, Slot, Target, Term, Type, Unreadable};
 
 use crate::fields::Fields;
 
@@ -46,7 +46,7 @@ impl Target for SyscallFields<'_> {
         self.constant(term).is_some() || self.fields.has(&self.translate(term))
     }
 
-    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, String> {
+    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, Unreadable> {
         self.fields.capture(&self.translate(term), wanted)
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, Outside};
 use crate::diagnostic::{Result, Span};
+use crate::plan::Unreadable;
 use crate::plan::{Bindings, Group, Plan, Slot, Source, Target, Term, plan};
 use crate::program::{Miss, Type};
 use crate::routine::{Planner, Site, Totals, plan_own};
@@ -229,8 +230,8 @@ impl Target for Nowhere {
         false
     }
 
-    fn capture(&mut self, _: &Term, _: Option<Type>) -> Result<Slot, String> {
-        Err("this probe point is in no program".into())
+    fn capture(&mut self, _: &Term, _: Option<Type>) -> Result<Slot, Unreadable> {
+        Err(Unreadable::NoProgram)
     }
 
     fn variables(&mut self, _: Group) -> Vec<String> {

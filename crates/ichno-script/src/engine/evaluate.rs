@@ -56,7 +56,7 @@ pub(super) fn pop_to(stack: &mut Vec<Value>, height: usize) {
 }
 
 #[cold]
-pub(super) fn fail(node: &Node, message: impl Into<String>) -> Stop {
+pub(super) fn fail(node: &Node, message: impl std::fmt::Display) -> Stop {
     Stop::Error(node.span.says(message).into())
 }
 

@@ -20,9 +20,13 @@ pub(crate) enum Layout {
     },
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a linear histogram rises from its start to its stop in at most {} steps", BUCKETS - 3)]
+pub(crate) struct BadBounds;
+
 impl Layout {
     /// From nothing, or from a start, a stop and a step.
-    pub fn new(bounds: &[i64]) -> Result<Self, String> {
+    pub fn new(bounds: &[i64]) -> Result<Self, BadBounds> {
         let &[start, stop, step] = bounds else { return Ok(Self::Logarithmic) };
         let steps =
             stop.checked_sub(start).filter(|_| step > 0).map(|width| width.div_euclid(step));
@@ -31,10 +35,7 @@ impl Layout {
             .filter(|&steps| steps <= BUCKETS - 3)
         {
             Some(steps) => Ok(Self::Linear { start, step, buckets: steps + 3 }),
-            None => Err(format!(
-                "a linear histogram rises from its start to its stop in at most {} steps",
-                BUCKETS - 3
-            )),
+            None => Err(BadBounds),
         }
     }
 

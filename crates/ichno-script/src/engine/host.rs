@@ -3,6 +3,7 @@
 use ichno_capture::routine::{Folded, Machine};
 
 use crate::diagnostic::Diagnostic;
+use crate::plan::Unreadable;
 
 /// Only a script that runs live has the methods that have a default.
 pub trait Host {
@@ -15,9 +16,9 @@ pub trait Host {
     fn symbol(&mut self, _pid: Option<u32>, _address: u64, _wants_line: bool) -> Symbol {
         Symbol::default()
     }
-    /// The error says why the kernel's memory cannot be read.
-    fn machine(&mut self) -> Result<&mut dyn Machine, String> {
-        Err("a trace has no memory".into())
+    /// What reads the kernel's memory.
+    fn machine(&mut self) -> Result<&mut dyn Machine, Unreadable> {
+        Err(Unreadable::NoMemory)
     }
     /// Visits what the kernel has summed up until `time`, and has not told yet. `take` says whether it
     /// knows the witness.

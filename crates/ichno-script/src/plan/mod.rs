@@ -6,6 +6,7 @@
 
 mod flow;
 mod term;
+mod unreadable;
 mod whole;
 
 use ichno_capture::Outline;
@@ -15,6 +16,7 @@ pub(crate) use flow::{CHOICES, Opaque};
 use flow::{Flow, Found};
 use ichno_capture::routine::Routine;
 pub use term::{Group, Term};
+pub use unreadable::Unreadable;
 pub(crate) use whole::{Piece, Printer};
 
 use crate::diagnostic::{Diagnostic, Result, Span};
@@ -24,8 +26,8 @@ use crate::program::{Handler, Program, Type};
 pub trait Target {
     /// Whether the term could be captured.
     fn has(&mut self, term: &Term) -> bool;
-    /// Has it captured at every hit. The error says why it cannot be.
-    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, String>;
+    /// Has it captured at every hit.
+    fn capture(&mut self, term: &Term, wanted: Option<Type>) -> Result<Slot, Unreadable>;
     fn variables(&mut self, group: Group) -> Vec<String>;
     /// Whether this is a return, and the variable is found at the call's entry.
     fn is_of_entry(&self, _name: &str) -> bool {
@@ -130,7 +132,7 @@ pub(crate) fn plan(
     Ok(plan)
 }
 
-pub(crate) fn unreadable(program: &Program, span: Span, reason: &str) -> Diagnostic {
+pub(crate) fn unreadable(program: &Program, span: Span, reason: &Unreadable) -> Diagnostic {
     // Where it begins with a macro, it reaches back to that macro's definition.
     let text = program.source.quote(span).lines().last().unwrap_or_default().trim_start();
     span.says(format!("cannot read `{text}`: {reason}"))
@@ -140,16 +142,16 @@ pub(crate) fn capture(
     target: &mut dyn Target,
     term: &Term,
     wanted: Option<Type>,
-) -> Result<Slot, String> {
+) -> Result<Slot, Unreadable> {
     let slot = target.capture(term, wanted)?;
     check_type(slot.found, wanted).map(|()| slot)
 }
 
-pub(crate) fn check_type(found: Type, wanted: Option<Type>) -> Result<(), String> {
-    let Some(wanted) = wanted.filter(|wanted| *wanted != found) else { return Ok(()) };
-    let hint =
-        if wanted == Type::Text { "\n user_string() reads the string at an address" } else { "" };
-    Err(format!("it is {}, where {} is needed{hint}", found.name(), wanted.name()))
+pub(crate) fn check_type(found: Type, wanted: Option<Type>) -> Result<(), Unreadable> {
+    match wanted {
+        Some(wanted) if wanted != found => Err(Unreadable::WrongType { found, wanted }),
+        _ => Ok(()),
+    }
 }
 
 struct Capture<'a> {
@@ -165,7 +167,7 @@ impl Capture<'_> {
         term: &Term,
         wanted: Option<Type>,
         access: Option<usize>,
-    ) -> Result<Source, String> {
+    ) -> Result<Source, Unreadable> {
         match term {
             Term::Constant(number) => Ok(Source::Constant(*number)),
             _ if let Some(number) = self.target.constant(term) => Ok(Source::Constant(number)),
@@ -194,7 +196,7 @@ impl Capture<'_> {
         access: usize,
         found: Found,
         wanted: Option<Type>,
-    ) -> Result<Binding, String> {
+    ) -> Result<Binding, Unreadable> {
         Ok(match found {
             Found::Defined(is_defined) => Binding::One(Source::Constant(is_defined.into())),
             Found::List(term) => Binding::Element(self.source(&term, wanted, Some(access))?),
@@ -206,11 +208,11 @@ impl Capture<'_> {
                     let inputs =
                         inputs.iter().map(|input| self.source(input, Some(Type::Number), None));
                     Ok((
-                        inputs.collect::<Result<_, String>>()?,
+                        inputs.collect::<Result<_, Unreadable>>()?,
                         self.source(term, wanted, Some(access))?,
                     ))
                 });
-                Binding::Choices(choices.collect::<Result<_, String>>()?)
+                Binding::Choices(choices.collect::<Result<_, Unreadable>>()?)
             }
             Found::Whole(term) => {
                 let target = std::cell::RefCell::new(&mut *self.target);

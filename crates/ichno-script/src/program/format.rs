@@ -42,6 +42,16 @@ fn size(rest: &mut &[u8]) -> Option<Size> {
     (!digits.is_empty()).then_some(Size::Fixed(number))
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadFormat {
+    #[error("%m and %M read memory late\n user_bytes() and kernel_bytes() capture it")]
+    ReadsMemory,
+    #[error("`%{}` is no directive", .0.escape_ascii())]
+    NoDirective(u8),
+    #[error("the format ends in a `%`\n `%%` prints one")]
+    EndsInPercent,
+}
+
 impl Format {
     /// Whether the argument at `index` is printed without a sign.
     pub fn is_unsigned(&self, index: usize) -> bool {
@@ -67,7 +77,7 @@ impl Format {
         Self(pieces.chain(is_line.then(|| Piece::Text(b"\n".to_vec()))).collect())
     }
 
-    pub fn parse(mut rest: &[u8]) -> Result<Self, String> {
+    pub fn parse(mut rest: &[u8]) -> Result<Self, BadFormat> {
         let mut pieces = Vec::new();
         while let Some(at) = memchr::memchr(b'%', rest) {
             pieces.push(Piece::Text(rest[..at].to_vec()));
@@ -88,13 +98,10 @@ impl Format {
                     Piece::Directive(Directive { flags, width, precision, letter })
                 }
                 Some(b'm' | b'M') => {
-                    return Err(
-                        "%m and %M read memory late\n user_bytes() and kernel_bytes() capture it"
-                            .into(),
-                    );
+                    return Err(BadFormat::ReadsMemory);
                 }
-                Some(other) => return Err(format!("`%{}` is no directive", other.escape_ascii())),
-                None => return Err("the format ends in a `%`\n `%%` prints one".into()),
+                Some(other) => return Err(BadFormat::NoDirective(*other)),
+                None => return Err(BadFormat::EndsInPercent),
             });
         }
         pieces.push(Piece::Text(rest.to_vec()));
@@ -166,11 +173,16 @@ impl Directive {
         out: &mut Vec<u8>,
     ) -> Result<(), &'static str> {
         let has = |flag: u8| self.flags.contains(&flag);
-        let sign = |is_negative| match () {
-            () if is_negative => "-",
-            () if has(b'+') => "+",
-            () if has(b' ') => " ",
-            () => "",
+        let sign = |is_negative| {
+            if is_negative {
+                "-"
+            } else if has(b'+') {
+                "+"
+            } else if has(b' ') {
+                " "
+            } else {
+                ""
+            }
         };
         let digits = |digits: String| {
             format!("{digits:0>0$}", precision.unwrap_or(1).min(u16::MAX.into())).into_bytes()
@@ -224,10 +236,12 @@ impl Directive {
             _ => return Err("the format is given a value of another type"),
         };
         let room = (width.unsigned_abs() as usize).saturating_sub(prefix.len() + body.len());
-        let [before, zeros, after] = match () {
-            () if has(b'-') || width < 0 => [0, 0, room],
-            () if has(b'0') && !b"sc".contains(&self.letter) => [0, room, 0],
-            () => [room, 0, 0],
+        let [before, zeros, after] = if has(b'-') || width < 0 {
+            [0, 0, room]
+        } else if has(b'0') && !b"sc".contains(&self.letter) {
+            [0, room, 0]
+        } else {
+            [room, 0, 0]
         };
         let fill = std::iter::repeat_n;
         out.extend(fill(b' ', before).chain(prefix.bytes()).chain(fill(b'0', zeros)));

@@ -178,10 +178,10 @@ impl Lowering {
             for place in node.written() {
                 match place.op {
                     Op::Local(local) => scope.unset[local] = None,
-                    _ => place
-                        .global()
-                        .into_iter()
-                        .for_each(|global| self.globals[global].is_written = true),
+                    _ if let Some(global) = place.global() => {
+                        self.globals[global].is_written = true
+                    }
+                    _ => {}
                 }
             }
         });

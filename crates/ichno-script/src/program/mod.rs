@@ -28,14 +28,12 @@ use tapsets::Tapsets;
 pub use types::Type;
 pub(crate) use types::{Types, Unknown};
 
-use crate::diagnostic::{Diagnostic, Result, Source, Sources, Span};
+use crate::diagnostic::{Diagnostic, Result, SOURCE_BYTES, ScriptError, Source, Sources, Span};
 use crate::engine::Layout;
 use crate::syntax::Parser;
 use crate::syntax::lexer::{Kind, Token, lex};
 use crate::syntax::point::Point;
 use crate::value::Value;
-
-pub const SOURCE_BYTES: usize = 16 << 20;
 
 pub struct Program {
     pub source: Sources,
@@ -114,17 +112,16 @@ pub struct Needs {
 }
 
 impl Program {
-    /// The error is rendered.
-    pub fn compile(source: Source, options: Options) -> Result<Self, String> {
+    pub fn compile(source: Source, options: Options) -> Result<Self, ScriptError> {
         let files = options.tapsets.iter().chain([&source]);
         if files.map(|file| file.text.len()).sum::<usize>() > SOURCE_BYTES {
-            return Err(format!("{} is past the limit of {} MiB", source.name, SOURCE_BYTES >> 20));
+            return Err(ScriptError::TooLong { name: source.name });
         }
         let mut sources = Sources::default();
         let tokens = lex(&source.text);
         sources.add(source, false);
         let built = tokens.and_then(|tokens| Self::build(&tokens, &mut sources, options));
-        let mut program = built.map_err(|error| sources.render(&error))?;
+        let mut program = built.map_err(|error| sources.error(error))?;
         program.options.set_globals(&mut program.globals, &mut program.types)?;
         Ok(program)
     }

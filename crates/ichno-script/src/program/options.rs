@@ -3,7 +3,7 @@
 use ichno_stream::nearest;
 
 use super::{Global, Type, Types};
-use crate::diagnostic::{Source, Span};
+use crate::diagnostic::{ScriptError, Source, Span};
 use crate::value::Value;
 
 #[derive(Clone, Debug)]
@@ -46,14 +46,14 @@ impl Options {
         &self,
         globals: &mut [Global],
         types: &mut Types,
-    ) -> Result<(), String> {
+    ) -> Result<(), ScriptError> {
         for (name, text) in &self.globals {
             let Some(global) = globals.iter_mut().find(|global| global.name == *name) else {
                 let names: Vec<_> = globals.iter().map(|global| &*global.name).collect();
-                return Err(format!(
-                    "-G names `{name}`, which is no global of this script{}",
-                    nearest(name, &names)
-                ));
+                return Err(ScriptError::NoSuchGlobal {
+                    name: name.clone(),
+                    nearest: nearest(name, &names),
+                });
             };
             let number = match text.strip_prefix("0x") {
                 Some(digits) => u64::from_str_radix(digits, 16).map(|number| number as i64),
@@ -66,15 +66,18 @@ impl Options {
                 }
                 (Some(Type::Text) | None, _) if !is_array => (Value::text(text), Type::Text),
                 (Some(Type::Number), _) if !is_array => {
-                    return Err(format!("`{name}` is a number, and -G gives it `{text}`"));
+                    return Err(ScriptError::GlobalIsNumber {
+                        name: name.clone(),
+                        text: text.clone(),
+                    });
                 }
                 _ => {
-                    return Err(format!(
-                        "-G cannot set `{name}`, which is an array or a statistic"
-                    ));
+                    return Err(ScriptError::GlobalIsNoScalar { name: name.clone() });
                 }
             };
-            types.join(global.value, own, Span::default()).map_err(|error| error.message)?;
+            types
+                .join(global.value, own, Span::default())
+                .expect("its type is this one, or not known yet");
             global.initial = Some(value);
         }
         Ok(())

@@ -32,14 +32,14 @@ use usage::Usage;
 
 use crate::diagnostic::Result;
 use crate::engine::Names;
-use crate::plan::{Group, Term};
+use crate::plan::{Group, Term, Unreadable};
 use crate::program::{Program, Type, Types};
 
 /// A place at which a routine can run.
 pub trait Site {
     /// Where a variable, a member, an argument or a register is. Any address inside the term is a
-    /// [`Term::Step`] or a constant. The error says why it cannot be read.
-    fn locate(&self, term: &Term) -> Result<Located, String>;
+    /// [`Term::Step`] or a constant.
+    fn locate(&self, term: &Term) -> Result<Located, Unreadable>;
     fn variables(&self, group: Group) -> Vec<String>;
     fn outline(&self, term: &Term) -> Option<Outline>;
     /// Whether this is a return, and the variable is found at the call's entry.

@@ -9,7 +9,9 @@ use super::Site;
 use super::symbol::{Number, Symbol};
 use super::walk::Walk;
 use crate::diagnostic::Result;
-use crate::plan::{Binding, CHOICES, Opaque, Piece, Printer, Source, Term, check_type, unreadable};
+use crate::plan::{
+    Binding, CHOICES, Opaque, Piece, Printer, Source, Term, Unreadable, check_type, unreadable,
+};
 use crate::program::Type;
 use crate::program::node::{Node, Op};
 
@@ -69,7 +71,11 @@ impl Reader<'_, '_> {
         read
     }
 
-    fn import(&mut self, expression: &LocationExpression, space: Space) -> Result<StepId, String> {
+    fn import(
+        &mut self,
+        expression: &LocationExpression,
+        space: Space,
+    ) -> Result<StepId, Unreadable> {
         Ok(match expression {
             LocationExpression::Constant(number) => self.code.constant(*number),
             LocationExpression::Register(number) => self.code.add(Step::Register(*number)),
@@ -90,22 +96,18 @@ impl Reader<'_, '_> {
                 self.code.binary(*operator, left, right)
             }
             LocationExpression::AtEntry(_) | LocationExpression::Saved(_) => {
-                return Err("it is not known here".into());
+                return Err(Unreadable::NotKnownHere);
             }
         })
     }
 
-    fn number(&mut self, term: &Term) -> Result<Read, String> {
+    fn number(&mut self, term: &Term) -> Result<Read, Unreadable> {
         let read = self.read(term, Space::User)?;
-        if read.delivered.kind == Kind::Integer {
-            Ok(read)
-        } else {
-            Err("an address or index must be an integer".into())
-        }
+        if read.delivered.kind == Kind::Integer { Ok(read) } else { Err(Unreadable::NoInteger) }
     }
 
     /// Replaces each address and index inside a variable's path by its step.
-    fn reduce(&mut self, term: &mut Term) -> Result<(), String> {
+    fn reduce(&mut self, term: &mut Term) -> Result<(), Unreadable> {
         let number = match term {
             Term::Member(inner, _) | Term::AddressOf(inner) => return self.reduce(inner),
             Term::Element(inner, index) => self.reduce(inner).map(|()| index)?,
@@ -123,7 +125,7 @@ impl Reader<'_, '_> {
     }
 
     /// `space` is where a load or a text at the top of the term is.
-    fn read(&mut self, term: &Term, space: Space) -> Result<Read, String> {
+    fn read(&mut self, term: &Term, space: Space) -> Result<Read, Unreadable> {
         let (value, kind) = match term {
             Term::Constant(number) => (self.code.constant(*number), Kind::Integer),
             Term::Step(step, typed) => {
@@ -137,7 +139,7 @@ impl Reader<'_, '_> {
             ),
             Term::UserRegister(name) if self.site.is_in_kernel() => {
                 let Some(LocationExpression::Register(number)) = machine::register(name) else {
-                    return Err("only a whole register can be read here".into());
+                    return Err(Unreadable::PartOfRegister);
                 };
                 let registers =
                     LocationExpression::Step(self.code.add(Step::Context(Context::UserRegisters)));
@@ -180,7 +182,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn locate(&mut self, mut term: Term) -> Result<Read, String> {
+    fn locate(&mut self, mut term: Term) -> Result<Read, Unreadable> {
         if matches!(
             term,
             Term::Member(..)
@@ -197,13 +199,13 @@ impl Reader<'_, '_> {
         Ok(Read { delivered, typed: Some(term.into()), array_bytes: located.array_bytes })
     }
 
-    fn at_entry(&mut self, term: &Term) -> Result<Read, String> {
+    fn at_entry(&mut self, term: &Term) -> Result<Read, Unreadable> {
         fn has_step(term: &mut Term) -> bool {
             matches!(term, Term::Step(..)) || term.operands().into_iter().any(has_step)
         }
         let Some((site, code)) = self.entry.as_mut().filter(|_| !has_step(&mut term.clone()))
         else {
-            return Err("it is read at the call's entry, where this index is not known yet".into());
+            return Err(Unreadable::IndexAfterEntry);
         };
         let mut reader =
             Reader { site: *site, code, entry: None, whens: &[], fault: StepId::FALSE };
@@ -216,7 +218,7 @@ impl Reader<'_, '_> {
 }
 
 impl Walk<'_> {
-    fn read(&mut self, term: &Term, inputs: &[Number]) -> Result<Read, String> {
+    fn read(&mut self, term: &Term, inputs: &[Number]) -> Result<Read, Unreadable> {
         let inputs: Vec<_> = inputs
             .iter()
             .map(|number| match (self.code.constant_of(number.step), &number.typed) {
@@ -318,7 +320,7 @@ impl Walk<'_> {
         access: usize,
         term: &Term,
         choices: Vec<Vec<Number>>,
-    ) -> Result<Symbol, String> {
+    ) -> Result<Symbol, Unreadable> {
         let mut result: Option<Symbol> = None;
         for inputs in choices {
             let read = self.read(term, &inputs)?;
@@ -370,14 +372,12 @@ impl Walk<'_> {
         access: usize,
         term: &Term,
         choices: &[Vec<Number>],
-    ) -> Result<Symbol, String> {
+    ) -> Result<Symbol, Unreadable> {
         let inputs = &choices[0];
         if self.is_late {
-            return Err("this probe point is in no program".into());
+            return Err(Unreadable::NoProgram);
         } else if !inputs.is_empty() && (choices.len() > 1 || self.found.contains_key(&access)) {
-            return Err(
-                "a whole structure can be printed through only one address in a handler".into()
-            );
+            return Err(Unreadable::SeveralAddresses);
         }
         let mut term = term.clone();
         term.fill(
@@ -415,7 +415,7 @@ impl Walk<'_> {
         access: usize,
         term: &Term,
         inputs: &[Number],
-    ) -> Result<Symbol, String> {
+    ) -> Result<Symbol, Unreadable> {
         let mut own = Builder::default();
         let inputs: Vec<_> = inputs
             .iter()
@@ -425,7 +425,7 @@ impl Walk<'_> {
         let mut term = term.clone();
         term.fill(&inputs, &|_| false);
         if matches!(term, Term::Context(Context::KernelStack | Context::UserStack)) {
-            return Err("this probe point has no stack".into());
+            return Err(Unreadable::NoStack);
         }
         let read = Reader {
             site: self.site,
@@ -443,7 +443,7 @@ impl Walk<'_> {
                 Step::Load { space: Space::User, .. } | Step::Text { space: Space::User, .. }
             )
         }) {
-            return Err("this probe point is in no program".into());
+            return Err(Unreadable::NoProgram);
         }
         let constant = routine.constant_of(routine.outputs[0].value);
         self.found.entry(access).or_insert(Found::Bound(Binding::Late(routine.into())));

@@ -10,7 +10,17 @@ use crate::diagnostic::{Result, Span};
 
 /// The SystemTap whose manual this language follows.
 pub const VERSION: &str = "4.8";
-const WRONG: &str = "this is no comparison of two literals, or of a setting such as `arch`";
+
+#[derive(Debug, thiserror::Error)]
+enum BadCondition {
+    #[error("this is no comparison of two literals, or of a setting such as `arch`")]
+    NoComparison,
+    #[error(
+        "{option} is not known, since the kernel's configuration cannot be found\n \
+         it is looked for in /proc/config.gz and /boot/config-{release}"
+    )]
+    NoConfiguration { option: String, release: String },
+}
 
 enum Operand {
     Number(i64),
@@ -33,7 +43,8 @@ fn compare(tokens: &[Token], span: Span) -> Result<bool> {
     let kinds: Vec<_> = tokens.iter().map(|token| &token.kind).collect();
     let is_relation =
         |kind: &&Kind| matches!(kind, Kind::Sign("<" | "<=" | "==" | "!=" | ">" | ">="));
-    let at = kinds.iter().position(is_relation).ok_or_else(|| span.says(WRONG))?;
+    let at =
+        kinds.iter().position(is_relation).ok_or_else(|| span.says(BadCondition::NoComparison))?;
     let left = operand(&kinds[..at]).map_err(|reason| span.says(reason))?;
     let right = operand(&kinds[at + 1..]).map_err(|reason| span.says(reason))?;
     let orders = match (left, right) {
@@ -48,7 +59,7 @@ fn compare(tokens: &[Token], span: Span) -> Result<bool> {
         (Operand::Setting(values), Operand::Setting(right)) => {
             values.iter().map(|value| order(value, &right[0])).collect()
         }
-        _ => return Err(span.says(WRONG)),
+        _ => return Err(span.says(BadCondition::NoComparison)),
     };
     let any = |test: fn(Ordering) -> bool| orders.iter().copied().any(test);
     Ok(match kinds[at] {
@@ -61,7 +72,7 @@ fn compare(tokens: &[Token], span: Span) -> Result<bool> {
     })
 }
 
-fn operand(kinds: &[&Kind]) -> Result<Operand, String> {
+fn operand(kinds: &[&Kind]) -> Result<Operand, BadCondition> {
     Ok(match kinds {
         [Kind::Integer(number)] => Operand::Number(*number as i64),
         [Kind::Sign("-"), Kind::Integer(number)] => {
@@ -70,24 +81,23 @@ fn operand(kinds: &[&Kind]) -> Result<Operand, String> {
         [Kind::Text(text)] => Operand::Text(text.clone()),
         [Kind::Word(word)] if word == "guru_mode" => Operand::Number(0),
         [Kind::Word(word), ..] if word.starts_with("CONFIG_") => option(kinds)?,
-        [Kind::Word(name)] => Operand::Setting(vec![setting(name).ok_or(WRONG)?]),
-        _ => return Err(WRONG.into()),
+        [Kind::Word(name)] => {
+            Operand::Setting(vec![setting(name).ok_or(BadCondition::NoComparison)?])
+        }
+        _ => return Err(BadCondition::NoComparison),
     })
 }
 
-fn option(kinds: &[&Kind]) -> Result<Operand, String> {
+fn option(kinds: &[&Kind]) -> Result<Operand, BadCondition> {
     let parts = kinds.iter().map(|kind| match kind {
         Kind::Word(word) => Ok(&**word),
         Kind::Sign(sign @ ("*" | "?")) => Ok(*sign),
-        _ => Err(WRONG),
+        _ => Err(BadCondition::NoComparison),
     });
     let name: String = parts.collect::<Result<_, _>>()?;
-    let values = config::values(&name).ok_or_else(|| {
-        format!(
-            "{name} is not known, since the kernel's configuration cannot be found\n \
-             it is looked for in /proc/config.gz and /boot/config-{}",
-            config::release()
-        )
+    let values = config::values(&name).ok_or_else(|| BadCondition::NoConfiguration {
+        option: name.clone(),
+        release: config::release(),
     })?;
     Ok(Operand::Setting(values.into_iter().map(str::to_owned).collect()))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use ichno_capture::{FieldFormat, LocationExpression, Output, SavedField, Site};
+use ichno_capture::{FieldFormat, LocationExpression, Output, PlanError, SavedField, Site};
 use ichno_symbols::{Binary, Format, Mark, NamedValue, Pattern, ValueError, function_values};
 
 use crate::Remark;
@@ -64,8 +64,8 @@ impl WantedValue {
             } else {
                 add(entry, output, field, &mut Vec::new())
             };
-            if let Err(reason) = added {
-                self.skip(&function, &name, reason);
+            if let Err(limit) = added {
+                self.skip(&function, &name, limit.to_string());
             }
         }
     }
@@ -111,7 +111,10 @@ pub(super) fn add_to_mark(binary: &Binary, mark: &Mark, site: &mut Site, remarks
             if operand.starts_with('-') { FieldFormat::Plain } else { FieldFormat::Unsigned };
         let field = SavedField { name: name.clone(), format };
         let output = binary.mark_argument(mark, number).map_err(|error| explain(&error));
-        if let Err(reason) = output.and_then(|output| add(site, output, field, &mut Vec::new())) {
+        let added = output.and_then(|output| {
+            add(site, output, field, &mut Vec::new()).map_err(|limit| limit.to_string())
+        });
+        if let Err(reason) = added {
             remarks.add(Remark::ValuesSkipped {
                 values: vec![format!("{}:{name}", mark.name)],
                 reason,
@@ -125,7 +128,7 @@ fn add(
     output: Output,
     field: SavedField,
     saves: &mut Vec<LocationExpression>,
-) -> Result<(), String> {
+) -> Result<(), PlanError> {
     let index = site.capture.add(output, saves, |index| site.fields[index].name == field.name)?;
     if index == site.fields.len() {
         site.fields.push(field);

@@ -130,7 +130,7 @@ fn run_as(arguments: &Arguments, manner: &Manner) -> Outcome {
         let line = |(point, variables): (String, String)| {
             printable(&(point + if manner.lists_names_only { "" } else { &variables })) + "\n"
         };
-        let text: String = lines.map_err(Failure::Error)?.into_iter().map(line).collect();
+        let text: String = lines?.into_iter().map(line).collect();
         return Ok(report::stdout()?.write_all(text.as_bytes())?);
     }
     let program = script::compile(arguments.text.as_deref(), &arguments.words, options)?;
@@ -145,8 +145,8 @@ fn run_as(arguments: &Arguments, manner: &Manner) -> Outcome {
             let is_piped = console.output.metadata()?.file_type().is_fifo();
             let reader = if is_piped { reader } else { progress::follow(reader) };
             let mut replay = Replay::new(&program, &mut console);
-            replay.play(&reader, &mut |item| notes.tally(&item)).map_err(Failure::Error)?;
-            replay.finish().map_err(Failure::Error)?
+            replay.play(&reader, &mut |item| notes.tally(&item))?;
+            replay.finish()?
         }
         None if is_followed => follow(Replay::new(&program, &mut console), &selection, &mut notes)?,
         None => run_live(arguments, &program, target, files, &mut console)?,
@@ -166,13 +166,11 @@ fn follow(
     ichno_session::catch_signals();
     while !followed.is_over() && !replay.is_over() {
         if followed.poll(notes)? {
-            replay
-                .play(&followed.round()?, &mut |item| notes.tally(&item))
-                .map_err(Failure::Error)?;
+            replay.play(&followed.round()?, &mut |item| notes.tally(&item))?;
         }
         replay.advance(followed.time_ns());
     }
-    replay.finish().map_err(Failure::Error)
+    Ok(replay.finish()?)
 }
 
 /// As in SystemTap, a command goes through the shell only if it needs one.
@@ -215,8 +213,7 @@ fn run_live(
         (_, Target::Command(_)) => backend,
         _ => Backend::Kernel { allows_multi: true },
     };
-    let planned = Planned::new(program, files, arguments.output.is_some(), planned_for)
-        .map_err(Failure::Error)?;
+    let planned = Planned::new(program, files, arguments.output.is_some(), planned_for)?;
     for warning in &planned.warnings {
         console.advise(warning);
     }

@@ -111,5 +111,5 @@ pub fn compile(
     // The script may lie in a folder of tapsets.
     options.tapsets.retain(|tapset| tapset.text != source.text);
     options.arguments = arguments.to_vec();
-    Program::compile(source, options).map_err(Failure::Error)
+    Ok(Program::compile(source, options)?)
 }
