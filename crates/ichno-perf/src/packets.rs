@@ -93,9 +93,10 @@ impl<'a> Packets<'a> {
             self.streams.entry(NO_CPU).or_insert(Stream { begin, end: begin, ..Stream::default() });
             self.write(Entry { time, stream: NO_CPU, content: Content::Lost(lost - reported) })?;
         }
-        Vec::from_iter(self.streams.keys().copied())
-            .into_iter()
-            .try_for_each(|number| self.close(number))
+        for number in Vec::from_iter(self.streams.keys().copied()) {
+            self.close(number)?;
+        }
+        Ok(())
     }
 
     fn write_first(&mut self, count: usize) -> io::Result<()> {

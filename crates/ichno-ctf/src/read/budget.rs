@@ -35,7 +35,10 @@ impl Budget {
             let limit = format!("{spare} field classes and one per byte of metadata");
             Error::new(at, format!("aliases expand past the limit of {limit}"))
         })?;
-        class.children_mut().into_iter().try_for_each(|child| self.charge(child, depth + 1, at))
+        for child in class.children_mut() {
+            self.charge(child, depth + 1, at)?;
+        }
+        Ok(())
     }
 }
 

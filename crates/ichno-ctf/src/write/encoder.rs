@@ -54,10 +54,9 @@ impl Encoder {
             (FieldClass::Structure { members, .. }, Value::Structure(values))
                 if members.len() == values.len() =>
             {
-                members
-                    .iter()
-                    .zip(values)
-                    .try_for_each(|(m, value)| self.encode(&m.class, value))?;
+                for (member, value) in members.iter().zip(values) {
+                    self.encode(&member.class, value)?;
+                }
             }
             (FieldClass::Array { element, .. }, Value::Array(values)) => {
                 for value in values.iter() {

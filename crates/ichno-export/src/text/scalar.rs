@@ -80,9 +80,11 @@ pub(super) fn labels<'a>(
             label_set(out, style, [first, second].into_iter().chain(labels))
         }
         (Some(only), None) => label(out, style, only),
-        (None, _) => [style.code(UNKNOWN), "<unknown>", style.code(RESET)]
-            .into_iter()
-            .for_each(|t| out.push(t)),
+        (None, _) => {
+            out.push(style.code(UNKNOWN));
+            out.push("<unknown>");
+            out.push(style.code(RESET));
+        }
     }
 }
 

@@ -133,7 +133,9 @@ impl KeptEvents {
     }
 
     pub fn copy(&self, folder: &Path) -> Result<(), Error> {
-        let mut streams = self.streams.iter().enumerate();
-        streams.try_for_each(|(index, kept)| file::replace(folder, &name(index), &kept.bytes))
+        for (index, kept) in self.streams.iter().enumerate() {
+            file::replace(folder, &name(index), &kept.bytes)?;
+        }
+        Ok(())
     }
 }

@@ -209,7 +209,10 @@ impl Output {
     fn write_held(&mut self, number: usize) -> Result<(), Error> {
         let Some(held) = self.held.get_mut(&number) else { return Ok(()) };
         let is_for_windows = WINDOW_FILES.iter().any(|stem| held.name.starts_with(stem));
-        held.take().try_for_each(|batch| self.write(number, is_for_windows, &batch))
+        for batch in held.take() {
+            self.write(number, is_for_windows, &batch)?;
+        }
+        Ok(())
     }
 
     /// Whether events from `time` on have been overwritten, and not yet told of.
@@ -224,9 +227,10 @@ impl Output {
         }
         self.released_until = self.released_until.max(Some(end));
         self.forget_before(begin);
-        Vec::from_iter(self.held.keys().copied())
-            .into_iter()
-            .try_for_each(|number| self.write_held(number))
+        for number in Vec::from_iter(self.held.keys().copied()) {
+            self.write_held(number)?;
+        }
+        Ok(())
     }
 
     pub fn forget_before(&mut self, time: u64) {

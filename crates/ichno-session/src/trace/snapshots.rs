@@ -54,9 +54,9 @@ impl Snapshots {
                 windows.tally.shortened += 1;
             }
             if !self.has_own_folders {
-                outputs
-                    .iter_mut()
-                    .try_for_each(|output| output.release(*times.start(), *times.end()))?;
+                for output in outputs.iter_mut() {
+                    output.release(*times.start(), *times.end())?;
+                }
             } else if let Some(last) = self.pending.last_mut().filter(|_| !is_new) {
                 *last = *last.start().min(times.start())..=*times.end();
             } else {
@@ -73,9 +73,10 @@ impl Snapshots {
         outputs: &[&mut Output],
     ) -> Result<(), Error> {
         let due: Vec<_> = self.pending.extract_if(.., |times| *times.end() <= now).collect();
-        due.into_iter().try_for_each(|times| {
-            self.copy(folder, None, "snapshot", *times.start(), outputs).map(drop)
-        })
+        for times in due {
+            self.copy(folder, None, "snapshot", *times.start(), outputs)?;
+        }
+        Ok(())
     }
 
     /// For a snapshot that a signal or a program has asked for.
@@ -90,7 +91,10 @@ impl Snapshots {
         if self.has_own_folders {
             return self.copy(folder, None, "snapshot", begin, outputs).map(drop);
         }
-        outputs.iter_mut().try_for_each(|output| output.release(begin, now))
+        for output in outputs {
+            output.release(begin, now)?;
+        }
+        Ok(())
     }
 
     pub fn finish(

@@ -226,7 +226,9 @@ impl Writer {
         }
         let since = std::mem::replace(&mut self.chunk_start, jiff::Timestamp::now());
         let archive = chunks::archive(&self.folder, since)?;
-        self.outputs_mut().try_for_each(Output::begin_chunk)?;
+        for output in self.outputs_mut() {
+            output.begin_chunk()?;
+        }
         Ok(archive)
     }
 
@@ -541,7 +543,9 @@ impl Sink for Writer {
         flushed?;
         closed.into_iter().collect::<Result<(), _>>()?;
         if is_whole && is_sound {
-            self.outputs_mut().try_for_each(Output::mark_finished)?;
+            for output in self.outputs_mut() {
+                output.mark_finished()?;
+            }
         }
         self.presence = None;
         Ok(())

@@ -41,9 +41,10 @@ impl Link {
     }
 
     pub fn fetch_metadata(&mut self) -> io::Result<()> {
-        self.metadata
-            .values_mut()
-            .try_for_each(|(stream, bytes, _)| self.connection.metadata(stream.id, bytes))
+        for (stream, bytes, _) in self.metadata.values_mut() {
+            self.connection.metadata(stream.id, bytes)?;
+        }
+        Ok(())
     }
 
     pub fn is_closed(&self) -> bool {

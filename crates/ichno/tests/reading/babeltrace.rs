@@ -95,10 +95,9 @@ fn every_flag_prints_what_babeltrace_prints() {
                 .map(str::to_owned)
                 .collect::<Vec<_>>()
         };
-        lines(&ours)
-            .iter()
-            .zip(lines(&theirs))
-            .for_each(|(ours, theirs)| assert_eq!(*ours, theirs, "{flags:?}"));
+        for (ours, theirs) in lines(&ours).iter().zip(lines(&theirs)) {
+            assert_eq!(*ours, theirs, "{flags:?}");
+        }
         assert_eq!(lines(&ours).len(), lines(&theirs).len(), "{flags:?}");
     }
 }

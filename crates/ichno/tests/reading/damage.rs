@@ -146,7 +146,9 @@ fn much_damage_is_counted_not_listed() {
     let trace = Trace::new();
     trace.stream("ch", &regular(0, 0..50));
     trace.edit("ch", |bytes| {
-        bytes.chunks_mut(PACKET_BYTES).for_each(|packet| packet[HEADER_BYTES] = 9)
+        for packet in bytes.chunks_mut(PACKET_BYTES) {
+            packet[HEADER_BYTES] = 9;
+        }
     });
     trace.run(&["print"]).assert_says(1, "error: and 30 more damaged places");
 }

@@ -83,17 +83,20 @@ fn mutated_traces_are_read_or_refused() {
             let at = rng.usize(..if is_data { bytes.len().min(1200) } else { bytes.len() });
             match rng.u8(..12) {
                 0 => bytes.truncate(at + 1),
-                1 => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = 0xFF),
+                1 => {
+                    let end = bytes.len().min(at + 8);
+                    bytes[at..end].fill(0xFF);
+                }
                 2 => drop(
                     bytes.splice(at..at, bytes[at..].iter().take(40).copied().collect::<Vec<_>>()),
                 ),
                 _ if is_data => bytes[at] = rng.u8(..),
                 // Numbers are where a change leaves the text well-formed.
-                _ => bytes[at..]
-                    .iter_mut()
-                    .find(|b| b.is_ascii_digit())
-                    .into_iter()
-                    .for_each(|b| *b = rng.u8(b'0'..=b'9')),
+                _ => {
+                    if let Some(digit) = bytes[at..].iter_mut().find(|byte| byte.is_ascii_digit()) {
+                        *digit = rng.u8(b'0'..=b'9');
+                    }
+                }
             }
         }
         trace.write("metadata", &files[0]).write("ch_0", &files[1]);

@@ -99,7 +99,10 @@ impl Attached {
             self.attachments.insert(0, self.attach_watched(Scope::File)?);
             return Ok(());
         }
-        members.iter().try_for_each(|&pid| self.attach(pid))
+        for &pid in members {
+            self.attach(pid)?;
+        }
+        Ok(())
     }
 
     fn attach_watched(&self, scope: Scope) -> Result<Watched, ichno_bpf::Error> {
