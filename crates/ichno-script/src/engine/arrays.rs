@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::histogram::Layout;
 use super::statistics::Statistics;
 use crate::program::{Global, Type, Types};
 use crate::value::Value;
@@ -115,6 +116,22 @@ impl Store {
             _ => array.entries.insert(keys.into(), (array.inserted, cell)),
         };
         Ok(result)
+    }
+
+    /// Adds to a statistic. The error is the size of a full array.
+    #[inline]
+    pub fn sample(
+        &mut self,
+        keys: &[Value],
+        sample: i64,
+        histograms: &[Layout],
+    ) -> Result<(), usize> {
+        let add = |cell: &mut Cell| {
+            if let Cell::Statistics(statistics) = cell {
+                statistics.add(sample, histograms);
+            }
+        };
+        self.update(keys, || Cell::Statistics(Box::default()), add)
     }
 
     #[inline]

@@ -28,6 +28,17 @@ pub(super) enum Stop {
     Return,
 }
 
+impl Stop {
+    /// What it means once it has left the handler.
+    #[inline]
+    pub fn at_top(self) -> Result<(), Box<Diagnostic>> {
+        match self {
+            Self::Error(error) | Self::Limit(error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
 pub(super) type Outcome<T = Value> = Result<T, Stop>;
 
 /// One handler at one moment.
@@ -256,6 +267,26 @@ impl<'a> Run<'a> {
         seen?.map_err(|reason| fail(place, reason))
     }
 
+    /// The same as `evaluate`, for a node whose value is not used.
+    pub fn perform(&mut self, node: &Node) -> Outcome<()> {
+        let statements =
+            if let Op::Block = node.op { &node.parts[..] } else { std::slice::from_ref(node) };
+        for statement in statements {
+            match statement.op {
+                Op::Choice => {
+                    let branch = if self.truth(&statement.parts[0])? { 1 } else { 2 };
+                    if let Some(branch) = statement.parts.get(branch) {
+                        self.perform(branch)?;
+                    }
+                }
+                Op::Assign(None) | Op::Sample | Op::Delete
+                    if self.plain_statement(statement).is_some() => {}
+                _ => drop(self.evaluate(statement)?),
+            }
+        }
+        Ok(())
+    }
+
     pub fn evaluate(&mut self, node: &Node) -> Outcome {
         let parts = &node.parts[..];
         let truth = |truth: bool| Ok(Value::Integer(truth.into()));
@@ -307,12 +338,7 @@ impl<'a> Run<'a> {
                 let branch = if self.truth(&parts[0])? { parts.get(1) } else { parts.get(2) };
                 branch.map_or(Ok(Value::ZERO), |branch| self.evaluate(branch))
             }
-            Op::Block => {
-                for part in parts {
-                    self.evaluate(part)?;
-                }
-                Ok(Value::ZERO)
-            }
+            Op::Block => self.perform(node).map(|()| Value::ZERO),
             Op::Access(access, _) | Op::Defined(access) => self.access(*access, node),
             Op::Prefix => self.prefix(&parts[0], &parts[1]),
             Op::Entry(index) => match self.kept.get(*index) {
@@ -334,14 +360,10 @@ impl<'a> Run<'a> {
         self.note_addition(node, start, &Value::Integer(sample));
         let global = place.global().expect("a statistic is global");
         let State { globals, stack, .. } = &mut *self.state;
-        let added = globals[global].update(
+        let added = globals[global].sample(
             &stack[start..],
-            || Cell::Statistics(Box::default()),
-            |cell| {
-                if let Cell::Statistics(statistics) = cell {
-                    statistics.add(sample, &self.program.globals[global].histograms);
-                }
-            },
+            sample,
+            &self.program.globals[global].histograms,
         );
         pop_to(stack, start);
         added.map(|()| Value::Integer(sample)).map_err(|size| self.full(place, size))

@@ -36,6 +36,11 @@ pub(super) struct Witnesses {
 }
 
 impl Witnesses {
+    #[inline(always)]
+    pub fn is_running(&self) -> bool {
+        self.current.is_some()
+    }
+
     pub fn begin(&mut self) {
         self.current = Some(Vec::new());
     }
@@ -49,7 +54,7 @@ impl Run<'_> {
     /// `node` adds `amount` to its place, whose keys are on the stack from `start`.
     #[inline(always)]
     pub fn note_addition(&mut self, node: &Node, start: usize, amount: &Value) {
-        if self.state.witnesses.current.is_some() {
+        if self.state.witnesses.is_running() {
             self.note_witnessed(node, start, amount);
         }
     }

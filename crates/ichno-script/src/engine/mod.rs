@@ -128,15 +128,30 @@ impl State {
         moment: &Moment<'_>,
         kept: &[Value],
         host: &mut dyn Host,
+    ) -> Result<(), Box<Diagnostic>> {
+        self.reset_locals(body);
+        Run::new(program, self, armed, moment, kept, host).perform(&body.node).or_else(Stop::at_top)
+    }
+
+    /// The value of an operand of `@entry`.
+    #[inline(always)]
+    fn entry_value(
+        &mut self,
+        program: &Program,
+        (armed, body): (&Armed, &Body),
+        moment: &Moment<'_>,
+        host: &mut dyn Host,
     ) -> Result<Value, Box<Diagnostic>> {
+        self.reset_locals(body);
+        let outcome = Run::new(program, self, armed, moment, &[], host).value(&body.node);
+        outcome.or_else(|stop| stop.at_top().map(|()| Value::ZERO))
+    }
+
+    #[inline(always)]
+    fn reset_locals(&mut self, body: &Body) {
         pop_to(&mut self.stack, 0);
         if !body.locals.is_empty() {
             self.stack.extend_from_slice(&self.locals[body.index]);
-        }
-        match Run::new(program, self, armed, moment, kept, host).value(&body.node) {
-            Ok(value) => Ok(value),
-            Err(Stop::Error(error) | Stop::Limit(error)) => Err(error),
-            Err(_) => Ok(Value::ZERO),
         }
     }
 }
@@ -297,7 +312,7 @@ impl<'a> Engine<'a> {
         for (armed, slots) in openers {
             let mut kept = calls::Kept::new();
             for body in &program.handlers[armed.handler].entries {
-                kept.push(state.run(program, (armed, body), moment, &[], host)?);
+                kept.push(state.entry_value(program, (armed, body), moment, host)?);
             }
             kept.extend(
                 slots.iter().map(|&slot| moment.values.get(slot).cloned().unwrap_or(Value::ZERO)),

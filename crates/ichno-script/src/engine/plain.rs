@@ -1,5 +1,5 @@
-//! The quick way through expressions of integers that change nothing. It gives up on anything
-//! unusual or faulty, so that `evaluate.rs` alone makes errors.
+//! The quick way through expressions of integers that change nothing, and through the statements that
+//! store one. It gives up on anything unusual or faulty, so that `evaluate.rs` alone makes errors.
 
 use std::mem::ManuallyDrop;
 
@@ -56,6 +56,39 @@ impl Run<'_> {
     fn element(&self, array: usize, node: &Node) -> Option<Option<&Cell>> {
         let keys = ManuallyDrop::new([Value::Integer(self.part(node, 0)?)]);
         Some(self.state.globals[array].get(&*keys))
+    }
+
+    /// Stores, samples or deletes in a global with at most one key. With `None`, nothing has changed.
+    #[inline(always)]
+    pub(super) fn plain_statement(&mut self, node: &Node) -> Option<()> {
+        let place = &node.parts[0];
+        let (global, key) = match place.op {
+            Op::Global(global) => (global, 0),
+            Op::Element(array) if place.is_plain => (array, self.part(place, 0)?),
+            _ => return None,
+        };
+        let key = ManuallyDrop::new([Value::Integer(key)]);
+        let keys = &key[..place.parts.len()];
+        match node.op {
+            Op::Assign(None) => {
+                let number = self.part(node, 1)?;
+                let store = |cell: &mut Cell| match cell {
+                    Cell::Value(Value::Integer(old)) => *old = number,
+                    _ => *cell = Cell::Value(Value::Integer(number)),
+                };
+                self.state.globals[global].update(keys, || Cell::Value(Value::ZERO), store).ok()
+            }
+            Op::Sample if !self.state.witnesses.is_running() => {
+                let sample = self.part(node, 1)?;
+                let histograms = &self.program.globals[global].histograms;
+                self.state.globals[global].sample(keys, sample, histograms).ok()
+            }
+            Op::Delete if !keys.is_empty() => {
+                self.state.globals[global].remove(keys);
+                Some(())
+            }
+            _ => None,
+        }
     }
 
     fn compound(&self, node: &Node) -> Option<i64> {
