@@ -9,7 +9,7 @@ use crate::stacks::{End, Ending, Frame, Phase};
 use crate::step::{Act, Callee, SliceKind, both};
 use crate::survey::TraceFacts;
 use crate::tasks::{Status, Task, Tasks};
-use crate::waiting::{Key, Waiting};
+use crate::waiting::{StoredKey, Waiting};
 
 /// With more suspended calls than this, the older half is given up.
 const SUSPENDED: usize = 1 << 16;
@@ -80,7 +80,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         if self.suspended.len() > 0 && callee.is_unique() {
             // The frame is in use again, so the call that had it will never return.
             let key = self.key(stack, &task.status, callee.frame, callee.kind, label);
-            if let Some(old) = self.suspended.pop(key) {
+            if let Some(old) = self.suspended.pop(key.borrowed()) {
                 self.give_up(&old, Ending::Unknown);
             }
         }
@@ -110,7 +110,14 @@ impl<O: Observer> Calls<'_, '_, O> {
     }
 
     /// Suspended calls belong to their process, since a coroutine can go on in any of its threads.
-    fn key(&self, stack: u32, status: &Status, frame: u64, kind: SliceKind, label: u32) -> Key {
+    fn key(
+        &self,
+        stack: u32,
+        status: &Status,
+        frame: u64,
+        kind: SliceKind,
+        label: u32,
+    ) -> StoredKey {
         let thread = self.facts.entities.thread(stack);
         let owner = match status.pid.filter(|_| !self.is_crowded) {
             Some(pid) => [thread.run, pid],
@@ -120,11 +127,11 @@ impl<O: Observer> Calls<'_, '_, O> {
             self.is_crowded && self.trace.is_some_and(|trace| trace.has_nameless_syscall_exits);
         let label = if kind == SliceKind::Syscall && has_nameless_exits { 0 } else { label };
         let matched = SmallVec::from_slice(&frame.to_le_bytes());
-        Key { owner: [owner[0], owner[1], kind as u32, label], matched }
+        StoredKey { owner: [owner[0], owner[1], kind as u32, label], matched }
     }
 
-    fn suspend(&mut self, key: Key, frame: Frame<O::Open>) {
-        self.suspended.push(key, frame);
+    fn suspend(&mut self, key: StoredKey, frame: Frame<O::Open>) {
+        self.suspended.push(key.borrowed(), frame);
         if self.suspended.len() > SUSPENDED {
             for old in self.suspended.give_up(SUSPENDED / 2) {
                 self.give_up(&old, Ending::Unknown);
@@ -143,7 +150,7 @@ impl<O: Observer> Calls<'_, '_, O> {
         let step = &seen.step;
         let label = callee.label.unwrap_or(Entities::UNKNOWN);
         let key = self.key(step.stack, tasks.status(step.stack), callee.frame, callee.kind, label);
-        let mut found = self.suspended.pop(key);
+        let mut found = self.suspended.pop(key.borrowed());
         if found.is_none() && callee.is_unique() {
             found = self.take_from_other_thread(tasks, step.stack, callee);
         }

@@ -1,7 +1,5 @@
 //! Pairs the events that the user named with `--from` and `--to`.
 
-use smallvec::SmallVec;
-
 use crate::losses::{Doubt, Topic};
 use crate::observer::{Facts, Observer, Seen, Slice};
 use crate::stacks::{Ending, Frame};
@@ -29,10 +27,10 @@ pub(crate) struct Address<'a> {
 
 impl<T: Clone> Intervals<T> {
     #[inline]
-    fn key(&self, thread: u32, address: Address<'_>) -> Key {
+    fn key<'a>(&self, thread: u32, address: Address<'a>) -> Key<'a> {
         let owner = if self.across_threads { [0, 0] } else { [thread, address.generation] };
-        let matched = SmallVec::from_slice(address.matched);
-        Key { owner: [owner[0], owner[1], address.pair.into(), 0], matched }
+
+        Key { owner: [owner[0], owner[1], address.pair.into(), 0], matched: address.matched }
     }
 
     #[inline]
@@ -48,8 +46,7 @@ impl<T: Clone> Intervals<T> {
         let frame = Frame::new(Callee::frameless(SliceKind::Pair, None), step.class, step, data);
         let key = self.key(step.thread, address);
         if self.fan_out
-            && let Some(earlier) =
-                self.waiting.pop(key.clone()).filter(|earlier| !earlier.has_ended)
+            && let Some(earlier) = self.waiting.pop(key).filter(|earlier| !earlier.has_ended)
         {
             without_end(earlier, Ending::Unknown, facts, observer);
         }
@@ -72,7 +69,7 @@ impl<T: Clone> Intervals<T> {
     ) {
         let step = &seen.step;
         let key = self.key(step.thread, address);
-        let open = if self.fan_out { self.waiting.share(&key) } else { self.waiting.pop(key) };
+        let open = if self.fan_out { self.waiting.share(key) } else { self.waiting.pop(key) };
         let Some(open) = open else {
             return observer.unmatched(seen, SliceKind::Pair, step.class, facts);
         };

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::{Equivalent, HashMap};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -12,26 +13,53 @@ use crate::stacks::Frame;
 /// Emptied keys are kept for their next use, until they outnumber the others by this much.
 const SPARE_KEYS: usize = 1 << 12;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Key {
+/// It borrows its bytes, since copying them for each search costs more than the search.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a> {
     /// Whose beginning it is, and of what kind.
+    pub owner: [u32; 4],
+    pub matched: &'a [u8],
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredKey {
     pub owner: [u32; 4],
     pub matched: SmallVec<[u8; 24]>,
 }
 
-impl Hash for Key {
+impl StoredKey {
+    #[inline]
+    pub fn borrowed(&self) -> Key<'_> {
+        Key { owner: self.owner, matched: &self.matched }
+    }
+}
+
+impl Equivalent<StoredKey> for Key<'_> {
+    #[inline]
+    fn equivalent(&self, stored: &StoredKey) -> bool {
+        self.owner == stored.owner && *self.matched == *stored.matched
+    }
+}
+
+impl Hash for StoredKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.borrowed().hash(state);
+    }
+}
+
+impl Hash for Key<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u128(self.owner.iter().fold(0, |all, &word| all << 32 | u128::from(word)));
         if !self.matched.is_empty() {
-            state.write(&self.matched);
+            state.write(self.matched);
         }
     }
 }
 
 pub(crate) struct Waiting<T> {
     /// The latest comes last.
-    open: HashMap<Key, SmallVec<[Frame<T>; 1]>>,
+    open: HashMap<StoredKey, SmallVec<[Frame<T>; 1]>, RandomState>,
     count: usize,
     /// The steps that began those that were given up since the last save, if saves are made.
     given_up: Option<Vec<u64>>,
@@ -48,13 +76,14 @@ impl<T> Waiting<T> {
     }
 
     #[inline]
-    pub fn push(&mut self, key: Key, mut frame: Frame<T>) {
+    pub fn push(&mut self, key: Key<'_>, mut frame: Frame<T>) {
         self.count += 1;
         let Some(rivals) = self.open.get_mut(&key) else {
             if self.open.len() > 2 * self.count + SPARE_KEYS {
                 self.open.retain(|_, frames| !frames.is_empty());
                 self.open.shrink_to(4 * self.count + 2 * SPARE_KEYS);
             }
+            let key = StoredKey { owner: key.owner, matched: key.matched.into() };
             self.open.insert(key, SmallVec::from_buf([frame]));
             return;
         };
@@ -67,7 +96,7 @@ impl<T> Waiting<T> {
 
     /// The latest beginning with this key.
     #[inline]
-    pub fn pop(&mut self, key: Key) -> Option<Frame<T>> {
+    pub fn pop(&mut self, key: Key<'_>) -> Option<Frame<T>> {
         let frame = self.open.get_mut(&key)?.pop()?;
         self.count -= 1;
         Some(frame)
@@ -75,11 +104,11 @@ impl<T> Waiting<T> {
 
     /// A copy of the latest beginning with this key, which stays for more ends.
     #[inline]
-    pub fn share(&mut self, key: &Key) -> Option<Frame<T>>
+    pub fn share(&mut self, key: Key<'_>) -> Option<Frame<T>>
     where
         T: Clone,
     {
-        let frame = self.open.get_mut(key)?.last_mut()?;
+        let frame = self.open.get_mut(&key)?.last_mut()?;
         let copy = frame.clone();
         frame.has_ended = true;
         Some(copy)
@@ -114,7 +143,7 @@ pub(crate) struct Carried<T>(BTreeMap<u64, CarriedFrame<T>>);
 
 #[derive(Serialize, Deserialize)]
 struct CarriedFrame<T> {
-    key: Key,
+    key: StoredKey,
     frame: Frame<T>,
     /// The saves at which it waited, and the first at which it had a rival.
     saves: std::ops::RangeInclusive<u32>,
@@ -150,7 +179,7 @@ impl<T: Clone> Carried<T> {
         let mut waiting = Waiting::new();
         for carried in self.0.values().filter(|carried| carried.saves.contains(&save)) {
             let has_rival = carried.has_rival_from.is_some_and(|from| from <= save);
-            waiting.push(carried.key.clone(), Frame { has_rival, ..carried.frame.clone() });
+            waiting.push(carried.key.borrowed(), Frame { has_rival, ..carried.frame.clone() });
         }
         waiting
     }
@@ -170,8 +199,8 @@ mod tests {
         Frame::new(Callee::frameless(SliceKind::Pair, None), 0, &step, ())
     }
 
-    fn key(byte: u8) -> Key {
-        Key { owner: [0; 4], matched: SmallVec::from_slice(&[byte]) }
+    fn key(byte: u8) -> Key<'static> {
+        Key { owner: [0; 4], matched: &b"abcd"[usize::from(byte)..][..1] }
     }
 
     #[test]

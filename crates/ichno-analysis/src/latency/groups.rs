@@ -1,6 +1,9 @@
 //! A distribution for each value of what results are grouped by.
 
-use foldhash::HashMap;
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use ichno_ctf::model::FieldClass;
 use ichno_model::{Entities, key};
 use serde::Serialize;
@@ -60,6 +63,12 @@ pub(super) struct State {
     values: Box<[u8]>,
 }
 
+impl State {
+    fn key(&self) -> (u32, u32, &[u8]) {
+        (self.label, self.thread, &self.values)
+    }
+}
+
 pub(super) struct Groups {
     pub states: Vec<State>,
     pub budget: Budget,
@@ -71,7 +80,9 @@ pub(super) struct Groups {
     label_column: Option<&'static str>,
     thread_column: bool,
     fields: Vec<(String, Option<FieldClass>)>,
-    indexes: HashMap<Box<[u8]>, usize>,
+    /// Among the states, which hold the keys.
+    indexes: HashTable<usize>,
+    hasher: RandomState,
     /// The index for each label, where that is the whole key.
     by_label: Vec<Option<usize>>,
     scratch: Vec<u8>,
@@ -95,7 +106,8 @@ impl Groups {
             label_column,
             thread_column: by.has_thread_column,
             fields: by.columns.clone(),
-            indexes: HashMap::default(),
+            indexes: HashTable::new(),
+            hasher: RandomState::default(),
             by_label: Vec::new(),
             scratch: Vec::new(),
         }
@@ -111,12 +123,17 @@ impl Groups {
     }
 
     fn look_up(&mut self, label: u32, thread: u32, first: &[u8], second: &[u8]) -> usize {
-        self.scratch.clear();
-        self.scratch.extend([label, thread].map(u32::to_le_bytes).as_flattened());
-        for (first, second) in key::split(first).zip(key::split(second)) {
-            self.scratch.extend_from_slice(if key::is_absent(first) { second } else { first });
+        let mut values = first;
+        if key::split(first).any(key::is_absent) {
+            self.scratch.clear();
+            for (first, second) in key::split(first).zip(key::split(second)) {
+                self.scratch.extend_from_slice(if key::is_absent(first) { second } else { first });
+            }
+            values = &self.scratch;
         }
-        if let Some(&index) = self.indexes.get(&*self.scratch) {
+        let wanted = (label, thread, values);
+        let hash = self.hasher.hash_one(wanted);
+        if let Some(&index) = self.indexes.find(hash, |&index| self.states[index].key() == wanted) {
             return index;
         }
         let index = self.states.len();
@@ -124,13 +141,9 @@ impl Groups {
             self.is_full = true;
             return 0;
         }
-        self.indexes.insert(self.scratch[..].into(), index);
-        self.states.push(State {
-            label,
-            thread,
-            values: self.scratch[8..].into(),
-            ..State::default()
-        });
+        self.states.push(State { label, thread, values: values.into(), ..State::default() });
+        self.indexes
+            .insert_unique(hash, index, |&index| self.hasher.hash_one(self.states[index].key()));
         if self.fields.is_empty() && !self.thread_column {
             self.by_label.resize(self.by_label.len().max(label as usize + 1), None);
             self.by_label[label as usize] = Some(index);
