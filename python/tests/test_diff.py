@@ -68,6 +68,7 @@ def test_the_gate(sides):
 
     run = command("diff", "--fail-slower-than", "10%", *sides, check=False)
     assert (run.returncode, run.stderr) == (1, "ichno: more than 10% slower: parse\n")
+    assert "more than 2.5% slower" in command("diff", "--fail-slower-than=2.5%", *sides, check=False).stderr
     assert [status("35%", *sides), status("0%", sides[0], sides[0]), status("10", *sides)] == [
         0,
         0,
@@ -75,6 +76,14 @@ def test_the_gate(sides):
     ]
     # A gate that has compared nothing must not pass.
     assert status("10%", "--syscalls", *sides) == 1
+
+
+def test_the_mean_of_a_recursion_is_that_of_its_calls(tmp_path):
+    ends = [(0, "begin"), (5, "begin"), (10, "begin"), (20, "end"), (25, "end"), (30, "end")]
+    events = [(1, START + time, f"walk_{end}") for time, end in ends]
+    trace = threaded(tmp_path / "trace", {"walk_begin": "", "walk_end": ""}, events)
+    [group] = answer("diff", "--calls", trace, trace)["groups"]
+    assert group["before"]["mean_ns"] == 20
 
 
 def test_one_run_a_side_says_what_it_cannot_show(tmp_path):

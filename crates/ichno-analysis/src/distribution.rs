@@ -145,6 +145,9 @@ pub struct Summary {
     /// The calls among `count` whose time stops at a jump to other code.
     #[serde(skip_serializing_if = "is_default")]
     pub by_tail_call: u64,
+    /// Of every interval. For calls, `total_ns` is less, since it counts a recursion once.
+    #[serde(skip)]
+    pub(crate) sum_ns: u128,
     pub min_ns: Option<u64>,
     pub mean_ns: Option<u64>,
     pub p50_ns: Option<u64>,
@@ -301,6 +304,7 @@ impl Distribution {
             [500, 900, 990, 999].map(percentile);
         summary.min_ns = Some(min);
         summary.max_ns = Some(max);
+        summary.sum_ns = summary.total_ns;
         summary.mean_ns = Some(((summary.total_ns + count / 2) / count) as u64);
 
         let mut by_width = [0; 65];

@@ -25,10 +25,37 @@ impl Thinned {
             self.halvings += 1;
         }
     }
+
+    /// One sample of all the series. Each is thinned as far as the thinnest, or a short series would
+    /// outweigh a long one.
+    pub fn pooled<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Vec<u64> {
+        let most = all.clone().map(|own| own.halvings).max().unwrap_or(0);
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut pool = Vec::new();
+        for own in all {
+            let more = most - own.halvings;
+            pool.extend(own.durations.iter().filter(|_| random.u64(..).trailing_zeros() >= more));
+        }
+        pool
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_pool_weighs_each_series_by_its_length() {
+        let series = [(1, 900_000), (2, 9_000)].map(|(duration, count)| {
+            let mut thinned = super::Thinned::default();
+            for _ in 0..count {
+                thinned.add(duration, 10_000);
+            }
+            thinned
+        });
+        let pool = super::Thinned::pooled(series.iter());
+        let short = pool.iter().filter(|&&duration| duration == 2).count();
+        assert!((pool.len() / 200..pool.len() / 50).contains(&short), "{short} of {}", pool.len());
+    }
+
     #[test]
     fn the_sample_is_in_order_and_even() {
         let mut thinned = super::Thinned::default();

@@ -90,7 +90,11 @@ pub fn run(arguments: &Arguments) -> Outcome {
     };
     let mut notes = Notes::default();
     let found = diff::run([&before, &after], &subject, &mut |item| notes.tally(&item))?;
-    report::result(&found, arguments.json, |found| text(found, arguments.details))?;
+    match report::result(&found, arguments.json, |found| text(found, arguments.details)) {
+        // The gate's verdict counts even if nobody reads the report.
+        Ok(()) | Err(Failure::OutputClosed) => {}
+        Err(failure) => return Err(failure),
+    }
     notes.finish()?;
     arguments.fail_slower_than.map_or(Ok(()), |share| gate(&found, share))
 }
@@ -107,8 +111,8 @@ fn gate(report: &Report, share: f64) -> Outcome {
         return Ok(());
     }
     say(format_args!(
-        "ichno: more than {} slower: {}",
-        &percent(share)[1..],
+        "ichno: more than {}% slower: {}",
+        (share * 1e6).round() / 1e4,
         printable(&listed(&names))
     ));
     Err(Failure::Status(SLOWER))

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::statistics::{Estimate, Estimates, of_durations, of_samples};
 use crate::distribution::Summary;
 use crate::latency::{self, Measure};
+use crate::thinned::Thinned;
 use crate::why::GroupWhy;
 use crate::why::report::Row;
 use crate::{Error, profile, ros2};
@@ -108,14 +109,14 @@ fn merged(groups: impl Iterator<Item = Found>) -> Vec<Measured> {
         let (own, summaries) = &mut all[index];
         own.count += summary.count;
         own.set_aside += summary.set_aside;
-        own.total_ns += summary.total_ns;
+        own.total_ns += summary.sum_ns;
         own.max_ns = own.max_ns.max(summary.max_ns);
         own.causes.extend(why.into_iter().flat_map(|why| why.rows).map(|row| (row, summary.count)));
         summaries.push(summary);
     }
     let estimate = |(own, summaries): (Measured, Vec<Summary>)| {
-        let durations = summaries.iter().flat_map(|summary| &summary.ordered.durations);
-        let mut estimates = of_durations(&Vec::from_iter(durations.copied()));
+        let durations = Thinned::pooled(summaries.iter().map(|summary| &summary.ordered));
+        let mut estimates = of_durations(&durations);
         if let [Summary { p50_ns, p90_ns, p99_ns, .. }] = summaries[..] {
             for (estimate, exact) in estimates.iter_mut().zip([p50_ns, p90_ns, p99_ns]) {
                 *estimate = estimate.zip(exact).map(|(estimate, ns)| Estimate { ns, ..estimate });
