@@ -147,6 +147,13 @@ def test_threads_their_time_and_their_waits(is_new, tmp_path):
 
 
 @releases
+def test_a_kernel_call_is_no_function(is_new, tmp_path):
+    trace = inversion(Board(is_new), None).save(tmp_path)
+    [group] = answer("latency", "--calls", trace)["groups"]
+    assert (group["key"], group["self_ns"]) == ({"function": "control"}, 690 * US)
+
+
+@releases
 @pytest.mark.parametrize(
     ("priorities", "verdict"),
     [({"high": 1, "medium": 5}, "certain"), (None, "possible"), ({"high": 5, "medium": 1}, None)],

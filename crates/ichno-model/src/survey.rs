@@ -182,6 +182,11 @@ impl Survey {
         self.pairs_syscalls = pairs_syscalls;
     }
 
+    /// A real-time operating system's system calls are always read. This keeps them from becoming slices.
+    pub fn leave_syscalls_unpaired(&mut self) {
+        self.pairs_syscalls = false;
+    }
+
     /// What ROS 2's start-up events say, after [`name_functions`](Self::name_functions).
     pub fn ros2_graph(&self) -> Option<&Graph> {
         self.ros2.as_deref().map(|(graph, _)| graph)

@@ -56,6 +56,9 @@ pub fn run_since(
     let by = By::new(&survey, options, &is_used)?;
     let mut groups = Groups::new(options, &by, since);
     let mut not_recorded = None;
+    if matches!(options.measure, Measure::Calls { .. }) {
+        survey.leave_syscalls_unpaired();
+    }
     if options.why {
         survey.read_causes(matches!(options.measure, Measure::Syscalls));
         let explainer = groups.explainer.insert(Explainer::new(&survey, options.slowest).into());
