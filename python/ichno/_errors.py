@@ -46,7 +46,10 @@ class Listener:
     """Follows one reading. `said` is what earlier readings of the trace have warned of."""
 
     def __init__(self, on_damage: OnDamage, said: set[str]) -> None:
-        self._on_damage, self._said = on_damage, said
+        self._on_damage = on_damage
+        self._said = said
+        # Damage in a growing trace is raised only after its last round.
+        self.has_more_rounds = False
         self._damage: list[str] = []
         self._damage_count = 0
 
@@ -64,6 +67,8 @@ class Listener:
                 self._damage.append(note.message)
 
     def finish(self) -> None:
+        if self.has_more_rounds:
+            return
         lines, self._damage = self._damage, []
         if lines:
             if self._damage_count > DAMAGE_SHOWN:

@@ -144,9 +144,17 @@ class Trace:
         """How `sync` moved each host's clock, and the bounds of its error."""
         return list(json.loads(self._reader.corrections()))
 
-    @cached_property
+    @property
     def losses(self) -> list[Loss]:
         """All that the tracers reported missing, in time order."""
+        is_growing = self._opened is None
+        return self._read_losses() if is_growing else self._final_losses
+
+    @cached_property
+    def _final_losses(self) -> list[Loss]:
+        return self._read_losses()
+
+    def _read_losses(self) -> list[Loss]:
         return [
             Loss(
                 note.kind,
@@ -170,9 +178,13 @@ class Trace:
     def _follow(self, globs: list[str] | None) -> Iterator[Event]:
         selection = self._selection
         follower = Follower(selection.paths, selection.casts)
-        while reader := follower.round(self._listen(), selection.end_ns):
+        listener = self._listen()
+        listener.has_more_rounds = True
+        while reader := follower.round(listener, selection.end_ns):
             reader = selection.apply(reader if globs is None else reader.named(globs))
-            yield from reader.events(self._listen())
+            yield from reader.events(listener)
+        listener.has_more_rounds = False
+        listener.finish()
 
     def __iter__(self) -> Iterator[Event]:
         return self.events()

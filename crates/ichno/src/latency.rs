@@ -122,7 +122,7 @@ fn follow(arguments: &Arguments, options: &Options) -> Outcome {
         // Each report reads the same losses again, and accounts for them itself.
         let note = &mut |item| {
             if !matches!(item, Item::Loss(_)) {
-                notes.report(&item)
+                notes.report_once(&item)
             }
         };
         match latency::run_since(&reader, options, begin_ns, note) {

@@ -132,6 +132,18 @@ impl Notes {
         }
     }
 
+    /// For a reading that goes over the same packets as an earlier one.
+    pub fn report_once(&mut self, item: &Item) {
+        let is_new = match item {
+            Item::Damage(damage) => self.said.insert(damage.to_string()),
+            Item::Loss(loss) => self.said.insert(loss.to_string()),
+            _ => true,
+        };
+        if is_new {
+            self.report(item);
+        }
+    }
+
     /// For a result that accounts for losses by itself: they get one line at the end.
     pub fn tally(&mut self, item: &Item) {
         match item {

@@ -221,7 +221,8 @@ impl<F: Form> Observer for Nesting<'_, F> {
         let time = slice.ending.has_time().then_some(slice.end);
         let mut end = End {
             time,
-            duration_ns: time.map(|end| end.abs_diff(open.begin)),
+            // After a clock has jumped back, the difference is no duration.
+            duration_ns: time.filter(|&end| end >= open.begin).map(|end| end.abs_diff(open.begin)),
             fields: exit.map(|seen| &seen.bytes[seen.taken.clone()]),
             remark: remark(&slice),
             ..unended("")

@@ -35,7 +35,7 @@ impl Spool {
     pub fn append(&mut self, thread: u32, bytes: &[u8]) {
         grown(&mut self.texts, thread).recent.extend_from_slice(bytes);
         self.in_memory += bytes.len();
-        if self.in_memory > MEMORY {
+        if self.in_memory > MEMORY && self.error.is_none() {
             self.error = self.store().err();
         }
     }
