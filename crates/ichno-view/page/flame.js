@@ -20,7 +20,7 @@ const [stacks, direction, run, against] = ["stacks", "direction", "run", "agains
 );
 const highlight = find("highlight", HTMLInputElement);
 
-/** @type {{tree: Tree, boxes: Boxes, isCompared: boolean} | null} */
+/** @type {{trees: Tree[], boxes: Boxes, isCompared: boolean} | null} */
 let shown = null;
 
 /** @param {Outline} outline */
@@ -94,7 +94,7 @@ function caveats({ missing, untimed, left_out, set_aside_ns = "0" }) {
 
 function render() {
   if (!shown) return;
-  const { tree, boxes, isCompared } = shown;
+  const { trees, boxes, isCompared } = shown;
   const all = boxes.root;
   // A box is as wide as its time on both sides together, so that what is gone shows too.
   const size = (/** @type {Box} */ { total, before }) => Number(total + before);
@@ -113,7 +113,9 @@ function render() {
       ? `Matches take ${rough(timeIn(all, isFound))}, ${percent(timeIn(all, isFound), all.total)} of all.`
       : "",
   ];
-  note.replaceChildren(`${texts.join(" ")} `, make("span", "caveat", caveats(tree)));
+  const [own, baseline] = trees.map(caveats);
+  const doubts = baseline ? `${own} In the baseline: ${baseline}` : own;
+  note.replaceChildren(`${texts.join(" ")} `, make("span", "caveat", doubts));
   if (!size(all))
     return body.replaceChildren(make("p", "empty", "Nothing of this kind lies in this range."));
 
@@ -190,7 +192,7 @@ const load = latest(
         unnamed,
       );
     }
-    shown = { tree: trees[0], boxes, isCompared: trees.length > 1 };
+    shown = { trees, boxes, isCompared: trees.length > 1 };
     render();
   },
   (message) => body.replaceChildren(make("pre", "error", message)),

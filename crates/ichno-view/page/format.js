@@ -43,8 +43,9 @@ export function duration(ns) {
 /** To four digits.
  * @param {bigint} ns */
 export function rough(ns) {
-  const step = 10n ** BigInt(Math.max(0, ns.toString().length - 4));
-  const text = duration(((ns + step / 2n) / step) * step);
+  const sign = ns < 0n ? -1n : 1n;
+  const step = 10n ** BigInt(Math.max(0, (sign * ns).toString().length - 4));
+  const text = duration(((ns + (sign * step) / 2n) / step) * step);
   return (ns % step ? "≈" : "") + text.replace(/(\.\d*?[1-9])0+ /, "$1 ");
 }
 

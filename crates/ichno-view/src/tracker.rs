@@ -158,9 +158,11 @@ impl<K: Keeper> Observer for Tracker<'_, K> {
         _: Option<&Seen<'_, ()>>,
         facts: &Facts,
     ) {
-        self.keeper.slice(&slice);
         let Slice { open, stack, end, .. } = slice;
         let is_pair = open.kind == SliceKind::Pair;
+        if is_pair == self.draws_pairs {
+            self.keeper.slice(&slice);
+        }
         let has_time = slice.ending.has_time();
         // A replay does not meet these, so they stay as they were drawn when they left their rows.
         if !has_time && (is_pair || slice.was_suspended) {
