@@ -67,6 +67,8 @@ def test_listing_bad_variables_and_errors(stap, tmp_path):
     stap("-c", "./points", "-e", script, status=1)
     run = stap("--suppress-handler-errors", "-c", "./points", "-e", script)
     assert (run.stdout, "1 " in run.stderr) == ("-2", True)
+    script += f' probe {point} {{ print("x") }}'
+    assert stap("--suppress-handler-errors", "-c", "./points", "-e", script).stdout.count("x") == 2
 
 
 @pytest.mark.parametrize("option", ["-F", "--remote=robot", "-r"])

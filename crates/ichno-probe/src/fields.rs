@@ -63,10 +63,16 @@ impl Path {
             return ichno_capture::Captured::Fault.into();
         }
         let mut steps = self.steps.iter();
+        // A byte of a BLOB is no field.
+        let mut byte = None;
         let field =
             steps.try_fold(event.get(self.place), |field, step| match (step, field.content()?) {
                 (Step::Member(name), field) if matches!(field.view(), View::Structure) => {
                     field.members().find(|(member, _)| *member.name == **name).map(|found| found.1)
+                }
+                (Step::Element(index), field) if let View::Blob(bytes) = field.view() => {
+                    byte = bytes.get(*index).copied();
+                    None
                 }
                 (Step::Element(index), field) => field.elements()?.nth(*index),
                 _ => None,
@@ -81,7 +87,7 @@ impl Path {
                 }
                 value => value,
             },
-            None => NO_ELEMENT,
+            None => byte.map_or(NO_ELEMENT, |byte| Value::Integer(byte.into())),
         }
     }
 }
@@ -173,6 +179,7 @@ impl<'a> Fields<'a> {
         let (mut path, class) = self.find(outer)?;
         let class = match (&step, class) {
             (_, None | Some(FieldClass::Variant { .. } | FieldClass::Optional { .. })) => None,
+            (Step::Element(_), Some(FieldClass::Blob { .. })) => None,
             (Step::Element(_), Some(FieldClass::Array { element, .. })) => Some(&**element),
             (Step::Member(name), Some(class))
                 if let Some(member) =

@@ -34,7 +34,7 @@ impl ProbeSite {
         if let Some(label) = &self.label {
             point = point.replace(".statement(", ".function(") + &format!(".label({label:?})");
         } else if code.within == Within::LinkageTable {
-            point = point.replace(".function(", ".plt(").replace(".call", "");
+            point = point.strip_suffix(".call").unwrap_or(&point).replace(".function(", ".plt(");
         }
         Names {
             point,

@@ -1,7 +1,7 @@
 //! The script's `procfs` files, which are named pipes, and its standard input.
 
 use std::fs::File;
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
@@ -65,8 +65,10 @@ fn answer(path: &Path, outside: &Outside, sender: &Sender<Request>) -> io::Resul
     let next = PathBuf::from(format!("{}.next", path.display()));
     make_pipe(&next)?;
     std::fs::rename(next, path)?;
-    let text =
-        if is_read { Vec::new() } else { io::read_to_string(&file).unwrap_or_default().into() };
+    let mut text = Vec::new();
+    if !is_read {
+        file.read_to_end(&mut text)?;
+    }
     let (reply, replied) = channel();
     sender
         .send(Request { outside: outside.clone(), text, reply: is_read.then_some(reply) })

@@ -165,7 +165,7 @@ impl<'a> Engine<'a> {
             .iter()
             .map(|global| Store::new(global, &mut types, program.options.entries))
             .collect();
-        let (places, begins, ends, errors, timers, due) = Default::default();
+
         let state = State { globals, ..State::default() };
         let calls = Calls::new(program);
         Self {
@@ -174,17 +174,17 @@ impl<'a> Engine<'a> {
             has_learned: true,
             wanted,
             state,
-            places,
+            places: Default::default(),
             calls,
-            begins,
-            ends,
-            errors,
-            timers,
+            begins: Vec::new(),
+            ends: Vec::new(),
+            errors: Vec::new(),
+            timers: Vec::new(),
             outside: Vec::new(),
             plain_handlers: Vec::new(),
             settings: Vec::new(),
             suppressed: 0,
-            due,
+            due: Default::default(),
             failure: None,
         }
     }
@@ -291,14 +291,22 @@ impl<'a> Engine<'a> {
         moment: &Moment<'_>,
         host: &mut dyn Host,
     ) -> Result<(), Box<Diagnostic>> {
-        let Self { program, state, places, calls, .. } = self;
+        let Self { program, state, places, calls, suppressed, .. } = self;
+        // An error that is suppressed must not keep the place's other handlers from running.
+        let mut suppress = |error| {
+            if !program.options.suppresses_errors {
+                return Err(error);
+            }
+            *suppressed += 1;
+            Ok(())
+        };
         let Some(Place { handlers, openers, .. }) = places.get(place) else { return Ok(()) };
         for armed in handlers {
             let body = &program.handlers[armed.handler].body;
             // Most handlers have nothing from a call's entry, and even an empty list costs a stall.
             if armed.call.is_none() && armed.kept.is_empty() {
                 calls.watch(program, armed.handler, moment.tid, host);
-                state.run(program, (armed, body), moment, &[], host)?;
+                state.run(program, (armed, body), moment, &[], host).or_else(&mut suppress)?;
                 continue;
             }
             let kept = match armed.call.map(|call| calls.close(call, moment, host)) {
@@ -307,12 +315,18 @@ impl<'a> Engine<'a> {
                 None => armed.kept.iter().map(|source| source.value(moment, &[])).collect(),
             };
             calls.watch(program, armed.handler, moment.tid, host);
-            state.run(program, (armed, body), moment, &kept, host)?;
+            state.run(program, (armed, body), moment, &kept, host).or_else(&mut suppress)?;
         }
-        for (armed, slots) in openers {
+        'openers: for (armed, slots) in openers {
             let mut kept = calls::Kept::new();
             for body in &program.handlers[armed.handler].entries {
-                kept.push(state.entry_value(program, (armed, body), moment, host)?);
+                match state.entry_value(program, (armed, body), moment, host) {
+                    Ok(value) => kept.push(value),
+                    Err(error) => {
+                        suppress(error)?;
+                        continue 'openers;
+                    }
+                }
             }
             kept.extend(
                 slots.iter().map(|&slot| moment.values.get(slot).cloned().unwrap_or(Value::ZERO)),

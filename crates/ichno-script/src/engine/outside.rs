@@ -22,6 +22,7 @@ impl Outside {
             _ => "command".into(),
         };
         Ok(Some(match point.family() {
+            _ if point.has("return") => return Ok(None),
             "__input" if point.has("char") => Self::Character,
             "__input" => Self::Line,
             "procfs" if name.split('/').any(|part| ["", ".", ".."].contains(&part)) => {

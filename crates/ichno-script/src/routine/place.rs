@@ -150,7 +150,9 @@ impl Attempt<'_> {
         let mut words: Vec<Symbol> = old.iter().map(|&step| step.into()).collect();
         for (handler, names) in side.handlers {
             let (entries, kept) = match &mut entry {
-                Some((site, entry)) => self.entries(*handler, *site, entry, &mut draft)?,
+                Some((site, entry)) => {
+                    self.entries(*handler, &names.name, *site, entry, &mut draft)?
+                }
                 None => (Vec::new(), Kept::InHit(Vec::new())),
             };
             let mut walk = self.walk(side.site, &mut draft, words);
@@ -193,6 +195,7 @@ impl Attempt<'_> {
     fn entries(
         &mut self,
         handler: usize,
+        name: &str,
         site: &dyn Site,
         entry: &mut Draft,
         exit: &mut Draft,
@@ -203,6 +206,7 @@ impl Attempt<'_> {
         let own_effects = std::mem::take(&mut entry.effects);
         for body in &self.planner.program.handlers[handler].entries {
             let mut walk = self.walk(site, entry, Vec::new());
+            walk.name = name.as_bytes().into();
             walk.way.locals.resize(body.locals.len() + 1, StepId::FALSE.into());
             walk.found = std::mem::take(&mut all_found);
             let value = walk.value(&body.node);
