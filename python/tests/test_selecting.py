@@ -82,6 +82,12 @@ def test_cast_recovers_smuggled_floats():
     assert "4 bytes left over" in run.stderr
 
 
+def test_the_last_cast_of_a_field_wins(tmp_path):
+    one_class(tmp_path, "u8 d[4]; u8 after;", [struct.pack("<f", 1.5) + b"\7"])
+    [event] = printed(tmp_path, "--cast", "d=u32", "--cast", "d=f32")
+    assert event["fields"] == {"d": [1.5], "after": 7}
+
+
 def test_cast_of_a_sequence_reaches_every_output(tmp_path):
     payloads = [b"\4" + struct.pack("<2d", 1.5, -2) + b"\7", b"\1abcd\7"]
     one_class(tmp_path, "u8 n; u32 d[n]; u8 after;", payloads)

@@ -49,7 +49,8 @@ impl Packet {
         let mut decoder = Decoder::default();
         let context = self.context(&mut decoder)?;
         let (_, field) = context.members().find(|(member, _)| *member.name == *name)?;
-        matches!(field.view(), View::Integer(_)).then(|| field.bits())
+        let View::Integer(number) = field.view() else { return None };
+        Some(number as u64)
     }
 
     /// A thread's or process's id in the packet's context, where 0 stands for none.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ichno_ctf::decode::{Decoder, Fault, Record, StreamPlan, Window};
+use ichno_ctf::decode::{Decoder, Fault, Record, StreamPlan, View, Window};
 use ichno_ctf::limits::RECORD_BYTES;
 use ichno_ctf::model::{ClockScale, Scope, extend_clock};
 
@@ -222,8 +222,10 @@ impl Scan {
             _ => trace.plan.event_fields(fields, head, window, record)
                 [scope as usize - Scope::CommonContext as usize],
         };
-        if let Some(root) = root {
-            let low = root.member(index).bits() & (u64::MAX >> (64 - length));
+        if let Some(root) = root
+            && let View::Integer(value) = root.member(index).view()
+        {
+            let low = value as u64 & (u64::MAX >> (64 - length));
             decoder.clock = extend_clock(decoder.clock, low, length);
             decoder.clock_length = length;
         }

@@ -70,7 +70,7 @@ fn read_tracepoints(file: &File) -> Option<Vec<String>> {
     };
     let name = |index: u64| {
         // A tracepoint begins with its size, its provider's name and its own.
-        let tracepoint = word(pointers.address() + WORD * index)?;
+        let tracepoint = word(pointers.address().checked_add(WORD * index)?)?;
         let [provider, event] =
             [1, 2].map(|member| text(word(tracepoint.checked_add(WORD * member)?)?));
         Some(format!("{}:{}", provider?, event?))

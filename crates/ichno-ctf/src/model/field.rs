@@ -147,6 +147,10 @@ impl FieldClass {
             Self::Blob { length, .. } | Self::String { length: Some(length), .. } => {
                 (length, 8, order)
             }
+            // The length still counts the units from before the first cast.
+            Self::Array { element: old, length, cast_from: Some(unit), .. } => {
+                (length, *unit, old.fixed_length()?.byte_order)
+            }
             Self::Array { element: old, length, .. } if matches!(**old, Self::Integer(_)) => {
                 let is_packed = |b: &&FixedLength| {
                     b.length.is_multiple_of(8)

@@ -68,7 +68,7 @@ impl TraceClass {
 
     /// The clock of the stream class at `stream`.
     pub fn clock(&self, stream: usize) -> Option<&ClockClass> {
-        Some(&self.clocks[self.streams[stream].clock?])
+        Some(&self.clocks[self.streams.get(stream)?.clock?])
     }
 
     /// The root field class of every scope.

@@ -61,7 +61,7 @@ impl Survey {
     pub fn of_function(binary: &Binary, extent: Range<u64>) -> Self {
         let (mut survey, extents) = Self::begin(binary);
         let next = extents.iter().map(|other| other.start).find(|&start| start >= extent.end);
-        let end = next.unwrap_or(extent.end).min(extent.end + 16);
+        let end = next.unwrap_or(extent.end).min(extent.end.saturating_add(16));
         survey.sweep_section(binary, extent.start..end, &[extent], &mut Tables::new());
         survey.finish()
     }

@@ -44,7 +44,7 @@ impl Scope<'_> {
             (Shape::Integer { bytes, is_signed }, _) => {
                 integer(self.read(&object.at, bytes)?.bits(0, 8 * bytes as u32, is_signed))
             }
-            (Shape::Float(bytes), _) => Ok(Output {
+            (Shape::Float(bytes @ (4 | 8..)), _) => Ok(Output {
                 expression: self.read(&object.at, bytes).map_err(|reason| {
                     if matches!(object.at, Location::Unstored { .. }) {
                         ValueError::InVectorRegister
@@ -57,7 +57,7 @@ impl Scope<'_> {
             (Shape::Pointer(_), _) => integer(self.read(&object.at, 8)?),
             (Shape::Array(_), _) => self.value(&self.address_of(object.clone())?),
             (Shape::Record(_), _) => Err(ValueError::IsStructure),
-            (Shape::Complex(_) | Shape::Void, _) => Err(ValueError::NoValue),
+            (Shape::Float(_) | Shape::Complex(_) | Shape::Void, _) => Err(ValueError::NoValue),
         }
     }
 
