@@ -360,9 +360,8 @@ impl Remarks {
 
     /// For telling the user now what cannot wait for the end.
     pub fn take(&self) -> Vec<Remark> {
-        let all = self.all();
-        *self.lock() = Collected::default();
-        all
+        let taken = std::mem::take(&mut *self.lock());
+        Self(Arc::new(Mutex::new(taken))).all()
     }
 
     /// In the order in which they came.

@@ -128,7 +128,8 @@ impl Watch {
         if let Some(ring) = own.into_iter().find(|mapping| needs_pages && mapping.offset == offset)
         {
             let pid = thread.pid;
-            std::thread::spawn(move || fill_in_pages(pid, ring.addresses));
+            // If no thread can be started, the program meets the page faults itself.
+            let _ = std::thread::Builder::new().spawn(move || fill_in_pages(pid, ring.addresses));
         }
         self.is_resident |= needs_pages;
     }

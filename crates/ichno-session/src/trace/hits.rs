@@ -65,11 +65,17 @@ pub(super) struct HitClasses {
     /// Each class's id, one of its sites, and whether the trace states its cost.
     costs: Vec<(u16, u32, bool)>,
     /// A filter must know every label from the start, and may leave out the call that a jump leads to.
-    pub is_filtered: bool,
+    is_filtered: bool,
     pub cut_strings: u64,
 }
 
 impl HitClasses {
+    /// From now on, no hit takes the shortcut past the filter.
+    pub fn begin_filtering(&mut self) {
+        self.is_filtered = true;
+        self.plain.clear();
+    }
+
     #[inline(always)]
     pub fn plain(&self, site: u32) -> Option<&PlainClass> {
         self.plain.get(site as usize).filter(|class| class.is_known)

@@ -156,7 +156,9 @@ impl Writer {
 
     /// It holds from the next event on.
     pub fn set_filter(&mut self, filter: Option<Box<dyn Filter>>) {
-        self.hits.is_filtered |= filter.is_some();
+        if filter.is_some() {
+            self.hits.begin_filtering();
+        }
         let left_out = self.selector.as_ref().map_or(0, |selector| selector.left_out);
         self.selector = filter.map(Selector::new);
         if let Some(selector) = &mut self.selector {

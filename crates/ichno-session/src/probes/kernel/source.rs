@@ -130,6 +130,8 @@ impl KernelSource {
 
     fn release<S: Sink>(&mut self, now: u64, delivery: &mut Delivery<'_, S>) {
         while let Some((hit, values)) = self.filter.as_mut().and_then(|filter| filter.pop(now)) {
+            // It was counted when it entered the filter, and delivering it counts it again.
+            delivery.hit_counts[(hit.site & !TAIL_CALL) as usize] -= 1;
             self.emit(&hit, &values, delivery);
         }
     }
