@@ -56,6 +56,7 @@ const CALLS: &[(SystemCall, c_long, &[i64])] = calls! {
     Lock: SYS_mlock2(POINTER, 4096, 0);
     #[cfg(target_arch = "x86_64")]
     ReadLink: SYS_readlink(POINTER, POINTER, 4096);
+    ReadLink: SYS_readlinkat(libc::AT_FDCWD, POINTER, POINTER, 4096);
     Barrier: SYS_membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
     Barrier: SYS_membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
     Barrier: SYS_clock_nanosleep(libc::CLOCK_MONOTONIC, 0, POINTER);

@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, compiler_fence};
 
-use ichno_capture::patch::{Hook, role};
+use ichno_capture::patch::{Hook, flag, role};
 use ichno_ring::layout::Slot;
 use ichno_ring::thread_variable;
 use ichno_tracer::internal::{control, map_private, own_slot, prepare};
@@ -161,6 +161,10 @@ impl Stack {
             !Self::is_too_deep(self.height)
         };
         if !is_kept {
+            if hit.hook().flags & flag::SAVING != 0 {
+                // This frees what the entry has saved.
+                hit.capture(None);
+            }
             return;
         }
         // Recording the entries has taken time, which is no part of the call.

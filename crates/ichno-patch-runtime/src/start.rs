@@ -78,7 +78,7 @@ pub unsafe fn patch_new_files() {
         for file in loader::link_maps().filter(|file| !files::is_known(file)) {
             let Some(entry) = files::add(file) else { return };
             // The kernel's own library has a name, and no file.
-            if file.name().starts_with(b"linux-") || is_own_code(file.base) {
+            if file.name() == b"linux-vdso.so.1" || is_own_code(file.base) {
                 continue;
             }
             let opened =

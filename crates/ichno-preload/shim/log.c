@@ -30,8 +30,10 @@ static void record(size_t index, struct tracepoint *tracepoint, const char *file
 	int saved = errno;
 	va_list again;
 
-	if (!ichno_log_is_enabled(index, tracepoint))
+	if (!ichno_log_is_enabled(index, tracepoint)) {
+		errno = saved;
 		return;
+	}
 	va_copy(again, arguments);
 	int length = vsnprintf(small, sizeof small, format, arguments);
 	if (length >= (int)sizeof small) {

@@ -166,6 +166,10 @@ fn wait_for_snapshot(control: &Control) {
     let header = control.header;
     let wanted = header.snapshots_wanted.fetch_add(1, AcqRel).wrapping_add(1);
     control.wake_recorder();
+    // Without a clock, the wait could have no limit.
+    if !allows(SystemCall::Clock) {
+        return;
+    }
     let may_block = control.settings.mode == BLOCK;
     let mut progress = header.progress.load(Relaxed);
     let mut deadline = sys::monotonic_ns() + SILENT_NS;
