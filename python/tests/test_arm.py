@@ -121,6 +121,13 @@ def test_system_calls_have_arms_numbers_and_registers(tmp_path):
     assert calls[at + 1] == ("syscall_exit_openat", {"ret": -2})
 
 
+def test_a_kernel_functions_result_is_not_its_first_argument(tmp_path):
+    program = compiled(tmp_path, "system.c", "-O2")
+    script = """probe kernel.function("do_sys_openat2").return {
+        if (pid() == target()) println("open ", @entry($dfd), " ", $return) }"""
+    assert "open -100 -2\n" in ichno("probe", "-c", program, "-e", script, cwd=tmp_path).stdout
+
+
 def test_scripts_know_the_machine():
     page = 16384 if "16k" in arm.KERNEL else 4096
     assert said('println(mem_page_size(), %( arch == "arm64" %? " arm" %))') == f"{page} arm\n"

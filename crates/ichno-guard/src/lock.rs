@@ -81,7 +81,7 @@ fn own_libraries() -> Libraries {
                     (*found.cast::<Libraries>()).iter_mut().find(|span| span.end == 0)
             {
                 *free = object.dlpi_addr as usize
-                    ..((object.dlpi_addr + end) as usize).next_multiple_of(4096);
+                    ..((object.dlpi_addr + end) as usize).next_multiple_of(page_bytes());
             }
         }
         0
@@ -130,8 +130,14 @@ fn parse(line: &[u8], libraries: &[Range<usize>]) -> Option<Mapping> {
         None => {}
     }
     // The control part begins the shared memory. Its first page can be a mapping by itself.
-    let is_ring = is_shared_memory && !has(line, b" 00000000 ") && !has(line, b" 00001000 ");
+    let offset = str::from_utf8(line.split(|&byte| byte == b' ').nth(2)?).ok()?;
+    let is_ring = is_shared_memory && usize::from_str_radix(offset, 16).ok()? > page_bytes();
     Some(Mapping { addresses, is_ichnos, is_ring })
+}
+
+fn page_bytes() -> usize {
+    // SAFETY: it has no precondition.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
 #[cfg(test)]

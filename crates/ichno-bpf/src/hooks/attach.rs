@@ -125,7 +125,7 @@ impl<'a> Attacher<'a> {
         }
         match argument {
             // Both ends of a call have the same frame of the trampoline.
-            Argument::Trampoline => code.set(0, Value(CONTEXT)),
+            Argument::Trampoline { .. } => code.set(0, Value(CONTEXT)),
             Argument::Registers | Argument::EntryRegisters => {
                 code.load(0, CONTEXT, 8 * machine::kernel_index(machine::STACK) as i16);
                 code.with(Subtract, 0, end as i32 * machine::RETURN_BYTES as i32);
@@ -211,7 +211,9 @@ impl<'a> Attacher<'a> {
             .transpose()
             .ok()?;
         for end in [1, 0] {
-            if let Some((code, _memory)) = self.code(probe, end, Argument::Trampoline).ok()? {
+            if let Some((code, _memory)) =
+                self.code(probe, end, Argument::Trampoline { is_return: end == 1 }).ok()?
+            {
                 let module = module.as_ref().map(|btf| btf.as_raw_fd() as u32);
                 let program = Program::load(
                     &code.0,

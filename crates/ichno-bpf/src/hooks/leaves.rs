@@ -40,7 +40,9 @@ pub enum Argument {
     /// The registers at a function's first instruction.
     EntryRegisters,
     /// A function's arguments and its result, which helpers give.
-    Trampoline,
+    Trampoline {
+        is_return: bool,
+    },
     /// The arguments of `sys_enter` or `sys_exit`. The call's own are on the stack.
     Syscall,
 }
@@ -117,8 +119,10 @@ impl HookLeaves<'_> {
             (Argument::Registers | Argument::EntryRegisters, _) => {
                 code.load(0, CONTEXT, 8 * machine::kernel_index(number) as i16)
             }
-            (Argument::Trampoline, _) => {
-                match Convention::C.argument_registers().iter().position(|&known| known == number) {
+            (Argument::Trampoline { is_return }, _) => {
+                // On Arm, the result has the same register as the first argument.
+                let arguments = if is_return { &[] } else { Convention::C.argument_registers() };
+                match arguments.iter().position(|&known| known == number) {
                     Some(index) => code.call(
                         BPF_FUNC_get_func_arg,
                         &[Value(CONTEXT), Number(index as i64), Address(MEMORY, cell)],

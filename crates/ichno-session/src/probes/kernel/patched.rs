@@ -11,7 +11,9 @@ use crate::target::maps::{self, Mapping};
 
 /// A patch's jump has this many bytes besides any one of them.
 const REACH: u64 = 4;
-const BREAKPOINT: u8 = 0xCC;
+/// What a uprobe writes: `brk #5` or `int3`.
+const BREAKPOINT: &[u8] =
+    if ichno_capture::machine::IS_ARM { &[0xA0, 0x00, 0x20, 0xD4] } else { &[0xCC] };
 
 pub(super) struct PatchedCode<'a> {
     content: &'a [u8],
@@ -34,8 +36,9 @@ impl<'a> PatchedCode<'a> {
     pub fn covers(&self, offset: u64) -> bool {
         let differs = |memory: &Option<File>, mapping: &Mapping| {
             let length = mapping.addresses.end - mapping.addresses.start;
-            let end =
-                (mapping.offset + length).min(offset + REACH + 1).min(self.content.len() as u64);
+            let end = (mapping.offset + length)
+                .min(offset + REACH + BREAKPOINT.len() as u64)
+                .min(self.content.len() as u64);
             let start = offset.saturating_sub(REACH).max(mapping.offset);
             if !(start..end).contains(&offset) {
                 return false;
@@ -49,9 +52,9 @@ impl<'a> PatchedCode<'a> {
             // Another probe of the kernel is no patch.
             !is_read
                 || found
-                    .iter()
-                    .zip(original)
-                    .any(|(found, original)| found != original && *found != BREAKPOINT)
+                    .chunks(BREAKPOINT.len())
+                    .zip(original.chunks(BREAKPOINT.len()))
+                    .any(|(found, original)| found != original && found != BREAKPOINT)
         };
         self.processes
             .iter()
