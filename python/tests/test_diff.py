@@ -68,7 +68,10 @@ def test_the_gate(sides):
 
     run = command("diff", "--fail-slower-than", "10%", *sides, check=False)
     assert (run.returncode, run.stderr) == (1, "ichno: more than 10% slower: parse\n")
-    assert "more than 2.5% slower" in command("diff", "--fail-slower-than=2.5%", *sides, check=False).stderr
+    assert (
+        "more than 2.5% slower"
+        in command("diff", "--fail-slower-than=2.5%", *sides, check=False).stderr
+    )
     assert [status("35%", *sides), status("0%", sides[0], sides[0]), status("10", *sides)] == [
         0,
         0,

@@ -10,7 +10,7 @@ pub struct Columns {
     pub width_ns: u64,
 }
 
-/// Durations that differ by less than a quarter share one.
+/// The row of a duration in a heat map. There are four rows to each doubling.
 #[inline]
 pub(crate) fn length_class(duration: u64) -> u32 {
     let shift = (duration | 4).ilog2() - 2;

@@ -403,9 +403,7 @@ impl Emitter<'_> {
         self.code.call(BPF_FUNC_ringbuf_submit, &[Value(RECORD), no_wakeup]);
         self.code.exit();
         if !too_long.is_empty() {
-            for jump in too_long {
-                self.code.land(jump);
-            }
+            self.code.land_all(too_long);
             self.code.call(BPF_FUNC_ringbuf_discard, &[Value(RECORD), no_wakeup]);
         }
     }

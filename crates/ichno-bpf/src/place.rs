@@ -32,7 +32,7 @@ const LONGEST_CHAIN: usize = 6;
 const EXIT_RANK: u8 = 2;
 
 pub struct Probe {
-    /// Its cookie lacks the shape.
+    /// The cookie holds the site and the entry site. The shape's index is added when it is linked.
     pub place: Place,
     /// It is the kernel's return probe, which replaces the return address.
     pub is_return: bool,
@@ -46,7 +46,7 @@ pub struct Probe {
 pub enum Trap {
     Emulated,
     SingleStepped,
-    /// With the trap at the entry, if there is no other reason for that.
+    /// The kernel's return probe. Its cost includes a trap at the entry, unless a probe there has paid for it.
     ReturnProbe,
 }
 

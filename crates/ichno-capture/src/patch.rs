@@ -73,7 +73,7 @@ plain! {
         pub unwind_table: u64,
         /// Bits of [`advice`].
         pub advice: u64,
-        /// Calls inside more than this many others are not recorded.
+        /// Calls inside at least this many others are not recorded.
         pub depth: u64,
         /// Calls that take fewer stamps than this are not recorded.
         pub min_stamps: u64,

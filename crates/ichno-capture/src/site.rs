@@ -21,7 +21,7 @@ pub struct Site {
     pub address: u64,
     pub role: Role,
     pub capture: CapturePlan,
-    /// An entry that only serves its return need not be.
+    /// Whether its hits are delivered. Those of an entry that only saves values for its return are not.
     pub is_reported: bool,
     /// It always names a function or a mark.
     pub identity: ProbeIdentity,

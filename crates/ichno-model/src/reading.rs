@@ -8,7 +8,7 @@ use ichno_ctf::model::Scope;
 use ichno_stream::{Batch, Decoded, Decoders, Filter, Item, Reader, map_batches};
 
 use crate::meaning::Meaning;
-use crate::record::{Record, Recorder};
+use crate::record::{Record, RecordMaker};
 use crate::survey::Survey;
 
 /// One element of the merged stream.
@@ -75,7 +75,7 @@ impl<T, Take: Fn(&Decoded<'_>, &mut Vec<u8>) -> T> Reducer<'_, Take> {
         records.taken.clear();
         records.bytes.clear();
         records.notes = std::mem::take(&mut batch.notes);
-        let mut recorder = Recorder::new(&mut records.record_bytes);
+        let mut recorder = RecordMaker::new(&mut records.record_bytes);
         decoders.each(
             &batch,
             |class| self.treatments[class].depth,

@@ -71,7 +71,7 @@ impl Record {
         Some(&bytes[self.keys[0] as usize - from_here..][..length])
     }
 
-    /// They begin with what it says of a real-time operating system's threads.
+    /// The batch's bytes after this record's keys. They begin with what `TaskEvent::write` wrote.
     pub(crate) fn after_keys<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.keys[2] as usize..]
     }
@@ -89,7 +89,7 @@ impl Record {
 }
 
 /// Makes the records of one batch.
-pub(crate) struct Recorder<'a> {
+pub(crate) struct RecordMaker<'a> {
     bytes: &'a mut Vec<u8>,
     /// Hashes of the names that threads had last, by the low bits of their ids.
     names: [u64; 256],
@@ -110,7 +110,7 @@ fn source(event: &Decoded<'_>, naming: SourceNaming) -> Source {
     }
 }
 
-impl<'a> Recorder<'a> {
+impl<'a> RecordMaker<'a> {
     pub fn new(bytes: &'a mut Vec<u8>) -> Self {
         bytes.clear();
         Self { bytes, names: [0; 256], actors: Vec::new() }

@@ -12,7 +12,7 @@ pub(crate) struct CpuState {
     running: u32,
     /// The time of the last switch, or of the CPU's first event.
     since: i64,
-    /// What is said of the last switch. The switch that begins a run selects it.
+    /// What `--where` and `-e` say of the switch that began this run; `None` before the CPU's first switch.
     selected: Option<Option<bool>>,
     /// The stream that holds its switches; `None` if it has none.
     stream: Option<u32>,

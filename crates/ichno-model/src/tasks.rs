@@ -107,7 +107,7 @@ impl<'a, T: Clone> Tasks<'a, T> {
         Self { tasks, past: Some((saved, save)), ..Self::new(true) }
     }
 
-    /// It must be no replay.
+    /// Drops the borrow of a history. A replay must not call this, since it loads its threads from there.
     pub fn unbound<'b>(self) -> Tasks<'b, T> {
         let Self { tasks, touched, keeps_threads, ended, recent, .. } = self;
         Tasks { tasks, touched, past: None, keeps_threads, ended, recent }

@@ -1,4 +1,5 @@
-//! Takes one hit. Nothing here may call the C library, which uses vector registers that are not saved.
+//! Takes one hit. Outside `unseen`, it may ask the C library only for the time and the CPU, since
+//! on x86-64 other functions use vector registers that are not saved.
 
 use std::sync::atomic::AtomicBool;
 

@@ -89,7 +89,9 @@ impl<'a> Packets<'a> {
         let reported =
             self.streams.values().fold(0, |sum: u64, stream| sum.saturating_add(stream.lost));
         let ends = || self.streams.values().map(|stream| stream.end);
-        if let (Some((begin, time)), true) = (ends().min().zip(ends().max()), lost > reported) {
+        if lost > reported
+            && let Some((begin, time)) = ends().min().zip(ends().max())
+        {
             self.streams.entry(NO_CPU).or_insert(Stream { begin, end: begin, ..Stream::default() });
             self.write(Entry { time, stream: NO_CPU, content: Content::Lost(lost - reported) })?;
         }

@@ -1,5 +1,6 @@
 //! What a probe point asks for.
 
+use ichno_capture::ProbeKind;
 use ichno_script::{Component, Literal, Miss, Point};
 use ichno_symbols::dwarf::Line;
 use ichno_symbols::{Pattern, alternatives, are_same_parameters, signature, split_parameters};
@@ -169,6 +170,18 @@ pub struct Selector {
     lines: Option<Vec<(u64, u64)>>,
     /// They count from the function's first line.
     is_relative: bool,
+}
+
+impl From<Kind> for ProbeKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Function | Kind::Call => Self::Call,
+            Kind::Return => Self::Return,
+            Kind::Inline => Self::Inline,
+            Kind::Statement => Self::Statement,
+            Kind::Mark => Self::Mark,
+        }
+    }
 }
 
 impl Selector {

@@ -5,7 +5,7 @@ use ichno_ctf::model::{EventRecordClass, FieldClass, Scope};
 use ichno_script::{Literal, parse_point};
 use ichno_stream::{Place, Trace, ichno_format};
 
-use crate::point::{Kind, Wanted};
+use crate::point::Wanted;
 
 /// The fields of a probe's class, sorted into bookkeeping and captured values.
 pub struct SavedProbe<'a> {
@@ -91,13 +91,7 @@ fn from_uri(uri: &str) -> Option<ProbeIdentity> {
     });
     let (function, source) = located.unzip();
     Some(ProbeIdentity {
-        kind: match code.kind {
-            Kind::Function | Kind::Call => ProbeKind::Call,
-            Kind::Return => ProbeKind::Return,
-            Kind::Inline => ProbeKind::Inline,
-            Kind::Statement => ProbeKind::Statement,
-            Kind::Mark => ProbeKind::Mark,
-        },
+        kind: code.kind.into(),
         program: String::from_utf8_lossy(program).into_owned(),
         library: code.library,
         function: Some(function.unwrap_or(&code.text).to_owned()),

@@ -1,6 +1,6 @@
 //! The places in a file that a probe point stands for.
 
-use ichno_capture::{ProbeIdentity, ProbeKind, SourceLine};
+use ichno_capture::{ProbeIdentity, SourceLine};
 use ichno_script::Names;
 use ichno_stream::nearest;
 
@@ -47,13 +47,7 @@ impl ProbeSite {
     /// `kind` is its own, or the call that belongs to its return.
     pub fn identity(&self, file: &Named, kind: Kind) -> ProbeIdentity {
         ProbeIdentity {
-            kind: match kind {
-                Kind::Function | Kind::Call => ProbeKind::Call,
-                Kind::Return => ProbeKind::Return,
-                Kind::Inline => ProbeKind::Inline,
-                Kind::Statement => ProbeKind::Statement,
-                Kind::Mark => ProbeKind::Mark,
-            },
+            kind: kind.into(),
             program: file.program.clone(),
             library: file.library.clone(),
             function: Some(self.function.clone()),

@@ -73,9 +73,14 @@ impl Reader {
     }
 
     fn between(&self, begin: Option<i64>, end: Option<i64>) -> PyResult<Self> {
-        let reader = begin.into_iter().try_fold(self.0.clone(), ichno_stream::Reader::begin);
-        let reader = reader.and_then(|r| end.into_iter().try_fold(r, ichno_stream::Reader::end));
-        reader.map(Self).map_err(error)
+        let mut reader = self.0.clone();
+        if let Some(begin) = begin {
+            reader = reader.begin(begin).map_err(error)?;
+        }
+        if let Some(end) = end {
+            reader = reader.end(end).map_err(error)?;
+        }
+        Ok(Self(reader))
     }
 
     fn named(&self, globs: Vec<String>) -> PyResult<Self> {

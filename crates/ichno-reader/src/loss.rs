@@ -51,7 +51,8 @@ impl Loss {
         self.0.end_ns()
     }
 
-    /// The part of that window in which tracers nearly always lose events: where they had no room.
+    /// When the tracer had no room, which is nearly always when it lost the events. Unlike the window,
+    /// this is not clipped to the selected times.
     pub fn likely_ns(&self) -> (Option<i64>, Option<i64>) {
         self.0.likely_ns()
     }

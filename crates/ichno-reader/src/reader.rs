@@ -10,7 +10,8 @@ use crate::note::Error;
 pub struct Reader(ichno_stream::Reader);
 
 impl Reader {
-    /// Opens every trace in and under `folders`. This reads metadata and one packet header a file.
+    /// Opens every trace in and under `folders`. This reads metadata and packet headers: one a file for LTTng and
+    /// ichno, and up to all of them for other tracers.
     /// A zip or tar archive, or a `perf.data` file, is unpacked to a temporary file first.
     ///
     /// # Errors

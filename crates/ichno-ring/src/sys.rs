@@ -238,7 +238,7 @@ impl Lifeline {
     }
 
     pub fn is_cut(&self) -> bool {
-        const OWNER_DIED: u32 = 1 << 30;
+        use crate::rendezvous::OWNER_DIED;
         // The futex is glibc's first word and musl's second; the other never has this bit.
         self.0[..2].iter().any(|word| word.load(Ordering::Acquire) & OWNER_DIED != 0)
     }

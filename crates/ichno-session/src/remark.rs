@@ -324,7 +324,7 @@ struct Collected {
 }
 
 impl Remarks {
-    /// A program can make up any number.
+    /// Past this many remarks, the kinds that a program can cause without limit are dropped.
     const MOST: usize = 256;
     const MOST_FILES: usize = 1 << 12;
 

@@ -53,7 +53,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Opens every trace in and under `folders`. This reads metadata and one packet header a file.
+    /// Opens every trace in and under `folders`. This reads metadata and packet headers: one a file for LTTng and
+    /// ichno, and up to all of them for other tracers.
     ///
     /// # Errors
     /// If a folder cannot be read or holds no trace, or if no trace has usable metadata. Where
@@ -201,8 +202,7 @@ impl Reader {
 
     /// Reads the user's file that says what the events mean. Only the model understands its text.
     pub fn with_mapping(self, path: &Path) -> Result<Self, Error> {
-        let text = std::fs::read_to_string(path)
-            .map_err(|cause| Error::Unreadable { path: path.to_owned(), cause: cause.into() })?;
+        let text = std::fs::read_to_string(path).map_err(|cause| Error::unreadable(path, cause))?;
         Ok(Self { mapping: Some((path.to_owned(), text).into()), ..self })
     }
 

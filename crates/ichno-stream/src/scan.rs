@@ -355,7 +355,7 @@ pub(crate) fn preview(
     source: &Source,
     whole: bool,
 ) -> Preview {
-    // It is no progress.
+    // A preview must not count towards the reading's progress.
     let source = Source { watch: Arc::default(), ..source.clone() };
     let mut scan = Scan::new(packet.clone(), None, &source, 0, None);
     let mut preview = Preview::default();

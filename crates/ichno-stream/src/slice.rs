@@ -3,7 +3,7 @@
 use crate::reader::Reader;
 use crate::source::Source;
 
-/// A slice can begin at this many places in each of its bytes' worth of a file.
+/// The places where a slice can begin lie at least its size divided by this apart.
 const PLACES: u64 = 64;
 
 /// The events of a range of time, with the packet of each file at which reading them begins.

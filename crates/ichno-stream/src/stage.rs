@@ -23,7 +23,7 @@ impl Stage {
         self.given.filter(|(last, _)| packet.order() <= *last).map(|(_, time)| time)
     }
 
-    /// Then the losses before it have been told.
+    /// Whether an earlier round began the packet, and so reported the losses before it.
     pub fn has_begun(&self, packet: &Packet) -> bool {
         self.given_until(packet).is_some()
     }

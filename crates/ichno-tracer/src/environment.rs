@@ -71,7 +71,7 @@ pub(crate) struct Status {
     /// In the process's own pid namespace.
     pub pid: u32,
     pub parent: u32,
-    /// Seccomp's.
+    /// How many seccomp filters the process has.
     pub filters: u32,
 }
 

@@ -22,8 +22,8 @@ import { state } from "./state.js";
  *   host?: string}} Case
  * @typedef {{thread: number, state: string, other: number | null, begin_ns: string, end_ns: string}} Place
  * @typedef {{stream: number, trace: number, tid: number | null, pid?: number,
- *   gaps: [number[], Missing][]}} Holes
- * @typedef {{time: string, rows: number[][], times: number[][], holes: Holes[],
+ *   gaps: [number[], Missing][]}} StreamLosses
+ * @typedef {{time: string, rows: number[][], times: number[][], losses: StreamLosses[],
  *   missing: Missing}} Picture
  * @typedef {{id: number, at: string, time_ns: string, time: string, thread: number, name: string}} Head
  * @typedef {{pending: number}} Pending

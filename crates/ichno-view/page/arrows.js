@@ -12,7 +12,7 @@ import { state, view } from "./state.js";
 /** Each has its two tracks, its two times from the view's beginning, and its text.
  * @typedef {{arrows: [number[], number[], string][], is_crowded: boolean}} Arrows */
 
-/** With more arrows than this, only the selected track's have their texts. */
+/** With more arrows than this, none has its text. */
 const LABELLED = 12;
 /** @type {Arrows & {origin: bigint}} */
 let shown = { arrows: [], is_crowded: false, origin: 0n };

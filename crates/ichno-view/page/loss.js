@@ -1,6 +1,6 @@
 // Draws where events are missing: hatched, and darker where that is likely.
 
-/** @import { Holes, Missing } from "./api.js" */
+/** @import { StreamLosses, Missing } from "./api.js" */
 /** @import { Pen, Scale } from "./canvas.js" */
 /** @import { Track } from "./layout.js" */
 import { colour, fill, penFor } from "./canvas.js";
@@ -20,7 +20,7 @@ function hatching(pen) {
 }
 
 /** A thread can move to any CPU, and so lose events in any stream of its trace.
- * @param {Holes[]} all
+ * @param {StreamLosses[]} all
  * @param {Track} track */
 export function affecting(all, { thread, cpu }) {
   return all.filter(({ stream, trace, tid, pid }) =>
@@ -34,13 +34,13 @@ export function affecting(all, { thread, cpu }) {
 
 /**
  * @param {Pen} pen
- * @param {Holes[]} holes
+ * @param {StreamLosses[]} losses
  * @param {(offset: number) => number} x
  * @param {{top: number, height: number}} band
  * @param {boolean} hasCounts
  */
-export function drawHoles(pen, holes, x, { top, height }, hasCounts) {
-  const gaps = holes.flatMap((stream) => stream.gaps).sort((a, b) => a[0][2] - b[0][2]);
+export function drawLosses(pen, losses, x, { top, height }, hasCounts) {
+  const gaps = losses.flatMap((stream) => stream.gaps).sort((a, b) => a[0][2] - b[0][2]);
   if (!gaps.length) return;
   // One path each, so that windows that overlap are no darker.
   const [possible, likely] = [0, 2].map((first) => {
@@ -73,7 +73,7 @@ export function drawHoles(pen, holes, x, { top, height }, hasCounts) {
 
 /** Windows too narrow for their own counts share one, above a line that joins them.
  * @param {Pen} pen
- * @param {Holes["gaps"]} gaps
+ * @param {StreamLosses["gaps"]} gaps
  * @param {(offset: number) => number} x
  * @param {number} top */
 function drawCounts(pen, gaps, x, top) {
@@ -116,11 +116,11 @@ const sum = (a, b) => ({
 });
 
 /** Lines for a tooltip, about the losses between two positions.
- * @param {Holes[]} holes
+ * @param {StreamLosses[]} losses
  * @param {Scale} scale
- * @param {bigint} origin of the holes
+ * @param {bigint} origin of the losses
  * @param {number[]} positions */
-export function describeHoles(holes, scale, origin, [from, to]) {
+export function describeLosses(losses, scale, origin, [from, to]) {
   const x = scale.from(origin);
   const touches = (/** @type {number[]} */ [begin, end]) =>
     x(begin) - 1 <= to && from <= x(end) + 1;
@@ -130,7 +130,7 @@ export function describeHoles(holes, scale, origin, [from, to]) {
       ? duration(origin + BigInt(offset) - extent()[0])
       : "an unknown time";
   const between = (/** @type {number[]} */ [begin, end]) => `from ${at(begin)} to ${at(end)}`;
-  const found = holes.flatMap((stream) => stream.gaps).filter(([window]) => touches(window));
+  const found = losses.flatMap((stream) => stream.gaps).filter(([window]) => touches(window));
   const lines = found.slice(0, 3).flatMap(([window, missing]) => {
     const possible = between(window);
     const likely = between(window.slice(2));

@@ -6,7 +6,7 @@ import { density, eachFrame, fill, penFor, Scale } from "./canvas.js";
 import { find } from "./dom.js";
 import { duration } from "./format.js";
 import { onDrag, selecting } from "./gestures.js";
-import { drawHoles } from "./loss.js";
+import { drawLosses } from "./loss.js";
 import { drawMarks } from "./marks.js";
 import { drawSelection } from "./ruler.js";
 import { extent, fitted, glide, jump, padded, state, update, view, watch, whole } from "./state.js";
@@ -36,7 +36,7 @@ function draw() {
     const height = Math.ceil((HEIGHT - 10) * Math.sqrt(count / most));
     if (count > 0) fill(pen, "density", BAR * column, HEIGHT - height, BAR, height);
   });
-  drawHoles(pen, picture.holes, x, { top: 0, height: 7 }, false);
+  drawLosses(pen, picture.losses, x, { top: 0, height: 7 }, false);
   drawSelection(pen, own, HEIGHT);
   drawMarks(pen, own, HEIGHT, false);
   const [left, right] = view().map((time) => Math.round(own.x(time)));

@@ -6,7 +6,7 @@
 /** @import { Strip } from "./slices.js" */
 import { Scale } from "./canvas.js";
 import { find } from "./dom.js";
-import { affecting, describeHoles } from "./loss.js";
+import { affecting, describeLosses } from "./loss.js";
 import { cellAt } from "./plot.js";
 import { runAt } from "./slices.js";
 import { state, view } from "./state.js";
@@ -91,7 +91,7 @@ export function hit(x, y) {
   const found = row && strip(track, row);
   const run = found ? runAt(own, found, x) : null;
   const [from, to] = run?.isSlice ? [own.x(run.begin), own.x(run.end)] : [x, x];
-  const losses = describeHoles(affecting(picture.holes, track), own, picture.origin, [from, to]);
+  const losses = describeLosses(affecting(picture.losses, track), own, picture.origin, [from, to]);
   return { track, lines: [...(run?.lines ?? []), ...losses], time: run?.begin, run };
 }
 

@@ -28,7 +28,11 @@ function contents({ events, by_name, time, runs, threads, cpus, callbacks }) {
     processes && `${grouped(processes)} process${processes > 1 ? "es" : ""}`,
     named.length && counted(named.length, "thread"),
     cpus.length && counted(cpus.length, "CPU"),
-    callbacks.length && counted(distinct(callbacks.map(({ host, pid, node }) => `${host}.${pid}.${node}`)), "ROS 2 node"),
+    callbacks.length &&
+      counted(
+        distinct(callbacks.map(({ host, pid, node }) => `${host}.${pid}.${node}`)),
+        "ROS 2 node",
+      ),
   ];
   return [
     make("h2", "", "In this trace"),

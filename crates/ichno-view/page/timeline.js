@@ -13,7 +13,7 @@ import { missingText } from "./format.js";
 import { onDrag, pan, selecting, zoomable } from "./gestures.js";
 import { showLabels } from "./labels.js";
 import { layOut } from "./layout.js";
-import { affecting, describeHoles, drawHoles } from "./loss.js";
+import { affecting, describeLosses, drawLosses } from "./loss.js";
 import { drawMarks } from "./marks.js";
 import { drawSeries } from "./plot.js";
 import { drawRuler, drawSelection, RULER, ticks } from "./ruler.js";
@@ -53,17 +53,17 @@ function drawTrack(pen, own, track) {
   if (track.children) fill(pen, "group", 0, track.top, own.width, track.height);
   if (track.isPinned) fill(pen, "panel", 0, track.top, own.width, track.height);
   fill(pen, "line", 0, track.top + track.height - 1, own.width, 1);
-  if (plot) drawHoles(pen, picture.holes, x, track, false);
+  if (plot) drawLosses(pen, picture.losses, x, track, false);
   pen.fillStyle = colour("dim");
   if (typeof plot === "string") pen.fillText(plot, 8, track.top + track.height / 2);
   else if (plot) drawSeries(pen, plot, own.from(plot.origin), track);
   for (const found of track.rows.filter(inSight).map((row) => strip(track, row))) {
     if (found) drawStrip(pen, own, found);
   }
-  const holes = affecting(picture.holes, track);
+  const losses = affecting(picture.losses, track);
   // The ruler counts the losses that many tracks share.
-  const isOwn = holes.every(({ tid }) => tid !== null);
-  drawHoles(pen, holes, x, { top: track.top, height: track.height - 1 }, isOwn);
+  const isOwn = losses.every(({ tid }) => tid !== null);
+  drawLosses(pen, losses, x, { top: track.top, height: track.height - 1 }, isOwn);
 }
 
 function draw() {
@@ -79,7 +79,7 @@ function draw() {
     hasLoss ? `In view: ${missingText(picture.missing) || "no loss"}` : "",
   );
   drawRuler(top, own, picture.time);
-  drawHoles(top, picture.holes, own.from(picture.origin), LOSS, true);
+  drawLosses(top, picture.losses, own.from(picture.origin), LOSS, true);
   drawSelection(top, own, RULER + LOSS.height);
   drawMarks(top, own, RULER, true);
 
@@ -229,7 +229,7 @@ ruler.onpointermove = (event) => {
   const isOnLosses = picture && offsetY > RULER;
   showTip(
     event,
-    isOnLosses ? describeHoles(picture.holes, scale(), picture.origin, [offsetX, offsetX]) : [],
+    isOnLosses ? describeLosses(picture.losses, scale(), picture.origin, [offsetX, offsetX]) : [],
   );
 };
 for (const element of [canvas, ruler]) {

@@ -66,7 +66,7 @@ struct Builder<'a> {
     /// The number of the current segment's first step.
     segment_start: u64,
     uncounted: Vec<u64>,
-    /// In the index.
+    /// How many runs the index holds.
     runs: usize,
     most_runs: usize,
     slices: Vec<Longest>,

@@ -83,7 +83,7 @@ pub struct Index {
     pub too_deep: u64,
     /// By [`Longest::place`], once all is read.
     pub slices: Vec<Longest>,
-    /// For a CPU.
+    /// The threads' waits for a CPU.
     pub waits: Longest,
 }
 

@@ -153,7 +153,7 @@ impl LossWindows {
         }
     }
 
-    /// With their sum.
+    /// The loss windows in view, and the sum of what they miss.
     pub fn within(&self, view: &View) -> (Vec<Drawn>, Value) {
         let mut all = Vec::new();
         let mut total = Missing::default();

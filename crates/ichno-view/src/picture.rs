@@ -25,7 +25,7 @@ pub struct Picture {
     rows: Vec<Vec<i64>>,
     /// By row: the [times](Run::times) of each run that has several parts.
     times: Vec<Vec<u64>>,
-    holes: Vec<Drawn>,
+    losses: Vec<Drawn>,
     missing: Value,
 }
 
@@ -59,12 +59,12 @@ pub fn picture(
     let ids = ids.ok_or(Error::BadRow)?;
     let owner =
         |&(id, pairing): &(RowId, usize)| (1 + pairing) * usize::from(id.kind == Kind::Pairs);
-    let (holes, missing) = indexers[0].read().losses.within(view);
+    let (losses, missing) = indexers[0].read().losses.within(view);
     let mut picture = Picture {
         time: format_time(view.begin, time),
         rows: vec![Vec::new(); ids.len()],
         times: vec![Vec::new(); ids.len()],
-        holes,
+        losses,
         missing,
     };
     for (number, indexer) in indexers.iter().enumerate() {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::error::Error;
 use crate::options::Pair;
-use crate::table::{Click, Sieve};
+use crate::table::{Click, TableFilter};
 use crate::viewport::View;
 
 const PAIRINGS: usize = 4;
@@ -50,8 +50,8 @@ impl Question {
         View::new(self.range(), self.width)
     }
 
-    pub fn sieve(&self) -> Sieve {
-        Sieve { event: self.event.clone(), condition: self.condition.clone() }
+    pub fn sieve(&self) -> TableFilter {
+        TableFilter { event: self.event.clone(), condition: self.condition.clone() }
     }
 
     pub fn click(&self) -> Click {

@@ -50,7 +50,7 @@ fn changed(file: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32)
 }
 
-/// `None` if one has only just changed. The members of an archive have no file, but the archive has.
+/// The identity, size and change time of each file; `None` if one has only just changed. The members of an archive have no file, but the archive has.
 fn stamps(paths: &[PathBuf]) -> Option<String> {
     let stamp = |path: &PathBuf| match fs::metadata(path) {
         Ok(file) if file.is_file() => (changed(&file).elapsed().ok()? >= SETTLED)

@@ -31,13 +31,13 @@ pub struct Click {
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Sieve {
+pub struct TableFilter {
     /// Globs, with commas between.
     pub event: String,
     pub condition: String,
 }
 
-impl Sieve {
+impl TableFilter {
     pub fn is_empty(&self) -> bool {
         self.event.trim().is_empty() && self.condition.trim().is_empty()
     }
@@ -119,14 +119,14 @@ impl Pass for Collector {
 
 /// What a filter leaves of the whole trace.
 pub struct Found {
-    sieve: Sieve,
+    sieve: TableFilter,
     test: Test,
     counts: Vec<u64>,
     kept: Vec<Option<Arc<Vec<Row>>>>,
 }
 
 impl Found {
-    pub fn prepare(source: &Arc<Source>, sieve: &Sieve) -> Result<Work<Self>, Error> {
+    pub fn prepare(source: &Arc<Source>, sieve: &TableFilter) -> Result<Work<Self>, Error> {
         let mut named = source.reader.unselected().0;
         let globs = crate::options::list(&sieve.event);
         if !globs.is_empty() {
@@ -156,7 +156,7 @@ impl Found {
     }
 }
 
-pub struct Table(Cache<(Sieve, usize), Arc<Vec<Row>>>);
+pub struct Table(Cache<(TableFilter, usize), Arc<Vec<Row>>>);
 
 impl Default for Table {
     fn default() -> Self {

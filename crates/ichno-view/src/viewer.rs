@@ -20,7 +20,7 @@ use crate::question::Question;
 use crate::rank::Ranking;
 use crate::scan::Source;
 use crate::search::Search;
-use crate::table::{Found, Sieve, Table};
+use crate::table::{Found, Table, TableFilter};
 use crate::{arrows, outline, picture, ros2, sched, summary, thread, typed};
 
 /// These replay many segments or sum up the whole trace, and so wait until all of it is read.
@@ -36,7 +36,7 @@ pub struct Viewer {
     indexer: Arc<Indexer>,
     pairings: Cache<Pairing, Indexer>,
     table: Table,
-    filters: Jobs<Sieve, Found>,
+    filters: Jobs<TableFilter, Found>,
     plots: Jobs<Series, Plot>,
     latencies: Jobs<(Range, String), Latency>,
     flames: Jobs<(Of, Stacks, Range, Option<u32>), Value>,

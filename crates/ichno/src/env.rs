@@ -15,7 +15,6 @@ use crate::record::Messages;
 use crate::report::{self, Failure, Outcome, say};
 
 #[derive(Args)]
-#[command(after_help = "Use it as: eval \"$(ichno env)\"")]
 pub struct Arguments {
     /// Also give the functions that match, as GLOB or GLOB@FILE, patches that sleep until a recorder wants them (repeatable)
     #[arg(short, long = "function", value_name = "GLOB", value_delimiter = ',')]

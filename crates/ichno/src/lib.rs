@@ -1,4 +1,5 @@
-//! The `ichno` command. Each subcommand is one file: arguments in, one library call out.
+//! The `ichno` command. Each subcommand is one module, which parses its arguments, calls a library and
+//! prints the result.
 //!
 //! This library is internal to ichno and has no stable API.
 
@@ -55,7 +56,7 @@ enum Command {
     /// Control named recordings, which outlive the shell and take in programs as they appear
     #[command(subcommand)]
     Session(session::Action),
-    /// Print the variables under which LTTng's programs can be attached to, and `ros2 trace` uses ichno
+    /// Print the variables, for `eval`, under which LTTng's programs can be attached to, and `ros2 trace` uses ichno
     Env(env::Arguments),
     /// Run a SystemTap script on a program, or on a trace
     Probe(probe::Arguments),

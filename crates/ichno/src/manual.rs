@@ -23,7 +23,7 @@ pub struct Pages {
 }
 
 pub fn completions(arguments: &Completions, mut command: Command) -> Outcome {
-    // It panics if it cannot write.
+    // clap_complete panics if a write fails, so it writes to memory first.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut command, "ichno", &mut script);
     Ok(report::stdout()?.write_all(&script)?)

@@ -47,7 +47,7 @@ pub fn follow(reader: Reader) -> Reader {
 }
 
 /// Keeps the bar from mixing with what `write` writes.
-pub fn aside(write: impl FnOnce()) {
+pub fn without_bar(write: impl FnOnce()) {
     match bar().as_ref().filter(|bar| !bar.message().is_empty()) {
         Some(bar) => bar.suspend(write),
         None => write(),

@@ -84,7 +84,7 @@ pub fn exit(outcome: Outcome) -> u8 {
 
 /// Writes a line to standard error, in one piece and even if nobody listens.
 pub fn say(line: impl Display) {
-    progress::aside(|| _ = io::stderr().write_all(format!("{line}\n").as_bytes()));
+    progress::without_bar(|| _ = io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 /// Standard output without its line buffer, for writers that bring their own.

@@ -73,7 +73,7 @@ pub(super) struct Comparison<'a> {
     agreement: Agreement,
 }
 
-/// Where timestamps are full, what is this far off is still reported.
+/// A 64-bit timestamp never wraps. Its event is reported if it is off by more than half of this.
 const FAR_NS: i128 = 1 << 32;
 
 fn wrap_ns(stream: &Stream) -> Option<i128> {

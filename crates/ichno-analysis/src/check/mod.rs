@@ -79,9 +79,9 @@ pub fn run(reader: &Reader, clock_field: Option<&str>, notes: Notes<'_>) -> Resu
                     _ => notes(item),
                 }
             }
-            for comparison in comparison.iter_mut() {
-                for r in part.readings.drain(..) {
-                    comparison.add(&r, &mut findings);
+            if let Some(comparison) = &mut comparison {
+                for reading in part.readings.drain(..) {
+                    comparison.add(&reading, &mut findings);
                 }
             }
             Ok(())

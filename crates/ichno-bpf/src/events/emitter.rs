@@ -18,7 +18,7 @@ pub const ARGUMENTS: Register = 6;
 const RECORD: Register = 7;
 /// The address of this CPU's words.
 pub const CPU_WORDS: Register = 8;
-/// Calls keep it.
+/// A spare register, whose value survives calls of helpers.
 pub const KEPT: Register = 9;
 
 /// These are places on the stack. The first has the machine's tid and pid.
@@ -159,9 +159,7 @@ impl<'a> Emitter<'a> {
             }
             self.code.exit();
             if !too_long.is_empty() {
-                for jump in too_long {
-                    self.code.land(jump);
-                }
+                self.code.land_all(too_long);
                 self.code.call(
                     BPF_FUNC_ringbuf_discard,
                     &[Value(RECORD), Number(BPF_RB_NO_WAKEUP as i64)],

@@ -68,8 +68,12 @@ impl Plan {
 
         for text in &selection.syscalls {
             let glob = WildMatch::new(text);
-            let named = plan.syscalls.iter_mut().filter(|(call, _)| call.is_named(&glob));
-            if named.map(|(_, bits)| *bits |= IS_RECORDED).count() == 0 {
+            let mut has_match = false;
+            for (_, bits) in plan.syscalls.iter_mut().filter(|(call, _)| call.is_named(&glob)) {
+                *bits |= IS_RECORDED;
+                has_match = true;
+            }
+            if !has_match {
                 plan.unmatched.push(("--syscalls", text.clone()));
             }
         }

@@ -303,9 +303,7 @@ impl Emitter<'_> {
         }
         self.code.load(0, STACK, SCRATCH);
         self.count_waiting(1);
-        for jump in done {
-            self.code.land(jump);
-        }
+        self.code.land_all(done);
     }
 
     /// Register 0 has one more than a CPU, or 0.
@@ -372,9 +370,7 @@ impl Emitter<'_> {
         }
         self.is_running();
         self.code.store(STACK, WANTS_STACK, 0);
-        for jump in unwanted {
-            self.code.land(jump);
-        }
+        self.code.land_all(unwanted);
     }
 
     /// Sets the locals of a system call, and leaves its entry of the table in [`KEPT`]. It ends the

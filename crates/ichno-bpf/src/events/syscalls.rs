@@ -136,10 +136,12 @@ impl Syscall {
     }
 
     fn extra(&self) -> Extra {
-        match [":s", ":a", ":d"].map(|kind| self.arguments.contains(kind)) {
-            [true, ..] => Extra::Paths,
-            [false, false, false] => Extra::Nothing,
-            _ => Extra::Pointees,
+        if self.arguments.contains(":s") {
+            Extra::Paths
+        } else if self.arguments.contains(":a") || self.arguments.contains(":d") {
+            Extra::Pointees
+        } else {
+            Extra::Nothing
         }
     }
 

@@ -36,15 +36,14 @@ pub struct Attacher<'a> {
 
 impl<'a> Attacher<'a> {
     pub fn new(state: &'a State, folds: &'a Folds, btf: Option<&'a Btf>) -> Self {
-        let (attachment, programs, skipped, limited) = Default::default();
         Self {
             state,
             folds,
             btf,
-            attachment,
-            programs,
-            skipped,
-            limited,
+            attachment: Default::default(),
+            programs: Default::default(),
+            skipped: Default::default(),
+            limited: Default::default(),
             descriptor_limit: getrlimit(Resource::Nofile),
         }
     }

@@ -173,6 +173,12 @@ impl FieldClass {
         })
     }
 
+    /// Whether a value of this class fits the 64-bit integer that has its signedness.
+    #[inline]
+    pub fn fits_word(&self, number: i128) -> bool {
+        if self.is_signed() { i64::try_from(number).is_ok() } else { u64::try_from(number).is_ok() }
+    }
+
     pub fn is_signed(&self) -> bool {
         matches!(self, Self::Integer(IntegerClass { signed: true, .. }))
     }

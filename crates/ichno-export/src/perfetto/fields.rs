@@ -84,10 +84,6 @@ pub fn named(name: &str, value: AnnotationValue) -> DebugAnnotation {
     DebugAnnotation { name: name.to_owned(), value: Some(value), ..DebugAnnotation::default() }
 }
 
-fn fits_word(number: i128, class: &FieldClass) -> bool {
-    if class.is_signed() { i64::try_from(number).is_ok() } else { u64::try_from(number).is_ok() }
-}
-
 /// `bits` are sign-extended if the class is signed.
 #[inline]
 fn integer(class: &FieldClass, bits: u64) -> AnnotationValue {
@@ -122,7 +118,7 @@ fn annotation(field: Field<'_>) -> DebugAnnotation {
             text.extend([" (", itoa::Buffer::new().format(number), ")"]);
             AnnotationValue::String(text)
         }
-        View::Integer(number) if fits_word(number, field.class) => {
+        View::Integer(number) if field.class.fits_word(number) => {
             integer(field.class, number as u64)
         }
         View::Integer(number) => AnnotationValue::String(number.to_string()),

@@ -106,7 +106,7 @@ impl Observer for Timeline<'_> {
         let fate = self.fates.of(step);
         let track_uuid = match fate {
             Fate::Hidden => return (fate, 0),
-            Fate::Interleaved => self.tracks.take_lane(step.stack, step.time, &mut self.out),
+            Fate::Interleaved => self.tracks.take_side_track(step.stack, step.time, &mut self.out),
             Fate::Nested | Fate::Endless => {
                 self.tracks.thread(step.stack, step.time, &mut self.out)
             }
@@ -161,7 +161,7 @@ impl Observer for Timeline<'_> {
             None => self.out.event(self.entities.thread(slice.stack).run, slice.end, &event, &[]),
         }
         if fate == Fate::Interleaved {
-            self.tracks.free_lane(slice.open.stack, track_uuid);
+            self.tracks.free_side_track(slice.open.stack, track_uuid);
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Tracks<'a> {
     /// By run and pid, and by their first threads where those are known.
     processes: HashSet<(u32, u32, Option<u32>)>,
     /// By thread: the tracks beside its own, and whether each has a slice open.
-    lanes: HashMap<u32, Vec<(u64, bool)>>,
+    side_tracks: HashMap<u32, Vec<(u64, bool)>>,
     named: HashMap<String, u64>,
     count: u64,
 }
@@ -40,7 +40,7 @@ impl<'a> Tracks<'a> {
             entities,
             is_described: vec![false; entities.threads.len()],
             processes: HashSet::new(),
-            lanes: HashMap::new(),
+            side_tracks: HashMap::new(),
             named: HashMap::new(),
             count: 0,
         }
@@ -99,9 +99,11 @@ impl<'a> Tracks<'a> {
     }
 
     /// A track beside the thread's that has no slice open, and now has.
-    pub fn take_lane(&mut self, thread: u32, time: i64, out: &mut Output<'_>) -> u64 {
-        let free =
-            self.lanes.get_mut(&thread).and_then(|lanes| lanes.iter_mut().find(|lane| !lane.1));
+    pub fn take_side_track(&mut self, thread: u32, time: i64, out: &mut Output<'_>) -> u64 {
+        let free = self
+            .side_tracks
+            .get_mut(&thread)
+            .and_then(|side_tracks| side_tracks.iter_mut().find(|track| !track.1));
         if let Some((uuid, is_taken)) = free {
             *is_taken = true;
             return *uuid;
@@ -111,15 +113,17 @@ impl<'a> Tracks<'a> {
         let name = "interleaved calls".to_owned();
         let descriptor = TrackDescriptor { uuid, parent_uuid, name, ..TrackDescriptor::default() };
         out.describe(self.entities.thread(thread).run, time, descriptor);
-        self.lanes.entry(thread).or_default().push((uuid, true));
+        self.side_tracks.entry(thread).or_default().push((uuid, true));
         uuid
     }
 
-    pub fn free_lane(&mut self, thread: u32, uuid: u64) {
-        if let Some(lane) =
-            self.lanes.get_mut(&thread).and_then(|all| all.iter_mut().find(|lane| lane.0 == uuid))
+    pub fn free_side_track(&mut self, thread: u32, uuid: u64) {
+        if let Some(track) = self
+            .side_tracks
+            .get_mut(&thread)
+            .and_then(|all| all.iter_mut().find(|track| track.0 == uuid))
         {
-            lane.1 = false;
+            track.1 = false;
         }
     }
 

@@ -136,7 +136,9 @@ impl Column {
             (Kind::Bytes, View::WideInteger(number)) => {
                 self.push_bytes(number.to_string().as_bytes())
             }
-            (_, View::Integer(number)) if fits(field, number) => self.push_bits(number as u64),
+            (_, View::Integer(number)) if field.class.fits_word(number) => {
+                self.push_bits(number as u64)
+            }
             _ => self.has_overflowed = true,
         }
     }
@@ -212,14 +214,6 @@ impl Column {
                 }
             }
         })
-    }
-}
-
-fn fits(field: Field<'_>, number: i128) -> bool {
-    if field.class.is_signed() {
-        i64::try_from(number).is_ok()
-    } else {
-        u64::try_from(number).is_ok()
     }
 }
 

@@ -9,7 +9,6 @@ use crate::losses::Doubt;
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
     pub route: u32,
-    pub publisher: u32,
     pub published: i64,
     /// The thread that published it.
     pub sender: u32,
@@ -57,7 +56,7 @@ pub enum Finding {
     Unmatched {
         route: Option<u32>,
     },
-    /// One of those now proves to be of a message that the clocks put after it.
+    /// A take that was reported as unmatched now proves to be of a message that the clocks put after it.
     Early {
         route: u32,
     },

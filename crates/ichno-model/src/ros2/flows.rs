@@ -259,7 +259,6 @@ impl Flows {
         };
         let arrival = Arrival {
             route,
-            publisher: message.publisher,
             published: message.time,
             sender: message.thread,
             is_guess,

@@ -15,7 +15,6 @@ pub struct Endpoint {
     /// With its namespace, and without the first slash. `None` without start-up events.
     pub node: Option<String>,
     pub topic: Option<u32>,
-    pub handle: u64,
     /// Of its queue. It is 0 where that has no limit, or is not known.
     pub(super) depth: u64,
     pub(super) since: i64,
@@ -138,7 +137,6 @@ impl Graph {
             process,
             node: None,
             topic: None,
-            handle,
             depth: 0,
             since: i64::MIN,
             until: i64::MAX,
@@ -275,7 +273,6 @@ impl Builder<'_> {
             process,
             node: self.node(index),
             topic: Some(topic),
-            handle,
             depth,
             since: time,
             until,

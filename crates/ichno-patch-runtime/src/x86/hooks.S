@@ -3,7 +3,7 @@
 #if defined(__x86_64__)
 	.intel_syntax noprefix
 
-/* As in `stubs.rs`. */
+/* These must equal `ichno_capture::patch::POOL_BYTES` and the size of `stubs::TABLE`. */
 #define POOL_BYTES (1 << 21)
 #define TABLE_BYTES (POOL_BYTES / 4)
 

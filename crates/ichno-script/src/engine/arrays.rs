@@ -108,7 +108,7 @@ impl Store {
         let mut cell = new();
         let result = change(&mut cell);
         array.inserted += 1;
-        for ages in array.ages.iter_mut() {
+        if let Some(ages) = &mut array.ages {
             ages.insert(array.inserted, keys.into());
         }
         match keys {
@@ -147,7 +147,7 @@ impl Store {
             Self::Scalar(Cell::Statistics(statistics)) => **statistics = Statistics::default(),
             Self::Array(array) => {
                 (array.entries, array.numbered) = Default::default();
-                for ages in array.ages.iter_mut() {
+                if let Some(ages) = &mut array.ages {
                     ages.clear();
                 }
             }

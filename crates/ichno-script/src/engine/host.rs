@@ -5,7 +5,7 @@ use ichno_capture::routine::{Folded, Machine};
 use crate::diagnostic::Diagnostic;
 use crate::plan::Unreadable;
 
-/// Only a script that runs live has the methods that have a default.
+/// A method's default is the answer of a host that lacks that ability.
 pub trait Host {
     /// Returns whether anyone still reads.
     fn write(&mut self, output: &[u8]) -> bool;

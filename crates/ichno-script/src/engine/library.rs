@@ -197,8 +197,10 @@ impl Run<'_> {
                 number(memmem::find(&text, &self.text(&parts[1])?).map_or(-1, |at| at as i64))
             }
             Replace => {
-                let (old, new, mut out, mut done) =
-                    (self.text(&parts[1])?, self.text(&parts[2])?, Vec::new(), 0);
+                let old = self.text(&parts[1])?;
+                let new = self.text(&parts[2])?;
+                let mut out = Vec::new();
+                let mut done = 0;
                 for at in memmem::find_iter(&text, &old).filter(|_| !old.is_empty()) {
                     out.extend(text[done..at].iter().chain(&*new));
                     done = at + old.len();

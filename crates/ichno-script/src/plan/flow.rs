@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use ichno_capture::Arithmetic;
-
 use super::{Target, Term};
 use crate::diagnostic::{Result, Span};
 use crate::program::node::{Node, Op};
@@ -71,16 +69,8 @@ fn truth(value: &Maybe) -> Option<bool> {
 }
 
 fn combine(operator: Operator, left: Maybe, right: Maybe) -> Maybe {
-    let operator = match operator {
-        Operator::Add => Arithmetic::Add,
-        Operator::Subtract => Arithmetic::Subtract,
-        Operator::Multiply => Arithmetic::Multiply,
-        Operator::BitAnd => Arithmetic::And,
-        Operator::BitOr => Arithmetic::Or,
-        Operator::BitXor => Arithmetic::Xor,
-        Operator::ShiftLeft => Arithmetic::ShiftLeft,
-        Operator::ShiftRight => Arithmetic::ShiftRight,
-        _ => return left.and(right).and(Err(Opaque::Computed)),
+    let Some(operator) = operator.arithmetic() else {
+        return left.and(right).and(Err(Opaque::Computed));
     };
     let left = left?;
     let right = right?;
@@ -99,16 +89,15 @@ fn combine(operator: Operator, left: Maybe, right: Maybe) -> Maybe {
 
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program, target: &'a mut dyn Target, entries: &'a [Maybe]) -> Self {
-        let (found, locals, calls) = Default::default();
         Self {
             program,
             target,
             entries,
-            found,
-            locals,
+            found: Default::default(),
+            locals: Default::default(),
             results: Ok(Vec::new()),
             is_tentative: false,
-            calls,
+            calls: Default::default(),
             steps: 0,
         }
     }

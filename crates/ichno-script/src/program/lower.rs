@@ -97,17 +97,16 @@ impl Lowering {
                 is_written: false,
             });
         }
-        let (signatures, accesses, values, warnings, scope) = Default::default();
         Ok(Self {
             types,
             globals,
             global_indexes,
-            signatures,
-            accesses,
-            values,
-            warnings,
+            signatures: Default::default(),
+            accesses: Default::default(),
+            values: Default::default(),
+            warnings: Default::default(),
             bodies: 0,
-            scope,
+            scope: Default::default(),
         })
     }
 

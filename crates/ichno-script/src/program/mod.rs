@@ -104,9 +104,9 @@ pub struct Needs {
     pub details: bool,
     /// The text of the probe point.
     pub point: bool,
-    /// The names of addresses in programs, and in the kernel.
+    /// The names of addresses in programs.
     pub symbols: bool,
-    pub kernel_symbols: bool,
+
     /// Which processes are the target's.
     pub target_set: bool,
 }
@@ -212,11 +212,6 @@ impl Program {
         self.handlers.iter().map(|handler| &handler.point)
     }
 
-    /// Whether it reads anything of the traced program.
-    pub fn accesses(&self, handler: usize) -> bool {
-        self.handlers[handler].body.accesses
-    }
-
     /// Offers `attach` each handler that is wanted, as `?` and `!` decide.
     pub fn attach(&self, attach: &mut dyn FnMut(usize) -> Result<(), Miss>) -> Result<()> {
         self.probes.attach(attach).map_err(|(Miss::Absent(error) | Miss::Wrong(error))| error)
@@ -231,7 +226,7 @@ impl Program {
             details: uses(|f| matches!(f, Library::Name | Library::Cpu | Library::Indent { .. })),
             point: uses(|f| f == Library::Point),
             symbols: uses(|f| matches!(f, Library::Symbol { is_in_kernel: false, .. })),
-            kernel_symbols: uses(|f| matches!(f, Library::Symbol { is_in_kernel: true, .. })),
+
             target_set: uses(|f| f == Library::IsInTarget),
         }
     }

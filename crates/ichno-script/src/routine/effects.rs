@@ -53,8 +53,14 @@ pub(crate) struct Totals {
 
 impl Default for Effects {
     fn default() -> Self {
-        let (faults, key, tests, updates) = Default::default();
-        Self { matters: StepId::FALSE, is_alone: StepId::FALSE, faults, key, tests, updates }
+        Self {
+            matters: StepId::FALSE,
+            is_alone: StepId::FALSE,
+            faults: Default::default(),
+            key: Default::default(),
+            tests: Default::default(),
+            updates: Default::default(),
+        }
     }
 }
 

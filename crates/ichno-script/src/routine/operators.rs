@@ -185,15 +185,5 @@ impl Walk<'_> {
 }
 
 fn arithmetic(operator: Operator) -> Arithmetic {
-    match operator {
-        Operator::Add => Add,
-        Operator::Subtract => Subtract,
-        Operator::Multiply => Multiply,
-        Operator::BitAnd => And,
-        Operator::BitOr => Or,
-        Operator::BitXor => Xor,
-        Operator::ShiftLeft => ShiftLeft,
-        Operator::ShiftRight => ShiftRight,
-        other => unreachable!("{other:?} is no plain arithmetic"),
-    }
+    operator.arithmetic().expect("the other operators are handled before")
 }

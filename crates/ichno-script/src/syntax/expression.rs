@@ -1,5 +1,7 @@
 //! Expressions.
 
+use ichno_capture::Arithmetic;
+
 use super::Parser;
 use super::lexer::Kind;
 use super::statement::Statement;
@@ -61,6 +63,21 @@ const LEVELS: [&[(&str, Operator)]; 11] = [
 const IN_LEVEL: usize = 5;
 
 impl Operator {
+    /// The same operation in an address that a probe computes, if it can compute that.
+    pub fn arithmetic(self) -> Option<Arithmetic> {
+        Some(match self {
+            Self::Add => Arithmetic::Add,
+            Self::Subtract => Arithmetic::Subtract,
+            Self::Multiply => Arithmetic::Multiply,
+            Self::BitAnd => Arithmetic::And,
+            Self::BitOr => Arithmetic::Or,
+            Self::BitXor => Arithmetic::Xor,
+            Self::ShiftLeft => Arithmetic::ShiftLeft,
+            Self::ShiftRight => Arithmetic::ShiftRight,
+            _ => return None,
+        })
+    }
+
     fn find(sign: &str) -> Option<(usize, Self)> {
         let at_level = |(level, all): (usize, &&[(&str, Self)])| {
             all.iter().find(|(known, _)| *known == sign).map(|&(_, operator)| (level, operator))

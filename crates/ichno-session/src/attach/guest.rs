@@ -128,7 +128,7 @@ impl Guest {
     }
 }
 
-/// One that a session can record.
+/// A running program that a session can record.
 pub struct Program {
     pub pid: u32,
     pub name: String,
@@ -136,7 +136,7 @@ pub struct Program {
     pub tracepoints: BTreeSet<String>,
 }
 
-/// Those of this user that have LTTng's tracepoints.
+/// This user's running programs that have LTTng's tracepoints.
 pub fn programs() -> Result<Vec<Program>, Error> {
     let board = Board::own()?;
     let guests = processes::all().into_iter().map(Guest::new).filter(|guest| guest.reads(&board));

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -86,7 +86,7 @@ fn open_in(pid: u32, name: &Path) -> Option<(File, PathBuf)> {
     let own = Some(name.to_owned()).filter(|name| name.is_absolute());
     let path = [maps::path_in(pid, name)].into_iter().chain(own).find(|path| path.is_file())?;
     let file = File::open(path).ok()?;
-    let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+    let real = crate::target::maps::path_of(&file).read_link().ok()?;
     Some((file, real))
 }
 

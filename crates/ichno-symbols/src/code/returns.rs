@@ -166,10 +166,10 @@ impl<'a> ReturnAnalysis<'a> {
         self.is_self_contained(callee, &mut Vec::new(), &mut HashSet::default())
     }
 
-    /// Whether the kernel's return probe is safe there, though it may miss deep recursion.
+    /// Whether the program is plain C, so that the kernel's return probe is safe for `callee`, though it
+    /// may miss deep recursion.
     pub fn tolerates_kernel_return_probe(&mut self, callee: &Callee) -> bool {
-        self.suits_kernel_return_probe(callee)
-            || (self.is_plain_c() && self.ignores_return_address(callee))
+        self.is_plain_c() && self.ignores_return_address(callee)
     }
 
     /// Whether direct calls may lead from the function back to itself.

@@ -85,7 +85,7 @@ impl Dwarf {
     }
 
     /// Only plain `char` counts, since `unsigned char` usually holds bytes with no terminator.
-    fn is_character(&self, of: &Type) -> bool {
+    pub(super) fn is_character(&self, of: &Type) -> bool {
         matches!(self.shape(of), Shape::Integer { bytes: 1, .. })
             && self.plain_entry(of).and_then(|die| self.name(die)).as_deref() == Some("char")
     }

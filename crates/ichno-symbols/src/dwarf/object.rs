@@ -92,12 +92,7 @@ impl Scope<'_> {
     }
 
     pub fn outline(&self, object: &Object) -> Outline {
-        let is_character = |of: &Type| {
-            self.dwarf
-                .plain_entry(of)
-                .and_then(|die| self.dwarf.name(die))
-                .is_some_and(|name| name == "char")
-        };
+        let is_character = |of: &Type| self.dwarf.is_character(of);
         let members =
             |record| self.dwarf.members(record, 0).into_iter().map(|member| member.name).collect();
         match self.dwarf.shape(&object.of) {

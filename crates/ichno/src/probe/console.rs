@@ -37,7 +37,7 @@ fn create(path: &Path) -> io::Result<File> {
 
 impl ichno_probe::Console for Console<'_> {
     fn write(&mut self, output: &[u8]) -> bool {
-        progress::aside(|| {
+        progress::without_bar(|| {
             self.failure = self.failure.take().or_else(|| self.output.write_all(output).err())
         });
         self.failure.is_none()

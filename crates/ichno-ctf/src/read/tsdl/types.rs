@@ -201,7 +201,7 @@ impl<'a> Parser<'a> {
             }
             _ => {}
         }
-        if let (Some(name), true) = (name, has_body) {
+        if has_body && let Some(name) = name {
             let copy = self.budget.copy(&class, 0, at)?;
             self.define(name, copy.into(), at)?;
         }

@@ -52,7 +52,8 @@ pub(super) struct Attached {
     state: State,
     is_per_process: bool,
     is_paused: bool,
-    /// It was not, if it had been replaced before the session, or lies in a container.
+    /// Whether the path led to this file at first. It did not if the file had been replaced, or lies
+    /// in a container.
     was_at_path: bool,
     /// By pid, or under 0 for the whole file.
     attachments: HashMap<u32, Watched>,
