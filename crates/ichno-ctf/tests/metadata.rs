@@ -58,6 +58,15 @@ fn every_wrapping_gives_the_same_classes() {
 }
 
 #[test]
+fn integers_past_64_bits_keep_their_digits_in_json() {
+    let text = tsdl("enum : u8 { a = 18446744073709551615, b } e;")
+        + "env { x = -18446744073709551615; };";
+    let written = ichno_ctf::write::to_json(&parse(text.as_bytes()).unwrap().class);
+    assert!(written.contains("\"18446744073709551616\""), "{written}");
+    assert!(written.contains("\"-18446744073709551615\""), "{written}");
+}
+
+#[test]
 fn errors_show_their_line() {
     assert_eq!(
         error(&tsdl("u8 a;\nu16 b;")),

@@ -7,7 +7,7 @@ use crate::model::*;
 /// Fragments stand alone, so more event record classes can be appended to the text.
 pub fn to_json(trace: &TraceClass) -> String {
     let environment = trace.environment.iter().map(|(key, value)| match value {
-        EnvironmentValue::Integer(value) => (key.clone(), json!(value)),
+        EnvironmentValue::Integer(value) => (key.clone(), number(*value)),
         EnvironmentValue::Text(text) => (key.clone(), json!(text)),
     });
     let mut fragments = vec![
@@ -110,14 +110,15 @@ fn field(class: &FieldClass) -> Json {
             "array",
             json!({"element-field-class": field(element), "minimum-alignment": minimum_alignment}),
         ),
-        FieldClass::Optional { field: content, ranges, .. } => {
-            ("optional", json!({"field-class": field(content), "selector-field-ranges": ranges}))
-        }
+        FieldClass::Optional { field: content, ranges, .. } => (
+            "optional",
+            json!({"field-class": field(content), "selector-field-ranges": ranges.as_deref().map(range_set)}),
+        ),
         FieldClass::Variant { options, .. } => {
             let reachable = options.iter().filter(|option| !option.ranges.is_empty());
             let options = reachable.map(|VariantOption { member, ranges }| {
                 let class = field(&member.class);
-                json!({"name": &*member.name, "field-class": class, "selector-field-ranges": ranges})
+                json!({"name": &*member.name, "field-class": class, "selector-field-ranges": range_set(ranges)})
             });
             ("variant", json!({"options": options.collect::<Vec<_>>()}))
         }
@@ -176,6 +177,15 @@ fn mappings(mappings: &Mappings) -> Json {
     mappings
         .all()
         .iter()
-        .map(|mapping| (mapping.label.to_string(), json!(mapping.ranges)))
+        .map(|mapping| (mapping.label.to_string(), range_set(&mapping.ranges)))
         .collect()
+}
+
+fn range_set(ranges: &[Range]) -> Json {
+    ranges.iter().map(|&(low, high)| json!([number(low), number(high)])).collect()
+}
+
+/// CTF 1.8 metadata can hold integers just past 64 bits, which `serde_json` cannot. Those become text.
+fn number(value: i128) -> Json {
+    serde_json::Number::from_i128(value).map_or_else(|| value.to_string().into(), Json::Number)
 }

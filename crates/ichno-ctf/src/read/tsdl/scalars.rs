@@ -94,9 +94,6 @@ impl Parser<'_> {
             if low > high {
                 return Err(Error::new(at, format!("the range of `{label}` runs backwards")));
             }
-            if high > u64::MAX.into() {
-                return Err(Error::new(at, format!("the value of `{label}` does not fit 64 bits")));
-            }
             next = high + 1;
             let position = *positions.entry(label.clone()).or_insert(mappings.len());
             if position == mappings.len() {

@@ -94,9 +94,6 @@ impl<'a> Tokens<'a> {
     pub fn integer(&mut self) -> Result<i128> {
         let negative = !self.eat("+") && self.eat("-");
         let Token::Number(value) = self.token else { return Err(self.expected("an integer")) };
-        if negative && value > 1 << 63 {
-            return Err(self.expected("an integer of at most 64 bits"));
-        }
         self.advance();
         Ok(if negative { -i128::from(value) } else { value.into() })
     }
