@@ -121,7 +121,10 @@ RUNS = {
     "memory/mmreclaim": Run("reclaim", r"Totals 0 [1-9]\d+ [1-9]\d+ 0\n"),
     "memory/numa_faults": Run("faults", r"chores \d+ \d+ \d+ 0:\d+"),
     "memory/overcommit": Figure("faults", r"process chores \(\d+\), 268435456 pages"),
-    "memory/pfaults": Figure("faults", r"(\d+:\d+:1342[1-3]\d{5}d:w:minor:\d+\n){50}"),
+    # Other processes' faults can come between the program's fifty.
+    "memory/pfaults": Figure(
+        "faults", r"(\d+:\d+:1342[1-3]\d{5}d:w:minor:\d+\n(\d+:\d+:(?!1342[1-3]\d{5}d).*\n)*){50}"
+    ),
     "memory/vm.tracepoints": Run("children 10", r"Process:chores\nSlab_size:\d+ Count:\d+"),
     "network/connect_stat": Run(
         "stream", r"127.0.0.1: chores \(\d+\),0,0 -> .* init \(1\),0,0\n", "127.0.0.1"
