@@ -238,7 +238,11 @@ impl Observer for Timeline<'_> {
             Item::Damage(damage) => ("damage", damage.path(), None, damage.to_string()),
             _ => return,
         };
-        let name = count.map_or(kind.to_owned(), |count| format!("{kind}: {count}"));
+        let name = match (item, count) {
+            (_, Some(count)) => format!("lost {count} {kind}"),
+            (Item::Loss(_), None) => kind.to_owned(),
+            _ => format!("lost {kind}"),
+        };
         let extent = self.fates.extent.unwrap_or_default();
         let close = |window: Window| {
             let begin = window.0.unwrap_or(extent.0.min(window.1.unwrap_or(extent.0)));
