@@ -150,8 +150,9 @@ fn gather(reader: &Reader, meanings: &[Meaning]) -> Found {
                     }
                     if let Some([base, path]) = loads[class]
                         && let View::Text(path) = event.get(path).view()
+                        && let Some(base) = event.get(base).word()
                     {
-                        found.loads.push((OsStr::from_bytes(&path).into(), event.get(base).bits()));
+                        found.loads.push((OsStr::from_bytes(&path).into(), base));
                     }
                 },
             );

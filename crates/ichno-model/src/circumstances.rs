@@ -37,8 +37,7 @@ pub(crate) const AFTER_GAP: u8 = 8;
 
 #[inline(always)]
 pub(crate) fn number(event: &Decoded<'_>, place: Option<Place>) -> Option<u64> {
-    let field = event.get(place?);
-    field.class.fixed_length().map(|_| field.bits())
+    event.get(place?).word()
 }
 
 impl CircumstanceFields {

@@ -164,19 +164,8 @@ impl<'a> RecordMaker<'a> {
             Role::Thread { news, who, detail } => {
                 let Ids { tid, pid } = meet(1, who, Some(news));
                 let ids = u64::from(pid.unwrap_or(0)) << 32 | u64::from(tid.unwrap_or(0));
-                let last = || {
-                    event
-                        .get(detail?)
-                        .elements()?
-                        .last()
-                        .filter(|id| id.class.fixed_length().is_some())
-                };
-                [
-                    ids,
-                    number(event, detail)
-                        .or_else(|| last().map(|id| id.bits()))
-                        .unwrap_or(u64::MAX),
-                ]
+                let last = || event.get(detail?).elements()?.last()?.word();
+                [ids, number(event, detail).or_else(last).unwrap_or(u64::MAX)]
             }
             Role::Interrupt { naming, .. } => [source(event, naming) as u64, 0],
             Role::Stack { period, .. } => [number(event, period).unwrap_or(0), written],
@@ -222,7 +211,7 @@ impl<'a> RecordMaker<'a> {
             for (place, function) in
                 self.bytes[start as usize..].as_chunks_mut().0.iter_mut().zip(functions)
             {
-                *place = (function.bits() as u32).to_le_bytes();
+                *place = (function.word().unwrap_or(0) as u32).to_le_bytes();
             }
         }
         start << 32 | self.bytes.len() as u64

@@ -154,7 +154,7 @@ pub fn plottable(source: &Source, index: &Index) -> Value {
     for ((trace, class), _) in classes.filter(|(_, count)| **count > 0) {
         for name in Place::names(trace, class) {
             let is_number = |(place, found): (Place, &FieldClass)| {
-                place.scope() == Scope::Payload && found.fixed_length().is_some()
+                place.scope() == Scope::Payload && found.is_number()
             };
             if Place::find(trace, class, name).is_some_and(is_number) {
                 keys.insert([class.name(), name]);

@@ -56,6 +56,21 @@ impl<'a> Field<'a> {
         self.cell
     }
 
+    /// The low 64 bits of a number of any length, fixed or variable. It serves ids and addresses.
+    #[inline(always)]
+    pub fn word(&self) -> Option<u64> {
+        if self.class.fixed_length().is_some_and(|bits| bits.length <= 64) {
+            return Some(self.cell);
+        }
+        self.unusual_word()
+    }
+
+    #[cold]
+    fn unusual_word(self) -> Option<u64> {
+        let View::Integer(number) = self.view() else { return None };
+        Some(number as u64)
+    }
+
     /// The bytes of a string or BLOB, with any terminator and padding of a fixed length.
     #[inline(always)]
     pub fn bytes(&self) -> &'a [u8] {

@@ -61,6 +61,10 @@ impl FieldClass {
         }
     }
 
+    pub fn is_number(&self) -> bool {
+        matches!(self, Self::Integer(_)) || self.fixed_length().is_some()
+    }
+
     pub fn fixed_length(&self) -> Option<&FixedLength> {
         match self {
             Self::Integer(integer) => integer.bits.as_ref(),

@@ -174,7 +174,7 @@ impl Mapping {
                         let hint = nearest(name, &Vec::from_iter(Place::names(trace, class)));
                         return Err(wrong(class.name(), format!("has no field `{name}`{hint}")));
                     };
-                    if is_integer && found.fixed_length().is_none() {
+                    if is_integer && !found.is_number() {
                         return Err(wrong(class.name(), format!("has no integer in `{name}`")));
                     }
                 }

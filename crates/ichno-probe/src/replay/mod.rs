@@ -146,9 +146,7 @@ impl<'a> Replay<'a> {
             });
             let paths = &paths[event.class_number()];
             Extracted {
-                cpu: cpu
-                    .filter(|cpu| cpu.class.fixed_length().is_some())
-                    .map(|cpu| cpu.bits() as u32),
+                cpu: cpu.and_then(|cpu| cpu.word()).map(|cpu| cpu as u32),
                 name,
                 values: (!paths.is_empty())
                     .then(|| paths.iter().map(|path| path.read(event)).collect()),
