@@ -132,3 +132,41 @@ def test_the_kernel_captures_more_values_than_a_patch_can(points):
     reads = " + ".join(f'@var("nodes")[{index}]->value' for index in range(40))
     script = f'probe process.function("main").return {{ print({reads}) }}'
     assert said(points, script).stdout == "820"
+
+
+@needs_root
+def test_a_saved_label_is_told_from_other_statements(points, tmp_path):
+    label = 'probe process.function("walk").label("done") { println($$name, " ", $total) }'
+    statement = 'probe process.statement("walk@points.cpp:19") { hits++ } global hits probe end { println(hits) }'
+    live = said(points, f"{label} {statement}", "-o", tmp_path / "trace").stdout
+    assert live == "done 56\n10\n"
+    assert (
+        ichno("probe", "--trace", tmp_path / "trace", "-e", f"{label} {statement}").stdout == live
+    )
+    other = label.replace("done", "other")
+    assert (
+        "nothing that is recorded"
+        in ichno("probe", "--trace", tmp_path / "trace", "-e", other, status=1).stderr
+    )
+
+
+@needs_root
+def test_a_callee_is_not_taken_for_its_caller_in_a_saved_trace(points, tmp_path):
+    said(points, 'probe process.function("{walk,helper}") { }', "-o", tmp_path / "trace")
+    script = 'probe process.function("walk").callee("helper") { println(ppfunc()) }'
+    assert "caller" in ichno("probe", "--trace", tmp_path / "trace", "-e", script, status=1).stderr
+
+
+@needs_root
+def test_a_linkage_entry_keeps_its_programs_path(points, tmp_path):
+    program = shutil.copy(points, tmp_path / "a.caller")
+    script = 'probe process.plt("getppid") { println(pp()); exit() }'
+    assert said(program, script).stdout == f'process("{program}").plt("getppid")\n'
+
+
+@pytest.mark.parametrize("backend", ["patch", KERNEL])
+def test_a_suppressed_error_at_an_entry_spoils_only_its_own_probe(points, backend):
+    script = """probe process.function("helper").return { print(@entry(10 / $number), " ") }
+        probe process.function("helper").return { print(@entry($number), " ") }"""
+    run = said(points, script, "--suppress-handler-errors", backend=backend)
+    assert run.stdout == "2 5 0 "

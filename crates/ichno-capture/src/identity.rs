@@ -38,6 +38,8 @@ pub struct ProbeIdentity {
     /// each event's `function` field then names.
     pub function: Option<String>,
     pub provider: Option<String>,
+    /// The label of a statement that was asked for by it.
+    pub label: Option<String>,
     pub source: Option<SourceLine>,
     pub variables: Option<Variables>,
 }
@@ -68,6 +70,7 @@ impl ProbeIdentity {
             None => function.to_owned(),
         };
         point += &match self.kind {
+            _ if let Some(label) = &self.label => format!(".function({name:?}).label({label:?})"),
             ProbeKind::Mark | ProbeKind::Statement => format!(".{}({name:?})", self.kind.name()),
             _ => format!(".function({name:?}).{}", self.kind.name()),
         };
@@ -84,6 +87,7 @@ impl ProbeIdentity {
             ("library", self.library.clone()),
             ("function", self.function.clone()),
             ("provider", self.provider.clone()),
+            ("label", self.label.clone()),
             ("file", source.map(|source| source.file.clone())),
             ("line", source.map(|source| source.line.to_string())),
             ("parameters", variables.map(|variables| variables.parameters.join(" "))),
@@ -115,6 +119,7 @@ impl ProbeIdentity {
             library: member("library").map(str::to_owned),
             function: member("function").map(str::to_owned),
             provider: member("provider").map(str::to_owned),
+            label: member("label").map(str::to_owned),
             source: source.map(|(file, line)| SourceLine { file: file.to_owned(), line }),
             variables: variables.map(|(parameters, locals)| Variables {
                 parameters: names(parameters),
@@ -141,6 +146,7 @@ mod tests {
             library: None,
             function: None,
             provider: None,
+            label: None,
             source: None,
             variables: None,
         }
@@ -187,6 +193,9 @@ mod tests {
         assert_eq!(read(1, &environment), Some(full()));
         assert_eq!(read(11, &environment), Some(bare(ProbeKind::Return)));
         assert_eq!(read(2, &environment), None);
+        let labelled = ProbeIdentity { label: Some("done".into()), ..full() };
+        environment.extend(labelled.to_environment(2));
+        assert_eq!(read(2, &environment), Some(labelled));
     }
 
     #[test]

@@ -96,6 +96,7 @@ fn from_uri(uri: &str) -> Option<ProbeIdentity> {
         library: code.library,
         function: Some(function.unwrap_or(&code.text).to_owned()),
         provider: None,
+        label: None,
         source,
         variables,
     })

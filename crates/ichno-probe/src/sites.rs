@@ -31,9 +31,7 @@ impl ProbeSite {
 
     pub fn names(&self, file: &Named, code: &Code) -> Names {
         let mut point = self.probe_point(file, code.kind);
-        if let Some(label) = &self.label {
-            point = point.replace(".statement(", ".function(") + &format!(".label({label:?})");
-        } else if code.within == Within::LinkageTable {
+        if code.within == Within::LinkageTable {
             point = point.strip_suffix(".call").unwrap_or(&point).replace(".function(", ".plt(");
         }
         Names {
@@ -52,6 +50,7 @@ impl ProbeSite {
             library: file.library.clone(),
             function: Some(self.function.clone()),
             provider: self.mark.as_ref().map(|mark| mark.provider.clone()),
+            label: self.label.clone(),
             source: self
                 .line
                 .as_ref()

@@ -45,6 +45,7 @@ impl FilePlan {
             library: (path != program).then(|| path.into_owned()),
             function: Some(name.to_owned()),
             provider: None,
+            label: None,
             source: None,
             variables: None,
         }

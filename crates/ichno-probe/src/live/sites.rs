@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use foldhash::HashMap;
-use ichno_capture::{CapturePlan, Role, Site, SourceLine};
+use ichno_capture::{CapturePlan, ProbeIdentity, Role, Site};
 use ichno_session::FilePlan;
 
 use crate::Files;
@@ -20,15 +20,14 @@ pub(super) struct Sites {
     indexes: HashMap<SiteKey, usize>,
 }
 
-/// The file, address and role. Statements are also told apart by function and line, for a saved trace's sake.
-type SiteKey = (usize, u64, Role, Option<(String, Option<SourceLine>)>);
+/// The file, address and role. Statements are also told apart by their names, for a saved trace's sake.
+type SiteKey = (usize, u64, Role, Option<ProbeIdentity>);
 
 impl Sites {
     pub fn add(&mut self, file: &Named, site: &ProbeSite, role: Role) -> usize {
         let identity =
             site.identity(file, if role == Role::Entry { Kind::Call } else { site.kind });
-        let statement =
-            (role == Role::Statement).then(|| (site.function.clone(), identity.source.clone()));
+        let statement = (role == Role::Statement).then(|| identity.clone());
         *self.indexes.entry((file.index, site.address, role, statement)).or_insert_with(|| {
             let capture = CapturePlan::default();
             self.all.get_mut().push(Site {

@@ -13,7 +13,7 @@ use ichno_symbols::dwarf::Line;
 use wildmatch::WildMatch;
 
 use crate::fields::{Fields, Path};
-use crate::point::{Code, Kind, Selector, Wanted};
+use crate::point::{Code, Kind, Selector, Wanted, Within};
 use crate::saved::SavedProbe;
 use crate::sites::mark_pattern;
 
@@ -148,6 +148,9 @@ impl<'a> Binder<'a> {
         if let Wanted::Kernel(wanted) = &wanted {
             return self.attach_kernel(engine, handler, wanted, point);
         }
+        if matches!(&wanted, Wanted::Code(Code { within: Within::Callees(_), .. })) {
+            return Err(absent("a trace does not say who a function's caller was\n  probe the called function itself".into()));
+        }
         let mut found = 0;
         for (class, (_, description)) in self.classes.clone().into_iter().enumerate() {
             let names = match &wanted {
@@ -266,11 +269,17 @@ fn saved_hit(identity: &ProbeIdentity, code: &Code) -> Option<Names> {
                 Some(source) => Line { file: source.file.as_str().into(), number: source.line },
                 None => Line { file: "".into(), number: 0 },
             };
-            selector.pattern.matches(function) && selector.selects(&line, 0)
+            let has_label = match (&code.within, &identity.label) {
+                (Within::Labels(glob), Some(label)) => Pattern::new([glob]).matches(label),
+                (Within::Labels(_), None) | (_, Some(_)) => false,
+                (_, None) => true,
+            };
+            has_label && selector.pattern.matches(function) && selector.selects(&line, 0)
         }
         _ => false,
     };
     is_it.then(|| Names {
+        name: identity.label.as_deref().unwrap_or(function).to_owned(),
         provider: identity.provider.clone().unwrap_or_default(),
         ..Names::new(identity.probe_point(function), function)
     })
