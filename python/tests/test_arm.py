@@ -131,3 +131,9 @@ def test_a_kernel_functions_result_is_not_its_first_argument(tmp_path):
 def test_scripts_know_the_machine():
     page = 16384 if "16k" in arm.KERNEL else 4096
     assert said('println(mem_page_size(), %( arch == "arm64" %? " arm" %))') == f"{page} arm\n"
+
+
+def test_a_tracepoint_that_only_x86_has_is_said_to_be_missing(tmp_path):
+    program = compiled(tmp_path, "system.c", "-O2")
+    run = ichno("record", "--kernel", "page_fault_user", "-o", "trace", "--", program, cwd=tmp_path)
+    assert "page_fault_user" in run.stderr

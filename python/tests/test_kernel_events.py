@@ -237,3 +237,10 @@ def test_the_setting_that_forbids_perf_events_is_named(guest, tmp_path):
     run = shell(script, tmp_path)
     assert run.returncode == 0, run.stderr
     assert "sysctl kernel.perf_event_paranoid=2" in run.stderr
+
+
+def test_only_this_kernels_tracepoints_are_offered(machine, system, tmp_path):
+    """It has `hrtimer_init` or `hrtimer_setup`, by its version."""
+    globs = "hrtimer_init,hrtimer_setup"
+    run = ichno("record", "-o", tmp_path / "trace", "--kernel", globs, "--", system)
+    assert len(re.findall("hrtimer_(init|setup)", run.stderr)) == 1, run.stderr

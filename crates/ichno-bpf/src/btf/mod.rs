@@ -50,7 +50,7 @@ pub struct Btf {
     /// Where each type begins among the words.
     starts: Vec<u32>,
     strings: Vec<u8>,
-    /// By kind: the types that have names. Of the functions, only those of tracepoints are kept.
+    /// By kind: structures, enumerations, the typedefs of tracepoints, and functions that begin with `__`.
     named: Names,
     /// All of them, which only scripts need.
     all_named: OnceLock<Names>,

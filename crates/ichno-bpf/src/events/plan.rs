@@ -46,6 +46,10 @@ impl Plan {
         ] {
             tracepoints.extend(family(layouts));
         }
+        // Each kernel has only some of them, by its version and its processor.
+        if let Some(btf) = layouts.btf() {
+            tracepoints.retain(|tracepoint| btf.tracepoint(&tracepoint.name).is_some());
+        }
         let kernels: Vec<_> = if selection.events.is_empty() && selection.stacks.is_empty() {
             Vec::new()
         } else {
