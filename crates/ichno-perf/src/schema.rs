@@ -154,6 +154,12 @@ fn sample_members(attribute: &PerfEventAttr, fields: &[Field]) -> Vec<Member> {
         let frames = array(integer(8, false, true), counted_by("perf_callchain_size"));
         members.push(Member::new("perf_callchain", frames));
     }
+    members.extend(tracepoint_members(fields));
+    members
+}
+
+fn tracepoint_members(fields: &[Field]) -> Vec<Member> {
+    let mut members = Vec::new();
     for Field { name, size, is_signed, is_pointer, shape, .. } in fields {
         let class = match *shape {
             Shape::Number => FieldClass::Integer(integer(*size, *is_signed, *is_pointer)),
@@ -162,7 +168,10 @@ fn sample_members(attribute: &PerfEventAttr, fields: &[Field]) -> Vec<Member> {
             }
             Shape::Text | Shape::Elsewhere { is_text: true, .. } => text(),
             Shape::Elsewhere { .. } => {
-                let length = format!("{name}_length");
+                let mut length = format!("{name}_length");
+                while fields.iter().any(|own| own.name == length) {
+                    length.push('_');
+                }
                 members.push(number(&length, 4, false));
                 array(integer(1, false, true), counted_by(&length))
             }
@@ -229,4 +238,25 @@ pub(crate) fn encode_sample<B: ByteOrder>(
 pub(crate) fn encode_text(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend(until_zero(bytes));
     out.push(0);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_that_is_added_leaves_a_tracepoints_own_field_its_name() {
+        let field = |name: &str, shape| Field {
+            name: name.into(),
+            offset: 0,
+            size: 4,
+            is_signed: false,
+            is_pointer: false,
+            shape,
+        };
+        let data = field("data", Shape::Elsewhere { is_text: false, is_relative: false });
+        let members = tracepoint_members(&[data, field("data_length", Shape::Number)]);
+        let names: Vec<_> = members.iter().map(|member| &*member.name).collect();
+        assert_eq!(names, ["data_length_", "data", "data_length"]);
+    }
 }
