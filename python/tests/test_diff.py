@@ -1,11 +1,14 @@
 """`ichno diff`. The rates of its false alarms are tested beside its statistics, in Rust."""
 
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 from probing import compiled, ichno
 from robots import MS, Host, Node
-from traces import KERNEL, START, answer, command, story, switch, threaded
+from traces import COMMAND, KERNEL, START, answer, command, story, switch, threaded
 
 USUAL = {"parse": 50_000, "query": 400_000, "render": 90_000}
 
@@ -157,3 +160,29 @@ def test_profiles_of_a_real_program(tmp_path):
         ichno("record", "--sample=2000", "-o", tmp_path / name, "--", program, ms)
     found = verdicts(answer("diff", tmp_path / "before", tmp_path / "after"))
     assert (found["changed"], found["steady"] in ("same", "unclear")) == ("slower", True)
+
+
+def test_the_gate_fails_even_if_nobody_reads_the_report(sides):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [COMMAND, "diff", "--fail-slower-than=10%", *sides]
+    run = subprocess.run(words, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (1, "ichno: more than 10% slower: parse\n")
+
+
+def test_ctrl_c_ends_the_reading_of_both_sides(package, endless):
+    script = f"""if 1:
+        import ichno, os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        trace = ichno.open({str(endless)!r})
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            trace.diff(trace, "never", "never")
+        except KeyboardInterrupt:
+            while len(os.listdir("/proc/self/task")) > 1:
+                time.sleep(0.01)
+            print("ended")"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "ended\n"
+    )

@@ -110,9 +110,12 @@ pub fn diff_json(
         "profile" => diff::Subject::Profile,
         _ => diff::Subject::usual(&first.0, options).map_err(error)?,
     };
-    let [before, after] =
-        sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|run| run.0.clone())));
-    run(py, first, &listener, move |_, notes| diff::run([&before, &after], &subject, notes))
+    let runs = sides.each_ref().map(|side| Vec::from_iter(side.iter().map(|run| run.0.clone())));
+    run(py, first, &listener, move |watched, notes| {
+        let [before, after] =
+            runs.map(|side| Vec::from_iter(side.into_iter().map(|run| run.watched_with(watched))));
+        diff::run([&before, &after], &subject, notes)
+    })
 }
 
 #[pyfunction]

@@ -190,6 +190,11 @@ impl Reader {
         Self { watch, ..self }
     }
 
+    /// What cancels the reading of `other` then cancels this one too.
+    pub fn watched_with(self, other: &Self) -> Self {
+        self.watched(other.watch.clone())
+    }
+
     /// For work whose cost is for each batch, and not only for each event.
     pub fn in_batches_of(self, batch_events: usize) -> Self {
         Self { batch_events, ..self }
