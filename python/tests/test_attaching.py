@@ -210,3 +210,28 @@ def test_a_script_probes_the_events_of_a_running_program(world, tracer):
         probe event("app:tick") { seen <<< $seq; if (@count(seen) == 50) exit() }
         probe end { println(@max(seen) - @min(seen)) }"""
     assert ichno("probe", "-x", server.pid, "-e", script, before=UNPRIVILEGED).stdout == "49\n"
+
+
+@needs_root
+def test_the_budget_counts_a_hit_once_though_a_filter_holds_it_back(world, tmp_path):
+    server = world.serve()
+    options = ["-f", "work", "--exclude", "app:tick", "--depth=5", "--budget", "2%"]
+    recorder = world.attach(server, tmp_path / "trace", *options, before=[])
+    server.order("pace", 1, 0)
+    wait_until(lambda: "ichno:switched_off" in json.dumps(answer("info", tmp_path / "trace")))
+    finish(recorder)
+    [off] = printed(tmp_path / "trace", "-e", "ichno:switched_off")
+    summary = answer("info", tmp_path / "trace")
+    assert 0 < off["fields"]["hits"] <= summary["events"]
+
+
+def test_a_dormant_patch_returns_through_a_stub_under_its_own_name(world, tmp_path):
+    server = world.serve("own", "-f", "work,handle,parent")
+    recorder = world.attach(server, tmp_path / "trace", "-f", "parent")
+    wait_until(lambda: server.order("parent") or printed(tmp_path / "trace", "-e", "ichno:*"))
+    for _ in range(50):
+        server.order("parent")
+    finish(recorder)
+    returns = recorded_returns(tmp_path / "trace")
+    assert list(returns) == ["parent"]
+    assert returns["parent"] > 50

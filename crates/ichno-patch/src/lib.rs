@@ -37,6 +37,8 @@ pub struct Wanted<'a> {
     pub services: &'a [(u64, u16)],
     /// Calls are judged by their depth or duration.
     pub is_filtered: bool,
+    /// The patches are made before any recorder has come.
+    pub is_dormant: bool,
 }
 
 #[derive(Default)]

@@ -281,6 +281,10 @@ impl<'a> Planner<'a> {
         if self.wanted.is_filtered {
             flags |= flag::FILTERED;
         }
+        // The quick way would write this site's number, but each recorder has its own for a dormant patch.
+        if self.wanted.is_dormant {
+            flags |= flag::GENERAL;
+        }
         Hook {
             address: site.address,
             site: self.wanted.first_site + index as u32,
@@ -324,7 +328,7 @@ impl<'a> Planner<'a> {
         if !matches!(probe, Probe::Service(_)) {
             patch.site = patch.site.min(hook.site);
         }
-        if hook.role != role::ENTRY || hook.flags != 0 {
+        if hook.role != role::ENTRY || hook.flags & !flag::GENERAL != 0 {
             patch.hooks.entry(address).or_default().push((moment, self.hooks.add(hook, capture)));
         }
         Ok(())

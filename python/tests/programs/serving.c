@@ -2,6 +2,7 @@
  *   tick COUNT        records app:tick from inside work(), with numbers that go on
  *   request ID US     is in the span app:request, and in handle(), for so long
  *   pace THREADS US   starts threads that tick on their own, with that pause
+ *   parent            calls parent(), which ends with a jump into the C library
  *   sum               says whether work() has been right so far
  * With -DLTTNG, its tracepoints are LTTng's. */
 #ifdef LTTNG
@@ -20,6 +21,7 @@ ICHNO_EVENT(app, reply, ICHNO_WARNING, ICHNO_FIELD(long, id) ICHNO_STRING(path))
 #endif
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static _Atomic long wrong;
@@ -37,6 +39,11 @@ __attribute__((noipa)) void handle(long id, long us)
 		usleep(us);
 	TRACE(reply, id, id % 2 ? "/api/users" : "/health");
 	TRACE(request_end, id);
+}
+
+__attribute__((noipa)) int parent(void)
+{
+	return getppid();
 }
 
 static void *pace(void *us)
@@ -66,6 +73,8 @@ int main(void)
 		else if (sscanf(line, "pace %ld %ld", &first, &second) == 2)
 			while (first--)
 				pthread_create(&thread, NULL, pace, (void *)second);
+		else if (!strcmp(line, "parent\n"))
+			parent();
 		puts(wrong ? "wrong" : "ok");
 	}
 }

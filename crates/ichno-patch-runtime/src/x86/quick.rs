@@ -55,9 +55,6 @@ global_asm!(
     quick_push rax
     test word ptr [rsi + {flags}], {GENERAL}
     jnz 9f
-    // A stub leads here even from a dormant patch, whose site each recorder numbers for itself.
-    cmp byte ptr [rip + {IS_DORMANT}], 0
-    jne 9f
     mov rax, qword ptr [rip + ichno_is_unseen@gottpoff]
     cmp byte ptr fs:[rax], 0
     jne 9f
@@ -172,7 +169,6 @@ global_asm!(
     head = const offset_of!(Slot, ring.head),
     written = const offset_of!(Slot, written),
     TABLE = sym TABLE,
-    IS_DORMANT = sym crate::settings::IS_DORMANT,
     BUCKETS = const BUCKETS,
     BUSY = const BUSY,
     CALL_BYTES = const CALL_BYTES,

@@ -68,7 +68,7 @@ fn prepare(
             Some(reason) => return Err(Unpatchable::Unreached(reason)),
         }
     }
-    let patches: Vec<_> = files.iter().map(|file| patch(file, false)).collect();
+    let patches: Vec<_> = files.iter().map(|file| patch(file, false, false)).collect();
     let outcomes =
         || files.iter().zip(&patches).map(|(file, patches)| (&file.plan, &patches.skipped[..]));
     let skipped = report::skipped(outcomes());

@@ -182,7 +182,8 @@ impl Plans {
         let file = self.context.registry.add(plan);
         outcome.is_for_kernel = is_for_kernel;
         if !is_for_kernel {
-            outcome.patches = patch(&file, self.is_filtered);
+            let is_dormant = self.context.dormant_lists.is_some();
+            outcome.patches = patch(&file, self.is_filtered, is_dormant);
             if let Some(folder) = &self.context.dormant_lists {
                 outcome.patches.reply.key = dormant::publish(folder, &file, &outcome.patches);
             }
@@ -275,16 +276,28 @@ fn services(binary: &Binary) -> Vec<(u64, u16)> {
 fn services_only(binary: &Binary) -> Patches {
     plan(
         binary,
-        Wanted { sites: &[], first_site: 0, services: &services(binary), is_filtered: false },
+        Wanted {
+            sites: &[],
+            first_site: 0,
+            services: &services(binary),
+            is_filtered: false,
+            is_dormant: false,
+        },
     )
 }
 
-pub(super) fn patch(file: &NumberedFile, is_filtered: bool) -> Patches {
+pub(super) fn patch(file: &NumberedFile, is_filtered: bool, is_dormant: bool) -> Patches {
     let FilePlan { binary, sites, .. } = &file.plan;
     if !is_loader(&binary.path) {
         return plan(
             binary,
-            Wanted { sites, first_site: file.first_site, services: &services(binary), is_filtered },
+            Wanted {
+                sites,
+                first_site: file.first_site,
+                services: &services(binary),
+                is_filtered,
+                is_dormant,
+            },
         );
     }
     let entries =
