@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from needs import need_program
 from probing import PROGRAMS, compiled, ichno, probe
+from traces import build
 
 SCRIPT = """probe process.function("area").return {
     printf("%d %d %d %d ", $shape->corner->y, $shape->colour, $shape->edge->length, $scale)
@@ -165,3 +166,12 @@ def test_a_mark_reads_the_static_variable_of_its_own_file(tmp_path, linkage, fla
 def test_a_marks_variable_is_refused_if_nothing_tells_its_file(tmp_path):
     run = probe("patch", [twins(tmp_path, "extern")], "-e", MARKS, status=1)
     assert "`counter`, which is ambiguous: 3 variables have that name" in run.stderr
+
+
+def test_a_half_precision_float_is_not_read_as_a_double(tmp_path):
+    source = "_Float16 half = 1.5; int work(void) { return 0; } int main(void) { return work(); }"
+    program = build(tmp_path, source, "-g")
+    script = 'probe process.function("work") { println(@var("half")) }'
+    run = probe("patch", [program], "-e", script, status=1)
+    assert run.stdout == ""
+    assert "half" in run.stderr

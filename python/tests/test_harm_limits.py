@@ -2,7 +2,7 @@
 
 import pytest
 from probing import UNPRIVILEGED, compiled
-from traces import answer
+from traces import answer, build
 from watching import (
     alone,
     each_patching_way,
@@ -133,3 +133,23 @@ def test_a_program_without_a_clock_loses_only_its_events(scene, options, tmp_pat
     compiled(tmp_path, "unusual.c", "-O1")
     watch = unharmed([*RECORD, *options], tmp_path, f"./unusual {scene}")
     assert "2 events kept, 20 lost" in watch.summary and "clock off" in watch.summary
+
+
+def test_a_program_without_a_clock_can_ask_for_a_snapshot(tmp_path):
+    with_tracepoints(tmp_path, "clockless.c")
+    unharmed(["record", "-o", "trace", "--mode=overwrite"], tmp_path, "./clockless")
+
+
+def test_a_log_call_that_is_not_recorded_keeps_errno(tmp_path):
+    source = """#include <errno.h>
+        #include <lttng/tracef.h>
+        int main(void) {
+            for (int n = 0; n < 3; n++) {
+                errno = EDOM;
+                lttng_ust_tracef("%d", n);
+                if (errno != EDOM) return 1;
+            }
+        }"""
+    build(tmp_path, source, "-llttng-ust")
+    unharmed(["env"], tmp_path, "./program")
+    unharmed(["record", "-o", "trace", "-e", "other"], tmp_path, "./program")

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from needs import need_program
 from probing import KERNEL, PROGRAMS, compiled, execute, shell
-from traces import answer
+from traces import answer, build
 from watching import (
     each_patching_way,
     each_way,
@@ -216,3 +216,13 @@ def test_node_collects_garbage_inside_a_recorded_function(tmp_path):
     watch = unharmed([*RECORD, "--mode=block", "--details", "--function", name], tmp_path, line)
     returns = answer("info", tmp_path / "trace")["by_name"].get("ichno:return", 0)
     assert returns >= 600_000, watch.summary
+
+
+@each_patching_way
+def test_a_library_whose_path_begins_like_the_kernels_own(way, tmp_path):
+    (tmp_path / "linux-x64").mkdir()
+    library = plugin(tmp_path / "linux-x64", output="libwork.so")
+    source = "long work(long); int main(void) { return work(0); }"
+    build(tmp_path, source, f"-L{library.parent}", "-lwork")
+    watch = watch_functions(way, tmp_path, "LD_LIBRARY_PATH=linux-x64 ./program", library)
+    assert watch.returns == {"work": 1}

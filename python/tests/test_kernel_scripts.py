@@ -242,3 +242,10 @@ def test_conditions_know_the_kernels_configuration(guest):
     tests = ['CONFIG_BPF == "y"', 'CONFIG_DUMMY == "m"', 'CONFIG_NO_SUCH != ""', "CONFIG_HZ >= 100"]
     body = "".join(f"print(%( {test} %? 1 %: 0 %)) " for test in tests)
     assert said(body) == "1101"
+
+
+def test_an_entry_knows_its_probes_name(beside):
+    script = """global calls probe end { print(calls) }
+    probe kernel.function("proc_reg_open").return {
+      if (pid() == target() && @entry($$name == "proc_reg_open")) calls++ }"""
+    assert beside("calls", script).stdout == "20"

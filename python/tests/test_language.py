@@ -243,3 +243,18 @@ def test_only_calls_that_return_give_a_sample(tmp_path):
     script = """probe process.function("a").return {
         println(gettimeofday_ns() - @entry(gettimeofday_ns())) }"""
     assert replayed(recording(tmp_path, events, CALLS), script).stdout == "3\n5\n"
+
+
+def test_a_procfs_file_has_no_return():
+    script = 'probe procfs("x").read.return { $value = sprint(@entry(1)) }'
+    assert "-e:1:" in ichno("probe", "-e", script, status=1).stderr
+
+
+def test_a_procfs_file_takes_any_bytes(world):
+    script = (
+        'probe procfs("x").write { print(strlen($value), " ", stringat($value, 1) & 255); exit() }'
+    )
+    process = world.ichno("probe", "-e", script)
+    folder = process.stderr.readline().split(" are in ")[1].strip()
+    Path(folder, "x").write_bytes(b"a\xffc")
+    assert process.communicate(timeout=30)[0] == "3 255"

@@ -2,15 +2,18 @@
 
 import json
 import queue
+import re
+import shutil
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 from paging import times
 from playwright.sync_api import expect
 from real_lttng import RealLttng
 from running import PATIENCE, finish, session, wait_until
-from traces import answer, printed
+from traces import START, answer, command, one_class, packet, printed, write
 
 
 class Lines:
@@ -222,3 +225,78 @@ def test_a_relay_is_read_and_a_dropped_connection_is_resumed(world):
 def test_what_needs_the_whole_trace_is_refused(world):
     process = world.ichno("print", "--follow", "--resync", "s")
     assert ("need the whole trace" in process.communicate()[1], process.returncode) == (True, 2)
+
+
+class Growing:
+    """A trace of spans that a test writes packet by packet."""
+
+    def __init__(self, folder):
+        self.folder = write(folder, [("job_begin", ""), ("job_end", ""), ("cut", "u64 n;")], [[]])
+        self.packets = 0
+
+    def add(self, kinds=(0, 1), discarded=0):
+        events = [(kind, START + 10**9 * self.packets + n, b"") for n, kind in enumerate(kinds)]
+        with (self.folder / "ch_0").open("ab") as stream:
+            stream.write(packet(0, self.packets, events, discarded))
+        self.packets += 1
+
+    def add_damage(self):
+        """This event lacks its field."""
+        self.add(kinds=[2])
+
+
+def test_latency_tells_of_damage_once_however_often_it_reports(world, tmp_path):
+    trace = Growing(tmp_path / "trace")
+    trace.add()
+    trace.add_damage()
+    process = world.ichno("latency", "--calls", "--follow", "--window=1h", "--json", trace.folder)
+    lines = Lines(process)
+    for count in (2, 3, 4):
+        trace.add()
+        wait_until(lambda: f'"count":{count},' in lines.take()[0])  # noqa: B023
+    process.terminate()
+    assert process.stderr.read().count("error:") == 1
+
+
+def test_python_follows_past_damage(package, tmp_path):
+    trace = Growing(tmp_path / "trace")
+    trace.add()
+    trace.add_damage()
+    followed = package.open(trace.folder, follow=True)
+    events = iter(followed)
+    assert [next(events).name for _ in range(2)] == ["job_begin", "job_end"]
+    threading.Timer(0.5, trace.add).start()
+    assert next(events).time_ns == START + 2 * 10**9
+
+
+def test_python_lists_the_losses_of_a_growing_trace_anew(package, tmp_path):
+    trace = Growing(tmp_path / "trace")
+    trace.add()
+    followed = package.open(trace.folder, follow=True)
+    assert followed.losses == []
+    trace.add(discarded=5)
+    assert [loss.count for loss in followed.losses] == [5]
+
+
+def test_metadata_that_has_no_stream_class_yet_is_waited_for(world, tmp_path):
+    whole = tmp_path / "whole"
+    command(
+        "export", "--to=ctf", "--ctf=2", "-o", whole, one_class(tmp_path / "1", "u8 n;", [b"\7"])
+    )
+    metadata = (whole / "metadata").read_text()
+    trace = tmp_path / "trace"
+    trace.mkdir()
+    (trace / "metadata").write_text(
+        metadata[: metadata.rindex("\x1e", 0, metadata.index('"data-stream-class"'))]
+    )
+    lines = Lines(world.ichno("print", "--follow", "--json", trace))
+    wait_until(lambda: is_waiting(lines.process))
+    shutil.copytree(whole, trace, dirs_exist_ok=True)
+    assert json.loads(*lines.take())["fields"] == {"n": 7}
+
+
+def is_waiting(process):
+    """Whether it has read what there is, or has ended."""
+    return process.poll() is not None or re.search(
+        "sleep|poll", Path(f"/proc/{process.pid}/wchan").read_text()
+    )

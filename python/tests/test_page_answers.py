@@ -20,6 +20,8 @@ from paging import (
     track,
 )
 from playwright.sync_api import expect
+from recordings import recording
+from robots import MS, Host, Node
 from running import wait_until
 from traces import KERNEL, START, answer, public, story, switch, threaded
 
@@ -394,3 +396,47 @@ def test_cpu_usage_in_a_part_of_a_real_trace_is_that_of_the_threads_panel(view):
     page.fill("#find", name)
     track(settled(page), name.split()[-1]).locator(".name").click()
     expect(detail(page, "CPU time")).to_contain_text(exact)
+
+
+def test_calls_without_a_name_stay_out_of_a_pairings_figures(view, tmp_path):
+    function = "enum : u64 { named } function; u64 frame;"
+    classes = {name: (f"ichno:{name}", function) for name in ["call", "return"]}
+    classes |= {name: (name, "") for name in ["ask", "get"]}
+    events = [
+        (101, 0, "ask"),
+        (101, 10, "get"),
+        (101, 20, "call", 7, 1),
+        (101, 900, "return", 7, 1),
+    ]
+    page = view(recording(tmp_path, events, classes), "--from", "ask", "--to", "get")
+    [pairs] = page.server.ask("summary")["pairs"]
+    assert (pairs["count"], pairs["duration_ns"]) == (1, "10")
+
+
+def test_a_compared_flame_graph_tells_what_its_baseline_lacks(view, tmp_path):
+    threaded(tmp_path / "before", SPANS, [*job(START, 100, 300), (1, START + 9000, "job_begin", 0)])
+    threaded(tmp_path / "after", SPANS, job(START + 10**11, 150, 300))
+    page = view(tmp_path, tab="flame")
+    options = {
+        text.rpartition("/")[2].split()[-1]: text
+        for text in page.locator("#run option").all_text_contents()
+    }
+    page.select_option("#run", label=options["after"])
+    page.select_option("#against", label=f"Against {options['before']}")
+    expect(page.locator("#flame-note")).to_contain_text("In the baseline: 1 call left out")
+
+
+def test_nodes_of_one_name_on_two_hosts_count_twice(view, tmp_path):
+    for name in ["left", "right"]:
+        host = Host(name=name)
+        node = Node(host, 10, "driver")
+        node.call(node.timer(MS), MS, 500)
+        host.save(tmp_path / name)
+    expect(view(tmp_path).locator("#contents")).to_contain_text("2 ROS 2 nodes")
+
+
+def test_a_rough_time_is_rounded_alike_on_both_sides_of_zero(view, waiting):
+    script = """async () => {
+        const { rough } = await import("./format.js");
+        return [123456n, -123456n].map(rough) }"""
+    assert view(waiting).evaluate(script) == ["≈123.5 µs", "≈\u2212123.5 µs"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from probing import UNPRIVILEGED, ichno, needs_root
 from running import each_tracer, is_alive, session, values, wait_until
-from traces import answer, printed
+from traces import answer, command, printed
 
 
 def status(name="s"):
@@ -206,3 +206,20 @@ def test_the_kernels_events_follow_the_sessions_programs(world):
     assert call["context"]["pid"] == server.pid
     [group] = answer("latency", "--calls", "--why", "s")["groups"]
     assert group["why"]["causes"][0]["syscall"] == "clock_nanosleep"
+
+
+def test_a_filter_that_comes_later_holds_for_functions_that_were_hit_before(world):
+    server = world.serve("own", "-f", "work")
+    session("create", "s", "-o", "s")
+    session("enable", "-f", "work")
+    session("start")
+    wait_until(
+        lambda: (
+            server.order("tick", 1) or "ichno:return" in command("print", "s", check=False).stdout
+        )
+    )
+    words = ["env", "--", "lttng", "track", "-u", "-s", "s", "--vpid=1"]
+    ichno(*words, before=UNPRIVILEGED)
+    server.order("tick", 5000)
+    session("destroy")
+    assert len(printed("s", "-e", "ichno:return")) < 5000

@@ -141,3 +141,10 @@ def test_each_slowest_case_has_the_command_that_shows_it(trace, options):
     ]
     assert [text.splitlines()[-1].split()[1] for text in shown] == ["190", "100", "35", "5"]
     assert [text.count("thread ") for text in shown] == [1] * 4
+
+
+def test_a_call_across_a_backward_jump_of_the_clock_has_no_duration(tmp_path):
+    events = [(1, START + 900, "inner_begin"), (1, START + 200, "inner_end")]
+    run = command("print", "--tree", threaded(tmp_path, CLASSES, events), check=False)
+    assert "the clock jumps back" in run.stderr
+    assert run.stdout.splitlines()[1].split()[1] == "inner()"

@@ -169,6 +169,17 @@ mod tests {
     }
 
     #[test]
+    fn links_cannot_be_read_without_readlinkat() {
+        let filter = [
+            load(0),
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, SYS_readlinkat as u32, 0, 1),
+            finish(SECCOMP_RET_KILL_PROCESS),
+            finish(SECCOMP_RET_ALLOW),
+        ];
+        assert_eq!(forbidden_by(&filter), SystemCall::ReadLink.bit());
+    }
+
+    #[test]
     fn a_deny_list_forbids_only_what_it_names() {
         let filter = [
             load(0),

@@ -156,4 +156,13 @@ mod tests {
             assert_eq!((mapping.addresses, mapping.is_ichnos), (addresses, is_ichnos), "{line}");
         }
     }
+
+    #[test]
+    fn a_ring_lies_past_the_second_page_of_the_shared_memory() {
+        for (pages, is_ring) in [(0, false), (1, false), (2, true)] {
+            let offset = pages * super::page_bytes();
+            let line = format!("a000-b000 rw-s {offset:08x} 00:01 9 /memfd:ichno (deleted)");
+            assert_eq!(super::parse(line.as_bytes(), &[]).unwrap().is_ring, is_ring);
+        }
+    }
 }
