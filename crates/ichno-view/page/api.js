@@ -62,7 +62,9 @@ let running = 0;
  * @param {(message: string) => void} [refused] shows a refusal in its own place
  */
 export function latest(task, refused) {
-  let [isRunning, isDue, hasFailed] = [false, false, false];
+  let isRunning = false;
+  let isDue = false;
+  let hasFailed = false;
   return async () => {
     isDue = true;
     if (isRunning) return;

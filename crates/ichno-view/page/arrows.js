@@ -81,7 +81,8 @@ export function drawArrows(pen, scale) {
     const [from, to] = numbers.map((number) => tracks.get(number));
     if (!from || !to || !(inSight(from) || inSight(to))) continue;
     const isOwn = numbers.includes(state.track);
-    const [top, bottom] = [anchor(from), anchor(to)];
+    const top = anchor(from);
+    const bottom = anchor(to);
     pen.strokeStyle = colour(isOwn ? "text" : "dim");
     pen.fillStyle = pen.strokeStyle;
     pen.globalAlpha = isOwn || state.track < 0 ? 0.9 : 0.35;

@@ -136,7 +136,9 @@ export function write(pen, text, x, y, room) {
 export function density(runs, x, width) {
   const columns = new Float64Array(width);
   for (let at = 0; at < runs.length; at += 5) {
-    const [left, right, count] = [x(runs[at]), x(runs[at + 1]), runs[at + 3]];
+    const left = x(runs[at]);
+    const right = x(runs[at + 1]);
+    const count = runs[at + 3];
     for (let column = Math.max(0, Math.floor(left)); column <= right && column < width; column++) {
       const covered = Math.min(right, column + 1) - Math.max(left, column);
       columns[column] += right > left ? (count * covered) / (right - left) : count;

@@ -14,10 +14,12 @@ import { extent, state, update, watch } from "./state.js";
 const ROW = 19;
 /** @type {Record<string, string | undefined>} */
 const NOUNS = { samples: "sample", waits: "wait" };
-const [body, note] = ["flame-body", "flame-note"].map((id) => find(id, HTMLElement));
-const [stacks, direction, run, against] = ["stacks", "direction", "run", "against"].map((id) =>
-  find(id, HTMLSelectElement),
-);
+const body = find("flame-body", HTMLElement);
+const note = find("flame-note", HTMLElement);
+const stacks = find("stacks", HTMLSelectElement);
+const direction = find("direction", HTMLSelectElement);
+const run = find("run", HTMLSelectElement);
+const against = find("against", HTMLSelectElement);
 const highlight = find("highlight", HTMLInputElement);
 
 /** @type {{trees: Tree[], boxes: Boxes, isCompared: boolean} | null} */

@@ -18,10 +18,12 @@ let anchor = -1;
 export function onDrag(element, begin) {
   element.onpointerdown = (down) => {
     if (down.button !== 0) return;
-    const [drag, over] = [begin(down), new AbortController()];
+    const drag = begin(down);
+    const over = new AbortController();
     let hasMoved = false;
     const move = (/** @type {PointerEvent} */ event) => {
-      const [dx, dy] = [event.clientX - down.clientX, event.clientY - down.clientY];
+      const dx = event.clientX - down.clientX;
+      const dy = event.clientY - down.clientY;
       hasMoved ||= Math.hypot(dx, dy) > 3;
       if (hasMoved) drag.move(dx, dy);
     };
@@ -136,7 +138,8 @@ const held = new Map();
 
 /** @param {string} code */
 function repeat(code) {
-  const [last, now] = [held.get(code), performance.now()];
+  const last = held.get(code);
+  const now = performance.now();
   if (last === undefined) return;
   if (now > last) MOVES[code](Math.min(0.1, (now - last) / 1000));
   held.set(code, Math.max(last, now));

@@ -47,9 +47,9 @@ function remarks(group) {
 
 const measure = find("measure", HTMLSelectElement);
 const by = find("by", HTMLInputElement);
-const [body, side, error] = ["latency-body", "cases", "by-error"].map((id) =>
-  find(id, HTMLElement),
-);
+const body = find("latency-body", HTMLElement);
+const side = find("cases", HTMLElement);
+const error = find("by-error", HTMLElement);
 /** @type {Group[]} */
 let groups = [];
 

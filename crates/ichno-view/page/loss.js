@@ -86,16 +86,16 @@ function drawCounts(pen, gaps, x, top) {
     let [left, right] = window.slice(2).map((offset) => clamp(x(offset), 0, room));
     for (;;) {
       const text = missingText(missing).replace(/ events?/, "");
-      const [own, last] = [
-        { left, right, missing, text, width: pen.measureText(text).width + 8 },
-        shared.at(-1),
-      ];
+      const own = { left, right, missing, text, width: pen.measureText(text).width + 8 };
+      const last = shared.at(-1);
       if (!last || start(last) + last.width + 4 < start(own)) {
         shared.push(own);
         break;
       }
       shared.pop();
-      [left, right, missing] = [last.left, Math.max(right, last.right), sum(last.missing, missing)];
+      left = last.left;
+      right = Math.max(right, last.right);
+      missing = sum(last.missing, missing);
     }
   }
   for (const count of shared) {

@@ -13,9 +13,10 @@ import "./header.js";
 import "./overview.js";
 
 const TABS = ["summary", "events", "latency", "flame", "sched", "ros2", "marks"];
-const [main, blank, splitter, theme] = ["main", "blank", "splitter", "theme"].map((id) =>
-  find(id, HTMLElement),
-);
+const main = find("main", HTMLElement);
+const blank = find("blank", HTMLElement);
+const splitter = find("splitter", HTMLElement);
+const theme = find("theme", HTMLElement);
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
 const load = latest(async () => {

@@ -10,9 +10,11 @@ import { jump, state, watch } from "./state.js";
 
 const form = find("pair", HTMLFormElement);
 const error = find("pair-error", HTMLElement);
-const [name, from, to, matching, across] = ["name", "from", "to", "match", "across"].map((id) =>
-  find(`pair-${id}`, HTMLInputElement),
-);
+const name = find("pair-name", HTMLInputElement);
+const from = find("pair-from", HTMLInputElement);
+const to = find("pair-to", HTMLInputElement);
+const matching = find("pair-match", HTMLInputElement);
+const across = find("pair-across", HTMLInputElement);
 
 /** Returns whether the server takes them.
  * @param {Pair[]} list */

@@ -46,18 +46,23 @@ const valueText = (text) => (/^-?\d+$/.test(text) ? grouped(text) : text);
  * @param {{top: number, height: number}} band
  */
 export function drawSeries(pen, series, x, { top, height }) {
-  let [least, most] = [Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY];
-  for (const [, , low, high] of series.cells)
-    [least, most] = [Math.min(least, low ?? least), Math.max(most, high ?? most)];
+  let least = Number.POSITIVE_INFINITY;
+  let most = Number.NEGATIVE_INFINITY;
+  for (const [, , low, high] of series.cells) {
+    least = Math.min(least, low ?? least);
+    most = Math.max(most, high ?? most);
+  }
   // Halves, since the difference of two floats can be infinite.
   const share = (/** @type {number} */ value) =>
     most > least ? (value / 2 - least / 2) / (most / 2 - least / 2) : 0.5;
   const y = (/** @type {number} */ value) =>
     top + height - 7 - (height - 14 - TICKS) * share(value);
-  const [line, size] = [new Path2D(), series.cells.length < 150 ? 3 : 1];
+  const line = new Path2D();
+  const size = series.cells.length < 150 ? 3 : 1;
   let isJoined = false;
   for (const [begin, end, low, high, , notFinite] of series.cells) {
-    const [left, width] = [x(begin) - size / 2, Math.max(size, x(end) - x(begin))];
+    const left = x(begin) - size / 2;
+    const width = Math.max(size, x(end) - x(begin));
     if (notFinite) fill(pen, "waiting", left, top + 1, Math.max(3, width), TICKS - 1);
     if (low !== null && high !== null) {
       line[isJoined ? "lineTo" : "moveTo"](x(begin), y(low / 2 + high / 2));

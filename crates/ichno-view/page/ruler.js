@@ -10,7 +10,8 @@ export const RULER = 34;
 /** Round distances from the trace's first event.
  * @param {Scale} scale */
 export function ticks(scale) {
-  const [origin, end] = [extent()[0], scale.time(scale.width)];
+  const origin = extent()[0];
+  const end = scale.time(scale.width);
   const least = 130 / scale.perNs;
   const power = 10 ** Math.max(0, Math.floor(Math.log10(least)));
   const step = BigInt(power) * BigInt([1, 2, 5].find((factor) => factor * power >= least) ?? 10);

@@ -19,7 +19,10 @@ import { trackOf } from "./selection.js";
 import { Columns, drawColumns } from "./shares.js";
 import { extent, state } from "./state.js";
 
-const [UNFINISHED, MIXED, SET_ASIDE, DISPLACED] = [1, 2, 4, 8];
+const UNFINISHED = 1;
+const MIXED = 2;
+const SET_ASIDE = 4;
+const DISPLACED = 8;
 export const STATE_NAMES = [
   "Running",
   "In a system call",

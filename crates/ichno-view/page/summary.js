@@ -12,9 +12,9 @@ import { extent, state, update, watch } from "./state.js";
  *   duration_ns: string, begin_ns: string, end_ns: string, thread: number}} Longest
  * @typedef {Record<"calls" | "syscalls" | "pairs" | "waits", Longest[]> & {has_unset_clocks: boolean}} Summary */
 
-const [facts, slowest, census] = ["contents", "slowest", "census"].map((id) =>
-  find(id, HTMLElement),
-);
+const facts = find("contents", HTMLElement);
+const slowest = find("slowest", HTMLElement);
+const census = find("census", HTMLElement);
 
 /** @param {Outline} outline */
 function contents({ events, by_name, time, runs, threads, cpus, callbacks }) {

@@ -12,19 +12,22 @@ import { selectEvent } from "./selection.js";
 import { clamp, glide, showing, state, update, view, watch } from "./state.js";
 
 const ROW = 21;
-const [sheet, pane, table, body] = ["sheet", "columns", "table", "rows"].map((id) =>
-  find(id, HTMLElement),
-);
-const [slider, names, condition] = ["scroll", "filter-event", "filter-where"].map((id) =>
-  find(id, HTMLInputElement),
-);
+const sheet = find("sheet", HTMLElement);
+const pane = find("columns", HTMLElement);
+const table = find("table", HTMLElement);
+const body = find("rows", HTMLElement);
+const slider = find("scroll", HTMLInputElement);
+const names = find("filter-event", HTMLInputElement);
+const condition = find("filter-where", HTMLInputElement);
 const heads = [...table.querySelectorAll("th")];
-const [status, error] = ["row-count", "filter-error"].map((id) => find(id, HTMLElement));
+const status = find("row-count", HTMLElement);
+const error = find("filter-error", HTMLElement);
 
 /** @type {Page} */
 let page = { total: 0, first: 0, rows: [] };
 /** What the next page is for: the timeline follows it, and this row of it gets selected. */
-let [isLeading, wanted] = [false, -1];
+let isLeading = false;
+let wanted = -1;
 let wheeled = 0;
 let pageKey = "";
 let shownKey = "";
@@ -101,7 +104,8 @@ async function loadSorted() {
   say(error, "");
   update({ row: first, listed: null });
   const chosen = rows[wanted];
-  [isLeading, wanted] = [false, -1];
+  isLeading = false;
+  wanted = -1;
   if (chosen) select(chosen);
   render();
 }
@@ -127,7 +131,8 @@ const load = latest(
     /** @type {Page | Pending} */
     const answer = key === pageKey ? page : await ask("events", question);
     if ("pending" in answer) return wait(answer);
-    [page, pageKey] = [answer, key];
+    page = answer;
+    pageKey = key;
     say(error, "");
     const isCurrent =
       shown === state.view &&
@@ -137,16 +142,19 @@ const load = latest(
     if (isCurrent && (state.row < 0 || first > lastFirst()))
       update({ row: Math.min(first, lastFirst()) });
     if (state.row >= 0 && state.row !== first) return true;
-    const [top, bottom] = [page.rows[0], page.rows.at(-1)];
+    const top = page.rows[0];
+    const bottom = page.rows.at(-1);
     update({ listed: bottom ? [BigInt(top.at), BigInt(bottom.at)] : null });
     const chosen = page.rows[wanted - first];
     if (chosen) select(chosen);
     else if (isLeading && top) glide("table", { view: showing(BigInt(top.at)), row: state.row });
-    [isLeading, wanted] = [false, -1];
+    isLeading = false;
+    wanted = -1;
     render();
   },
   (message) => {
-    [page, pageKey] = [{ total: 0, first: 0, rows: [] }, ""];
+    page = { total: 0, first: 0, rows: [] };
+    pageKey = "";
     sayBriefly(error, message);
     showInstead(make("p"));
   },
@@ -176,7 +184,8 @@ table.onkeydown = (event) => {
     Home: -page.total,
     End: page.total,
   };
-  const [step, index] = [steps[event.key], page.rows.findIndex((row) => row.id === state.selected)];
+  const step = steps[event.key];
+  const index = page.rows.findIndex((row) => row.id === state.selected);
   if (step === undefined) return;
   event.preventDefault();
   wanted = clamp((wanted < 0 ? page.first + index : wanted) + step, 0, page.total - 1);
@@ -217,7 +226,8 @@ async function savedRows() {
 find("filter", HTMLElement).append(exporters("events", savedRows));
 new ResizeObserver(load).observe(pane);
 watch(["event", "where"], () => {
-  [names.value, condition.value] = [state.event, state.where];
+  names.value = state.event;
+  condition.value = state.where;
 });
 // A change that names a row comes from the table itself, or from a URL.
 watch(["view", "event", "where", "cursor"], (changes) => {
