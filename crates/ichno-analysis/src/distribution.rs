@@ -50,7 +50,7 @@ impl Interval {
             begin_ns: self.begin,
             end_ns: self.end,
             tid: self.tid,
-            host: entities.has_several_hosts().then(|| entities.run(self.run).host_label.clone()),
+            host: entities.distinct_host(self.run),
             by_exception: self.by_exception,
             by_tail_call: self.by_tail_call,
             why: None,

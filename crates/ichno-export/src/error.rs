@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ichno_stream::Nearest;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

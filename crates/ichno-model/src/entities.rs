@@ -219,6 +219,11 @@ impl Entities {
         self.runs.first().zip(self.runs.last()).is_some_and(|(a, b)| a.host != b.host)
     }
 
+    /// The host of a run, where it must be named because there are several.
+    pub fn distinct_host(&self, run: u32) -> Option<String> {
+        self.has_several_hosts().then(|| self.run(run).host_label.clone())
+    }
+
     /// The first thread of `thread`'s process, whose name is the process's.
     pub fn main_thread(&self, thread: u32) -> Option<u32> {
         let own = self.thread(thread);

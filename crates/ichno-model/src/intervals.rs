@@ -29,7 +29,6 @@ impl<T: Clone> Intervals<T> {
     #[inline]
     fn key<'a>(&self, thread: u32, address: Address<'a>) -> Key<'a> {
         let owner = if self.across_threads { [0, 0] } else { [thread, address.generation] };
-
         Key { owner: [owner[0], owner[1], address.pair.into(), 0], matched: address.matched }
     }
 

@@ -17,7 +17,7 @@ use crate::meaning::{Meaning, News, Role};
 use crate::observer::{Facts, Observer, Seen};
 use crate::reading::Input;
 use crate::record::Record;
-use crate::resolve::{Lookup, Resolver};
+use crate::resolve::{Resolution, Resolver};
 use crate::scheduler::{CpuState, Scheduler};
 use crate::stacks::Ending;
 use crate::step::{Act, SliceKind, Step};
@@ -334,7 +334,7 @@ impl<'a, O: Observer> Model<'a, O> {
         &'b mut self,
         meaning: &'b Meaning,
         record: &'b Record,
-    ) -> Lookup<'b, 'a, O::Open> {
+    ) -> Resolution<'b, 'a, O::Open> {
         self.resolver.lookup(
             self.survey,
             &mut self.tasks,

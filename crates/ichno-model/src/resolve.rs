@@ -69,8 +69,8 @@ impl Resolver {
         entities: &'a mut Arc<Entities>,
         meaning: &'a Meaning,
         record: &'a Record,
-    ) -> Lookup<'a, 'b, T> {
-        Lookup {
+    ) -> Resolution<'a, 'b, T> {
+        Resolution {
             recent: &mut self.0[record.stream as usize],
             survey,
             tasks,
@@ -81,7 +81,7 @@ impl Resolver {
     }
 }
 
-pub(crate) struct Lookup<'a, 'b, T> {
+pub(crate) struct Resolution<'a, 'b, T> {
     recent: &'a mut Recent,
     survey: &'a Survey,
     tasks: &'a mut Tasks<'b, T>,
@@ -90,7 +90,7 @@ pub(crate) struct Lookup<'a, 'b, T> {
     record: &'a Record,
 }
 
-impl<T: Clone> Lookup<'_, '_, T> {
+impl<T: Clone> Resolution<'_, '_, T> {
     #[inline]
     fn meeting(&self) -> Meeting {
         Meeting { run: self.meaning.run, trace: self.meaning.trace, time: self.record.time }

@@ -176,13 +176,12 @@ impl Survey {
     }
 
     /// Has the model read what the timelines of causes need, whatever an observer wants.
-    /// System calls become slices only with `pairs_syscalls`.
-    pub fn read_causes(&mut self, pairs_syscalls: bool) {
+    pub fn read_causes(&mut self) {
         self.reads_causes = true;
-        self.pairs_syscalls = pairs_syscalls;
     }
 
-    /// A real-time operating system's system calls are always read. This keeps them from becoming slices.
+    /// System calls are read for causes, and always in a real-time operating system's trace.
+    /// This keeps them from becoming slices.
     pub fn leave_syscalls_unpaired(&mut self) {
         self.pairs_syscalls = false;
     }

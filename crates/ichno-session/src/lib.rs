@@ -18,6 +18,7 @@ mod budget;
 mod catalog;
 mod clock;
 mod context;
+mod descriptors;
 mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -44,6 +45,7 @@ mod summary;
 mod target;
 pub mod trace;
 mod versions;
+mod wording;
 
 pub use attach::{Program, home, programs};
 pub use catalog::{Catalog, FilePlan};
@@ -57,7 +59,7 @@ pub use options::{
     Tracepoints,
 };
 pub use reachable::Reachable;
-pub use remark::{Remark, listed};
+pub use remark::Remark;
 pub use session::{Controller, Session, run, run_controlled};
 pub use sink::{Both, Content, Event, Hit, Loss, Needs, Observer, Sink, Start, Track};
 pub use stacks::Spaces;
@@ -65,3 +67,4 @@ pub use summary::{FileReport, Lost, Summary};
 pub use target::Selector;
 pub use target::maps::{self, Mappings};
 pub use target::signals::{catch as catch_signals, is_interrupted, remember_sigpipe, wake_session};
+pub use wording::{listed, printable};

@@ -1,5 +1,6 @@
 //! What a session has to tell the user besides events: above all, what it could not record and why.
 
+use crate::wording::listed;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -287,17 +288,6 @@ fn shown(path: &Path) -> String {
     path.to_string_lossy().escape_debug().to_string()
 }
 
-/// The first few, for a message.
-pub fn listed(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 8;
-    let shown: Vec<_> =
-        names.iter().take(SHOWN).map(|name| name.as_ref().escape_debug().to_string()).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
-}
-
 /// Names by their obstacle.
 pub(crate) fn by_obstacle<'a>(
     skipped: impl Iterator<Item = (&'a str, Obstacle)>,
@@ -360,17 +350,21 @@ impl Remarks {
 
     /// For telling the user now what cannot wait for the end.
     pub fn take(&self) -> Vec<Remark> {
-        let taken = std::mem::take(&mut *self.lock());
-        Self(Arc::new(Mutex::new(taken))).all()
+        std::mem::take(&mut *self.lock()).all()
     }
 
-    /// In the order in which they came.
     pub fn all(&self) -> Vec<Remark> {
-        let collected = self.lock();
-        let mut ordered: Vec<_> = collected.remarks.iter().collect();
+        self.lock().all()
+    }
+}
+
+impl Collected {
+    /// In the order in which they came.
+    fn all(&self) -> Vec<Remark> {
+        let mut ordered: Vec<_> = self.remarks.iter().collect();
         ordered.sort_by_key(|(_, position)| **position);
         let mut all: Vec<_> = ordered.into_iter().map(|(remark, _)| remark.clone()).collect();
-        for (reason, paths) in &collected.unreached_files {
+        for (reason, paths) in &self.unreached_files {
             let files = paths.iter().map(|path| path.display().to_string()).collect();
             all.push(Remark::FilesUnreached { files, reason: reason.clone() });
         }

@@ -124,6 +124,12 @@ impl<'a, S: Sink> Delivery<'a, S> {
     #[inline(always)]
     pub fn hit(&mut self, track: &Track, time: u64, cpu: u32, hit: Hit<'_>) {
         self.hit_counts[hit.site as usize] += 1;
+        self.counted_hit(track, time, cpu, hit);
+    }
+
+    /// Delivers a hit that its source has added to `hit_counts`.
+    #[inline(always)]
+    pub fn counted_hit(&mut self, track: &Track, time: u64, cpu: u32, hit: Hit<'_>) {
         if hit.is_tail_call && !self.catalog.is_chained(hit.site) {
             self.tail_calls += 1;
             self.tail_callers.insert(hit.site);

@@ -30,6 +30,11 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// The size of all streams together.
+    pub fn bytes(&self) -> u64 {
+        self.streams.iter().map(|stream| stream.bytes()).sum()
+    }
+
     pub(crate) fn open(roots: &[PathBuf], options: &OpenOptions) -> Result<Self, Error> {
         let mut notes = Vec::new();
         let folders = discover(roots, &mut notes)?;

@@ -17,7 +17,7 @@ use crate::note::{Damage, DamagePlace};
 use crate::packet::Packet;
 use crate::scan::{Scan, early_clock, preview};
 use crate::sequence::{Sequence, Step};
-use crate::source::{Detail, Sieve, Source};
+use crate::source::{Detail, FieldSelection, Source};
 use crate::trace::Producer;
 
 /// Each piece has the time before which nothing in it, or after it in its cursor, can lie.
@@ -90,7 +90,7 @@ pub(crate) struct Cursor {
     ready: VecDeque<Piece>,
     /// Events after this clock value overlap the next packet.
     overlap: Option<u64>,
-    sieve: Sieve,
+    field_selection: FieldSelection,
     /// The clock at the last event, or at the last packet's beginning if that is later.
     sound_until: Option<u64>,
     next_begin: Option<u64>,
@@ -111,7 +111,7 @@ impl Cursor {
             decoder: Decoder::default(),
             ready: VecDeque::new(),
             overlap: None,
-            sieve: Sieve::default(),
+            field_selection: FieldSelection::default(),
             sound_until: None,
             next_begin: None,
             current: None,
@@ -250,8 +250,8 @@ impl Cursor {
             }
             let is_past = chunk.entries.first().is_some_and(|entry| entry.time > self.source.end);
             self.sound_until = chunk.entries.last().map(|entry| entry.cycles).or(self.sound_until);
-            self.source.select(&mut chunk, &mut self.sieve);
-            let warnings = self.sieve.warnings.drain(..).map(Item::warning);
+            self.source.select(&mut chunk, &mut self.field_selection);
+            let warnings = self.field_selection.warnings.drain(..).map(Item::warning);
             self.ready.extend(warnings.map(|warning| Piece::Note(NO_TIME, warning)));
             if !chunk.entries.is_empty() {
                 self.ready.push_back(Piece::Events(Arc::new(chunk)));

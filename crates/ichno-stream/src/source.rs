@@ -110,7 +110,7 @@ impl Source {
             })
     }
 
-    pub fn select(&self, chunk: &mut Chunk, sieve: &mut Sieve) {
+    pub fn select(&self, chunk: &mut Chunk, field_selection: &mut FieldSelection) {
         if self.detail == Detail::Headers {
             return chunk.entries.clear();
         }
@@ -128,13 +128,19 @@ impl Source {
         }
         if self.filter.is_some() || !self.special.casts.is_empty() {
             let mut entries = std::mem::take(&mut chunk.entries);
-            self.sift(chunk, &mut entries, sieve);
+            self.select_by_fields(chunk, &mut entries, field_selection);
             chunk.entries = entries;
         }
     }
 
-    fn sift(&self, chunk: &Chunk, entries: &mut Vec<Entry>, sieve: &mut Sieve) {
-        let Sieve { decoders: [for_packet, for_event], warned, warnings } = sieve;
+    fn select_by_fields(
+        &self,
+        chunk: &Chunk,
+        entries: &mut Vec<Entry>,
+        field_selection: &mut FieldSelection,
+    ) {
+        let FieldSelection { decoders: [for_packet, for_event], warned, warnings } =
+            field_selection;
         let packet = chunk.packet.context(for_packet);
         entries.retain(|entry| {
             let class = entry.record.class;
@@ -167,7 +173,7 @@ impl Source {
 
 /// What a cursor keeps for selecting by fields.
 #[derive(Debug, Default)]
-pub(crate) struct Sieve {
+pub(crate) struct FieldSelection {
     decoders: [Decoder; 2],
     /// The classes whose casts have left bytes over.
     warned: Vec<u32>,

@@ -141,7 +141,9 @@ fn read_pads(mut table: Slice<'_>, function: u64, pads: &mut Vec<u64>) -> gimli:
     while !sites.is_empty() {
         let mut number =
             || if is_variable { sites.read_uleb128() } else { sites.read_u32().map(u64::from) };
-        let [_start, _length, pad] = [number()?, number()?, number()?];
+        let _start = number()?;
+        let _length = number()?;
+        let pad = number()?;
         let _action = sites.read_uleb128()?;
         if pad != 0 {
             pads.push(function.wrapping_add(pad));

@@ -50,7 +50,7 @@ impl Question {
         View::new(self.range(), self.width)
     }
 
-    pub fn sieve(&self) -> TableFilter {
+    pub fn table_filter(&self) -> TableFilter {
         TableFilter { event: self.event.clone(), condition: self.condition.clone() }
     }
 

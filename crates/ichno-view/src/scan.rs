@@ -78,7 +78,7 @@ impl Source {
 
     /// Lets later scans skip to a segment, also in a trace without index files.
     pub fn find_packets(&self) {
-        let bytes: u64 = self.reader.catalog().streams.iter().map(|stream| stream.bytes()).sum();
+        let bytes = self.reader.catalog().bytes();
         self.slices.get_or_init(|| slices(&self.reader, BYTES.max(bytes / 256)));
     }
 

@@ -11,7 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use flate2::CrcWriter;
+use flate2::{Crc, CrcWriter};
 use ichno_model::Pairing;
 use procfs::process::{MMapPath, Process};
 
@@ -50,7 +50,8 @@ fn changed(file: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32)
 }
 
-/// The identity, size and change time of each file; `None` if one has only just changed. The members of an archive have no file, but the archive has.
+/// The identity, size and change time of each file; `None` if one has only just changed.
+/// The members of an archive have no file, but the archive has.
 fn stamps(paths: &[PathBuf]) -> Option<String> {
     let stamp = |path: &PathBuf| match fs::metadata(path) {
         Ok(file) if file.is_file() => (changed(&file).elapsed().ok()? >= SETTLED)
@@ -90,7 +91,9 @@ impl Store {
         let bytes = fs::read(&self.path).ok()?;
         let (rest, checksum) = bytes.split_last_chunk()?;
         let (key, index) = postcard::take_from_bytes::<&str>(rest).ok()?;
-        if key != self.key || crc32fast::hash(rest) != u32::from_le_bytes(*checksum) {
+        let mut crc = Crc::new();
+        crc.update(rest);
+        if key != self.key || crc.sum() != u32::from_le_bytes(*checksum) {
             return None;
         }
         let _ = File::open(&self.path).and_then(|file| file.set_modified(SystemTime::now()));

@@ -119,25 +119,25 @@ impl Pass for Collector {
 
 /// What a filter leaves of the whole trace.
 pub struct Found {
-    sieve: TableFilter,
+    filter: TableFilter,
     test: Test,
     counts: Vec<u64>,
     kept: Vec<Option<Arc<Vec<Row>>>>,
 }
 
 impl Found {
-    pub fn prepare(source: &Arc<Source>, sieve: &TableFilter) -> Result<Work<Self>, Error> {
+    pub fn prepare(source: &Arc<Source>, filter: &TableFilter) -> Result<Work<Self>, Error> {
         let mut named = source.reader.unselected().0;
-        let globs = crate::options::list(&sieve.event);
+        let globs = crate::options::list(&filter.event);
         if !globs.is_empty() {
             named = named.named(globs)?;
         }
-        if !sieve.condition.trim().is_empty() {
-            named = ichno_script::select(named, &sieve.condition)?;
+        if !filter.condition.trim().is_empty() {
+            named = ichno_script::select(named, &filter.condition)?;
         }
         let test = Test { filter: named.unselected().1, named };
         let source = source.clone();
-        let sieve = sieve.clone();
+        let filter = filter.clone();
         Ok(Box::new(move |watch| {
             let mut collector = Collector { most: FEW, ..Collector::default() };
             let take = |event: &Decoded<'_>, tally: &mut Vec<u8>| {
@@ -151,7 +151,7 @@ impl Found {
             let all = (&source.survey, Part::All);
             source.scan(all, watch, |class| test.depth(class), take, &mut collector);
             let (counts, kept) = collector.segments.into_iter().unzip();
-            Ok(Self { sieve, test, counts, kept })
+            Ok(Self { filter, test, counts, kept })
         }))
     }
 }
@@ -200,7 +200,7 @@ impl Listing<'_> {
         if let Some(rows) = self.found.and_then(|found| found.kept.get(number)?.clone()) {
             return Ok((first, rows));
         }
-        let key = (self.found.map(|found| found.sieve.clone()).unwrap_or_default(), number);
+        let key = (self.found.map(|found| found.filter.clone()).unwrap_or_default(), number);
         let rows = self.table.0.get(&key, || {
             let test = self.found.map(|found| &found.test);
             let mut collector = Collector { most: usize::MAX, ..Collector::default() };

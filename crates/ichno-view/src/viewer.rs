@@ -128,7 +128,8 @@ impl Viewer {
     /// `None` where there is no such route.
     pub fn answer(&self, route: &str, question: &Question) -> Result<Option<String>, Error> {
         let asked = self.understand(question)?;
-        let is_filtered = !question.sieve().is_empty() && ["events", "locate"].contains(&route);
+        let is_filtered =
+            !question.table_filter().is_empty() && ["events", "locate"].contains(&route);
         if (is_filtered || WAITING.contains(&route))
             && let Some(share) = self.progress(&asked)?
         {
@@ -252,11 +253,11 @@ impl Viewer {
                 _ => listing.locate(question.id, question.range().0, question.click())?,
             }))
         };
-        let sieve = &question.sieve();
-        if sieve.is_empty() {
+        let filter = &question.table_filter();
+        if filter.is_empty() {
             return answer(None);
         }
-        let job = self.filters.get(sieve, || Found::prepare(source, sieve))?;
+        let job = self.filters.get(filter, || Found::prepare(source, filter))?;
         self.when_done(&job, |found| answer(Some(found)))
     }
 
@@ -317,8 +318,7 @@ impl Viewer {
     }
 
     fn share(&self, bytes: u64) -> f64 {
-        let streams = &self.indexer.source.reader.catalog().streams;
-        let all: u64 = streams.iter().map(|stream| stream.bytes()).sum();
+        let all = self.indexer.source.reader.catalog().bytes();
         (bytes as f64 / all.max(1) as f64).min(1.0)
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use ichno_analysis::distribution::{Case, Summary};
 use ichno_export::{TimeFormat, format_time};
 use ichno_model::Pairing;
+use ichno_session::printable;
 
-use crate::report::printable;
 use crate::select::Selection;
 use crate::table::{Table, WIDTH};
 use crate::units::duration;

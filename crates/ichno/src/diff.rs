@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args};
 use ichno_analysis::diff::report::{Change, Group, Report, Side, Verdict};
 use ichno_analysis::diff::{self, Subject, runs_in};
+use ichno_session::listed;
 use ichno_stream::Reader;
 
 use crate::measure::MeasureArguments;
-use crate::report::{self, Failure, Notes, Outcome, printable, say};
+use crate::report::{self, Failure, Notes, Outcome, say};
 use crate::select::Selection;
-use crate::summaries::listed;
 use crate::table::{Table, remark};
 use crate::units::{counted, duration, grouped, signed_duration};
 
@@ -113,7 +113,7 @@ fn gate(report: &Report, share: f64) -> Outcome {
     say(format_args!(
         "ichno: more than {}% slower: {}",
         (share * 1e6).round() / 1e4,
-        printable(&listed(&names))
+        listed(&names)
     ));
     Err(Failure::Status(SLOWER))
 }

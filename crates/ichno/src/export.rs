@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use ichno_ctf::model::Version;
 use ichno_export::{Format, Written, export};
+use ichno_session::printable;
 use serde_json::json;
 
-use crate::report::{self, Failure, Notes, Outcome, printable};
+use crate::report::{self, Failure, Notes, Outcome};
 use crate::select::Selection;
 use crate::table::Order;
 use crate::units::grouped;

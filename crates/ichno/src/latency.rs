@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use clap::{ArgGroup, Args, ValueEnum};
 use ichno_analysis::latency::{self, Group, Options, Report};
 use ichno_export::format_time;
+use ichno_session::listed;
 use ichno_stream::Item;
 use serde::Serialize;
 
@@ -15,7 +16,7 @@ use crate::follow::Followed;
 use crate::measure::MeasureArguments;
 use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
-use crate::summaries::{LESSER_STATISTICS, STATISTICS, caveats, histogram, listed, statistics};
+use crate::summaries::{LESSER_STATISTICS, STATISTICS, caveats, histogram, statistics};
 use crate::table::{Order, Table, remark};
 use crate::units::duration;
 use crate::why;

@@ -9,10 +9,10 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, ValueEnum};
 use ichno_analysis::profile::{self, FunctionTime, Node, Options, Report};
 use ichno_session::trace::{Settings, Writer};
-use ichno_session::{KernelSources, Selector, Summary, Target};
+use ichno_session::{KernelSources, Selector, Summary, Target, printable};
 
 use crate::record::{self, DEFAULT_HZ, Messages};
-use crate::report::{self, Failure, Notes, Outcome, printable, say};
+use crate::report::{self, Failure, Notes, Outcome, say};
 use crate::select::Selection;
 use crate::table::{Order, Table, remark};
 use crate::units::{counted, duration, grouped};

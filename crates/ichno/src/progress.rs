@@ -22,7 +22,7 @@ pub fn follow(reader: Reader) -> Reader {
     if !io::stderr().is_terminal() {
         return reader;
     }
-    let total = reader.catalog().streams.iter().map(|stream| stream.bytes()).sum::<u64>().max(1);
+    let total = reader.catalog().bytes().max(1);
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% of {total_bytes}")
         .expect("it is well formed");
     *bar() = Some(ProgressBar::new(total).with_style(style));

@@ -3,9 +3,10 @@
 use clap::Args;
 use ichno_model::Pairing;
 use ichno_model::sync::{Correction, corrections, parse_messages, synchronize};
+use ichno_session::printable;
 use ichno_stream::{Reader, TimeField, parse_duration};
 
-use crate::report::{Failure, printable, say};
+use crate::report::{Failure, say};
 use crate::units::{counted, duration, signed_duration};
 
 #[derive(Args, Clone, Debug, Default, PartialEq)]

@@ -134,14 +134,12 @@ impl Notes {
 
     /// For a reading that goes over the same packets as an earlier one.
     pub fn report_once(&mut self, item: &Item) {
-        let is_new = match item {
-            Item::Damage(damage) => self.said.insert(damage.to_string()),
-            Item::Loss(loss) => self.said.insert(loss.to_string()),
-            _ => true,
-        };
-        if is_new {
-            self.report(item);
+        if let Item::Damage(damage) = item
+            && !self.said.insert(damage.to_string())
+        {
+            return;
         }
+        self.report(item);
     }
 
     /// For a result that accounts for losses by itself: they get one line at the end.
@@ -164,10 +162,4 @@ impl Notes {
         }
         if self.damage > 0 { Err(Failure::Status(1)) } else { Ok(()) }
     }
-}
-
-/// Keeps text from a trace from steering the terminal.
-pub fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
 }

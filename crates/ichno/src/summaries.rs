@@ -1,13 +1,12 @@
 //! A distribution of durations, as `latency` and `sched` show it.
 
 use ichno_analysis::distribution::Summary;
+use ichno_session::listed;
 
 use crate::table::{Table, remark};
 use crate::units::{counted, duration, grouped};
 
 const BAR: u128 = 40;
-/// A remark names this many rows.
-const NAMED: usize = 8;
 
 pub const STATISTICS: [&str; 8] = ["count", "min", "mean", "p50", "p90", "p99", "p99.9", "max"];
 /// Those that a narrow table can do without.
@@ -27,15 +26,6 @@ pub fn statistics(summary: &Summary) -> [String; 8] {
         percentile(summary.p999_ns),
         exact(summary.max_ns),
     ]
-}
-
-/// The first few of `names`, and how many more there are.
-pub fn listed(names: &[String]) -> String {
-    let shown = names[..names.len().min(NAMED)].join(", ");
-    match names.len().saturating_sub(NAMED) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
 }
 
 /// What the reader of a table must know. Each summary comes with the name of its row.

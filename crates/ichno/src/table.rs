@@ -2,8 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use comfy_table::{CellAlignment, presets};
-
-use crate::report::printable;
+use ichno_session::printable;
 
 pub const WIDTH: usize = 100;
 const GAP: usize = 2;

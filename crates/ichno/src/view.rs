@@ -85,12 +85,11 @@ fn keep_showing(mut followed: Followed, screen: &Screen, mut notes: Notes) -> Ou
             followed.history(i64::MIN)?;
         } else if has_news && Instant::now() >= due && screen.is_watched() {
             let start = Instant::now();
-            screen
-                .show(&followed.history(i64::MIN)?, false, &mut |item| notes.report_once(&item))?;
+            screen.show(&followed.history(i64::MIN)?, false, &mut |item| notes.report(&item))?;
             due = start + REFRESH.max(BUSY_SHARE * start.elapsed());
         }
     }
-    Ok(screen.show(&followed.history(i64::MIN)?, true, &mut |item| notes.report_once(&item))?)
+    Ok(screen.show(&followed.history(i64::MIN)?, true, &mut |item| notes.report(&item))?)
 }
 
 pub fn recorded(folder: &Path) -> Outcome {

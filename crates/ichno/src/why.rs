@@ -2,8 +2,8 @@
 
 use ichno_analysis::why::GroupWhy;
 use ichno_analysis::why::report::{Part, Row, Why};
+use ichno_session::printable;
 
-use crate::report::printable;
 use crate::table::{Table, WIDTH, remark};
 use crate::units::duration;
 

@@ -74,7 +74,8 @@ fn ichno(case: &Path, arguments: &[&str]) -> Output {
 /// Also checks that the other forms of output agree on the number of events and the status.
 fn print(case: &Path) -> Output {
     let text = ichno(case, &["print", "--color=never", "--clock-gmt", "--clock-date"]);
-    let (json, info) = (ichno(case, &["print", "--format=json"]), ichno(case, &["info", "--json"]));
+    let json = ichno(case, &["print", "--format=json"]);
+    let info = ichno(case, &["info", "--json"]);
     assert_eq!((json.status, info.status), (text.status, text.status));
     let events =
         serde_json::Deserializer::from_slice(&json.stdout).into_iter::<serde_json::Value>();

@@ -177,8 +177,7 @@ impl Groups {
                 parts.push((Value::from(&**label), label.clone()));
             }
             let thread = self.thread_column.then(|| entities.thread(state.thread));
-            let host = thread.filter(|_| entities.has_several_hosts());
-            let host = host.map(|thread| entities.run(thread.run).host_label.clone());
+            let host = thread.and_then(|thread| entities.distinct_host(thread.run));
             if let Some(thread) = thread {
                 let place = host.as_ref().map(|host| format!("{host}: ")).unwrap_or_default();
                 parts.push(match thread.tid().filter(|&tid| tid != 0) {

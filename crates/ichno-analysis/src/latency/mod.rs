@@ -56,11 +56,11 @@ pub fn run_since(
     let by = By::new(&survey, options, &is_used)?;
     let mut groups = Groups::new(options, &by, since);
     let mut not_recorded = None;
-    if matches!(options.measure, Measure::Calls { .. }) {
+    if !matches!(options.measure, Measure::Syscalls) {
         survey.leave_syscalls_unpaired();
     }
     if options.why {
-        survey.read_causes(matches!(options.measure, Measure::Syscalls));
+        survey.read_causes();
         let explainer = groups.explainer.insert(Explainer::new(&survey, options.slowest).into());
         not_recorded = Some(explainer.not_recorded(notes));
     }

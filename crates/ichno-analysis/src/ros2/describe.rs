@@ -62,7 +62,7 @@ fn standard_deviation(summary: &Summary, squares: u128) -> Option<u64> {
 
 impl Describer<'_> {
     fn host(&self, run: u32) -> Option<String> {
-        self.entities.has_several_hosts().then(|| self.entities.run(run).host_label.clone())
+        self.entities.distinct_host(run)
     }
 
     fn owner(&self, process: Process, node: &Option<String>) -> Owner {

@@ -36,7 +36,8 @@ pub fn run(reader: &Reader, options: &Options, notes: Notes<'_>) -> Result<Repor
         Totals::new(reader, Budget::new(options.slowest, false).keeping_order(options.keeps_order));
     let mut not_recorded = None;
     if options.why {
-        survey.read_causes(false);
+        survey.read_causes();
+        survey.leave_syscalls_unpaired();
         not_recorded = Some(
             totals.explainer.insert(Explainer::new(&survey, options.slowest)).not_recorded(notes),
         );

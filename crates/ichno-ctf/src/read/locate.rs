@@ -6,6 +6,19 @@ use std::mem;
 use super::{Error, Result};
 use crate::model::*;
 
+/// Why a field cannot be the length or selector that another takes it for. Its name comes first.
+#[derive(Debug, thiserror::Error)]
+enum WrongKey {
+    #[error("is no boolean, so `selector-field-ranges` is needed")]
+    Condition,
+    #[error("selects a variant, but is no enumeration")]
+    Tag,
+    #[error("is a selector, but no integer")]
+    Selector,
+    #[error("is a length, but no unsigned integer")]
+    Length,
+}
+
 pub(super) fn resolve(trace: &mut TraceClass) -> Result<()> {
     let version = trace.version;
     let resolve = |root: &mut Option<FieldClass>, earlier: &[&Option<FieldClass>]| {
@@ -137,7 +150,7 @@ impl Locator<'_> {
     }
 
     /// Checks that `keys` can serve `class`, and gives a TSDL variant its ranges.
-    fn bind(&self, class: &mut FieldClass, keys: &[&FieldClass]) -> Result<(), &'static str> {
+    fn bind(&self, class: &mut FieldClass, keys: &[&FieldClass]) -> Result<(), WrongKey> {
         let integers: Option<Vec<&IntegerClass>> = (keys.iter())
             .map(|key| if let FieldClass::Integer(integer) = key { Some(integer) } else { None })
             .collect();
@@ -148,21 +161,19 @@ impl Locator<'_> {
                 *ranges = None;
                 Ok(())
             }
-            FieldClass::Optional { ranges: None, .. } => {
-                Err("is no boolean, so `selector-field-ranges` is needed")
-            }
+            FieldClass::Optional { ranges: None, .. } => Err(WrongKey::Condition),
             FieldClass::Variant { options, .. } if self.version == Version::Ctf1 => {
                 let tags: Option<Vec<_>> = integers
                     .and_then(|all| all.iter().map(|integer| integer.mappings.as_ref()).collect());
-                select_by_label(options, &tags.ok_or("selects a variant, but is no enumeration")?);
+                select_by_label(options, &tags.ok_or(WrongKey::Tag)?);
                 Ok(())
             }
             FieldClass::Optional { .. } | FieldClass::Variant { .. } => {
-                integers.map(drop).ok_or("is a selector, but no integer")
+                integers.map(drop).ok_or(WrongKey::Selector)
             }
             _ => {
                 let unsigned = integers.is_some_and(|all| all.iter().all(|key| !key.signed));
-                unsigned.then_some(()).ok_or("is a length, but no unsigned integer")
+                unsigned.then_some(()).ok_or(WrongKey::Length)
             }
         }
     }

@@ -9,12 +9,13 @@ use arrow_schema::{DataType, SchemaRef};
 use csv::{QuoteStyle, WriterBuilder};
 use serde_json::{Value, json};
 
-use super::sink::{Failure, Sink};
+use super::sink::Sink;
+use crate::error::Cause;
 use crate::{TimeFormat, format_time};
 
 struct Csv(File);
 
-pub(super) fn create(file: File, schema: &SchemaRef) -> Result<Box<dyn Sink>, Failure> {
+pub(super) fn create(file: File, schema: &SchemaRef) -> Result<Box<dyn Sink>, Cause> {
     let names = schema.fields().iter().map(|field| inert(field.name()));
     let csv = Csv(file);
     csv.write_rows([names], schema.fields().size())?;
@@ -28,7 +29,7 @@ impl Csv {
         &self,
         rows: impl IntoIterator<Item = impl Iterator<Item = String>>,
         bytes: usize,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Cause> {
         let mut writer = WriterBuilder::new()
             // Where spreadsheets split at semicolons, a bare string could hide the start of a formula.
             .quote_style(QuoteStyle::NonNumeric)
@@ -42,7 +43,7 @@ impl Csv {
 }
 
 impl Sink for Csv {
-    fn write(&mut self, batch: RecordBatch) -> Result<(), Failure> {
+    fn write(&mut self, batch: RecordBatch) -> Result<(), Cause> {
         let rows = (0..batch.num_rows()).map(|row| {
             batch.columns().iter().map(move |column| match value(column, row) {
                 Value::Null => String::new(),

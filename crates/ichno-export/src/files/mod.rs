@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use ichno_stream::{Item, Reader, summarize};
-use sink::{Failure, Sink};
+use sink::Sink;
 
+use crate::error::Cause;
 use crate::error::{Error, cannot_write};
 use crate::table::{self, Names, Table};
 use crate::written::{Written, make_folder};
@@ -44,7 +45,7 @@ impl Output {
         event: Option<&str>,
     ) -> Result<Self, Error> {
         let path = stem.with_added_extension(if format == Format::Csv { "csv" } else { "parquet" });
-        let sink = File::create_new(&path).map_err(Failure::from).and_then(|file| match format {
+        let sink = File::create_new(&path).map_err(Cause::from).and_then(|file| match format {
             Format::Parquet => parquet::create(file, schema),
             Format::Csv => csv::create(file, schema),
         });

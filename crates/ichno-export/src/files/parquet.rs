@@ -8,7 +8,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::sink::{Failure, Sink};
+use super::sink::Sink;
+use crate::error::Cause;
 
 struct Parquet {
     writer: ArrowWriter<File>,
@@ -17,7 +18,7 @@ struct Parquet {
     bytes: usize,
 }
 
-pub(super) fn create(file: File, schema: &SchemaRef) -> Result<Box<dyn Sink>, Failure> {
+pub(super) fn create(file: File, schema: &SchemaRef) -> Result<Box<dyn Sink>, Cause> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         // The index of pages would stay in memory until the file is closed.
@@ -30,7 +31,7 @@ pub(super) fn create(file: File, schema: &SchemaRef) -> Result<Box<dyn Sink>, Fa
 }
 
 impl Sink for Parquet {
-    fn write(&mut self, batch: RecordBatch) -> Result<(), Failure> {
+    fn write(&mut self, batch: RecordBatch) -> Result<(), Cause> {
         self.bytes += batch.get_array_memory_size();
         self.batches.push(batch);
         Ok(())
@@ -40,7 +41,7 @@ impl Sink for Parquet {
         self.bytes
     }
 
-    fn flush(&mut self) -> Result<(), Failure> {
+    fn flush(&mut self) -> Result<(), Cause> {
         self.bytes = 0;
         for batch in self.batches.drain(..) {
             self.writer.write(&batch)?;
@@ -48,7 +49,7 @@ impl Sink for Parquet {
         Ok(self.writer.flush()?)
     }
 
-    fn close(mut self: Box<Self>) -> Result<(), Failure> {
+    fn close(mut self: Box<Self>) -> Result<(), Cause> {
         self.flush()?;
         Ok(self.writer.close().map(drop)?)
     }

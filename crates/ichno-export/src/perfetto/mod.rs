@@ -40,7 +40,7 @@ pub fn write(
         .iter()
         .any(|meaning| meaning.call_kind().is_some_and(|kind| kind != SliceKind::Syscall));
     let timelines = (has_calls && Recorded::new(&survey).switches).then(|| {
-        survey.read_causes(true);
+        survey.read_causes();
         Timelines::new(&survey)
     });
     let out = Output::create(path)?;

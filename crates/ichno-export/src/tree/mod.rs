@@ -57,7 +57,7 @@ fn write_as<F: Form>(
     let mut survey = Survey::new(reader)?;
     survey.name_functions(&options.binaries, notes)?;
     let timelines = options.why.then(|| {
-        survey.read_causes(true);
+        survey.read_causes();
         Timelines::new(&survey)
     });
     let is_call = |class: usize| survey.meanings[class].call_kind().is_some();

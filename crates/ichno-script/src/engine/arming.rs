@@ -178,7 +178,7 @@ impl Engine<'_> {
                     interval(unit, count).map_err(|reason| own.point.span.says(reason))?,
                 ),
                 [("timer", _), ..] => {
-                    return Err(Miss::Absent(own.point.span.says(interval("", 0).unwrap_err())));
+                    return Err(Miss::Absent(own.point.span.says(BadTimer::NoSuchUnit)));
                 }
                 _ => return Ok(false),
             };
@@ -205,7 +205,17 @@ pub fn jiffy_ns() -> i64 {
     rustix::time::clock_getres(rustix::time::ClockId::MonotonicCoarse).tv_nsec.max(1)
 }
 
-fn interval(unit: &str, count: i64) -> Result<i64, &'static str> {
+#[derive(Debug, thiserror::Error)]
+enum BadTimer {
+    #[error(
+        "there is no such timer\n there are timer.s(N), .ms(N), .us(N), .ns(N), .hz(N), .jiffies(N) and .profile"
+    )]
+    NoSuchUnit,
+    #[error("a timer's interval is at least 100 microseconds")]
+    TooShort,
+}
+
+fn interval(unit: &str, count: i64) -> Result<i64, BadTimer> {
     let ns = match unit {
         "s" | "sec" => count.saturating_mul(1_000_000_000),
         "jiffies" => count.saturating_mul(jiffy_ns()),
@@ -213,13 +223,9 @@ fn interval(unit: &str, count: i64) -> Result<i64, &'static str> {
         "us" | "usec" => count.saturating_mul(1_000),
         "ns" | "nsec" => count,
         "hz" => 1_000_000_000_i64.checked_div(count).unwrap_or(0),
-        _ => {
-            return Err(
-                "there is no such timer\n there are timer.s(N), .ms(N), .us(N), .ns(N), .hz(N), .jiffies(N) and .profile",
-            );
-        }
+        _ => return Err(BadTimer::NoSuchUnit),
     };
-    (ns >= SHORTEST_TIMER_NS).then_some(ns).ok_or("a timer's interval is at least 100 microseconds")
+    (ns >= SHORTEST_TIMER_NS).then_some(ns).ok_or(BadTimer::TooShort)
 }
 
 /// Where no program is probed.

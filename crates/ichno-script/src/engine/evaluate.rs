@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::arming::Armed;
 use super::arrays::Cell;
 use super::plain::calculate;
-use super::statistics::{EMPTY, Statistics};
+use super::statistics::{NoResult, Statistics};
 use super::{Host, Moment, State};
 use crate::diagnostic::Diagnostic;
 use crate::program::Program;
@@ -255,7 +255,7 @@ impl<'a> Run<'a> {
     pub fn statistics<T>(
         &mut self,
         place: &Node,
-        look: impl FnOnce(&Statistics) -> Result<T, &'static str>,
+        look: impl FnOnce(&Statistics) -> Result<T, NoResult>,
     ) -> Outcome<T> {
         let seen =
             self.look(place.global().expect("a statistic is global"), &place.parts, |cell| {
@@ -391,11 +391,10 @@ impl<'a> Run<'a> {
                 .histograms[*index];
                 let bucket = parts.get(1).map(|bucket| self.integer(bucket)).transpose()?;
                 self.statistics(&parts[0], |all| {
-                    let counts = all.histograms.get(*index).ok_or(EMPTY)?;
+                    let counts = all.histograms.get(*index).ok_or(NoResult::Empty)?;
                     let Some(bucket) = bucket else { return Ok(Value::text(layout.show(counts))) };
                     Ok(Value::Integer(
-                        *counts.get(bucket as usize).ok_or("the histogram has no such bucket")?
-                            as i64,
+                        *counts.get(bucket as usize).ok_or(NoResult::NoSuchBucket)? as i64
                     ))
                 })
             }

@@ -83,7 +83,7 @@ pub struct Engine<'a> {
     plain_handlers: Vec<usize>,
     settings: Vec<Setting>,
     /// The errors that have not ended the script.
-    suppressed: u64,
+    suppressed: Suppressed,
     due: BinaryHeap<Reverse<(i64, usize)>>,
     failure: Option<Diagnostic>,
 }
@@ -156,6 +156,23 @@ impl State {
     }
 }
 
+/// The errors that `--suppress-handler-errors` has hidden.
+struct Suppressed {
+    is_on: bool,
+    count: u64,
+}
+
+impl Suppressed {
+    /// Counts the error, or gives it back if it is to end the script.
+    fn absorb<E>(&mut self, error: E) -> Result<(), E> {
+        if !self.is_on {
+            return Err(error);
+        }
+        self.count += 1;
+        Ok(())
+    }
+}
+
 impl<'a> Engine<'a> {
     pub fn new(program: &'a Program) -> Self {
         let mut types = program.types.clone();
@@ -165,7 +182,6 @@ impl<'a> Engine<'a> {
             .iter()
             .map(|global| Store::new(global, &mut types, program.options.entries))
             .collect();
-
         let state = State { globals, ..State::default() };
         let calls = Calls::new(program);
         Self {
@@ -183,7 +199,7 @@ impl<'a> Engine<'a> {
             outside: Vec::new(),
             plain_handlers: Vec::new(),
             settings: Vec::new(),
-            suppressed: 0,
+            suppressed: Suppressed { is_on: program.options.suppresses_errors, count: 0 },
             due: Default::default(),
             failure: None,
         }
@@ -228,10 +244,7 @@ impl<'a> Engine<'a> {
 
     #[cold]
     fn fail(&mut self, error: Diagnostic) {
-        if self.program.options.suppresses_errors {
-            self.suppressed += 1;
-            return;
-        }
+        let Err(error) = self.suppressed.absorb(error) else { return };
         self.failure.get_or_insert(error);
         self.state.wants_exit = true;
     }
@@ -293,13 +306,7 @@ impl<'a> Engine<'a> {
     ) -> Result<(), Box<Diagnostic>> {
         let Self { program, state, places, calls, suppressed, .. } = self;
         // An error that is suppressed must not keep the place's other handlers from running.
-        let mut suppress = |error| {
-            if !program.options.suppresses_errors {
-                return Err(error);
-            }
-            *suppressed += 1;
-            Ok(())
-        };
+        let mut suppress = |error| suppressed.absorb(error);
         let Some(Place { handlers, openers, .. }) = places.get(place) else { return Ok(()) };
         for armed in handlers {
             let body = &program.handlers[armed.handler].body;
@@ -355,7 +362,7 @@ impl<'a> Engine<'a> {
         }
         self.flush(host);
         self.failure.map_or(
-            Ok(Unmatched { suppressed_errors: self.suppressed, ..self.calls.finish() }),
+            Ok(Unmatched { suppressed_errors: self.suppressed.count, ..self.calls.finish() }),
             Err,
         )
     }

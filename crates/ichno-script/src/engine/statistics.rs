@@ -84,12 +84,11 @@ impl Statistics {
     }
 
     /// Quotients are rounded toward zero.
-    pub fn get(&self, statistic: Statistic) -> Result<i64, &'static str> {
-        const TOO_LARGE: &str = "the result does not fit 64 bits";
+    pub fn get(&self, statistic: Statistic) -> Result<i64, NoResult> {
         match statistic {
             Statistic::Count => Ok(self.count as i64),
-            Statistic::Sum => self.sum.try_into().or(Err(TOO_LARGE)),
-            _ if self.count == 0 => Err(EMPTY),
+            Statistic::Sum => self.sum.try_into().or(Err(NoResult::TooLarge)),
+            _ if self.count == 0 => Err(NoResult::Empty),
             Statistic::Min => Ok(self.min),
             Statistic::Max => Ok(self.max),
             Statistic::Average => Ok((self.sum / i128::from(self.count)) as i64),
@@ -97,11 +96,18 @@ impl Statistics {
             Statistic::Variance => {
                 let squares = (BigInt::from(self.squares.1) << 128_u32) + self.squares.0;
                 let spread = squares * self.count - BigInt::from(self.sum).pow(2);
-                (spread / self.count / (self.count - 1)).try_into().or(Err(TOO_LARGE))
+                (spread / self.count / (self.count - 1)).try_into().or(Err(NoResult::TooLarge))
             }
         }
     }
 }
 
-pub(super) const EMPTY: &str =
-    "this statistic has no samples\n test it first, as in `if (@count(s) > 0)`";
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum NoResult {
+    #[error("this statistic has no samples\n test it first, as in `if (@count(s) > 0)`")]
+    Empty,
+    #[error("the result does not fit 64 bits")]
+    TooLarge,
+    #[error("the histogram has no such bucket")]
+    NoSuchBucket,
+}

@@ -50,6 +50,10 @@ pub(crate) enum BadFormat {
     NoDirective(u8),
     #[error("the format ends in a `%`\n `%%` prints one")]
     EndsInPercent,
+    #[error("the format is given a value of another type")]
+    WrongType,
+    #[error("the format wants an integer, and is given a float\n use %f, or round()")]
+    FloatForInteger,
 }
 
 impl Format {
@@ -122,7 +126,7 @@ impl Format {
         })
     }
 
-    pub fn write(&self, values: &[Value], out: &mut Vec<u8>) -> Result<(), &'static str> {
+    pub fn write(&self, values: &[Value], out: &mut Vec<u8>) -> Result<(), BadFormat> {
         let mut values = values.iter();
         for piece in &self.0 {
             match piece {
@@ -171,7 +175,7 @@ impl Directive {
         width: i64,
         precision: Option<usize>,
         out: &mut Vec<u8>,
-    ) -> Result<(), &'static str> {
+    ) -> Result<(), BadFormat> {
         let has = |flag: u8| self.flags.contains(&flag);
         let sign = |is_negative| {
             if is_negative {
@@ -228,12 +232,8 @@ impl Directive {
                 out.extend(&number.to_le_bytes()[..count]);
                 return Ok(());
             }
-            (_, Value::Float(_)) => {
-                return Err(
-                    "the format wants an integer, and is given a float\n use %f, or round()",
-                );
-            }
-            _ => return Err("the format is given a value of another type"),
+            (_, Value::Float(_)) => return Err(BadFormat::FloatForInteger),
+            _ => return Err(BadFormat::WrongType),
         };
         let room = (width.unsigned_abs() as usize).saturating_sub(prefix.len() + body.len());
         let [before, zeros, after] = if has(b'-') || width < 0 {

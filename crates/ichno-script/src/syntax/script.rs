@@ -53,16 +53,17 @@ impl Parser {
         let mut script = Script::default();
         while *self.peek() != Kind::End {
             let is_private = self.eat("private");
-            match () {
-                () if self.eat("function") => script.functions.push(self.function()?),
-                () if self.eat("global") || is_private => {
-                    script.globals.extend(self.commas(Self::global)?)
-                }
-                () if self.eat("probe") => self.probe(&mut script)?,
-                () if self.eat(";") => {}
+            if self.eat("function") {
+                script.functions.push(self.function()?);
+            } else if self.eat("global") || is_private {
+                script.globals.extend(self.commas(Self::global)?);
+            } else if self.eat("probe") {
+                self.probe(&mut script)?;
+            } else if *self.peek() == Kind::EmbeddedC {
                 // A tapset's C serves only its functions in C, which are refused where they are called.
-                () if *self.peek() == Kind::EmbeddedC => drop(self.take()),
-                () => return Err(self.expected("`probe`, `global` or `function`")),
+                self.take();
+            } else if !self.eat(";") {
+                return Err(self.expected("`probe`, `global` or `function`"));
             }
         }
         Ok(script)

@@ -40,6 +40,9 @@ pub struct Order {
     pub is_descending: bool,
 }
 
+const KEYWORDS: [&str; 10] =
+    ["if", "while", "for", "foreach", "break", "continue", "next", "delete", "return", "try"];
+
 impl Parser {
     pub fn block(&mut self) -> Result<Expression> {
         let start = self.span();
@@ -88,19 +91,25 @@ impl Parser {
     }
 
     fn keyword(&mut self) -> Result<Option<(Statement, Vec<Expression>)>> {
-        Ok(Some(match () {
-            () if self.eat("if") => {
+        if self.is("else") {
+            return Err(self.expected("a statement"));
+        }
+        let Some(keyword) = KEYWORDS.into_iter().find(|keyword| self.eat(keyword)) else {
+            return Ok(None);
+        };
+        Ok(Some(match keyword {
+            "if" => {
                 let mut parts = vec![self.bracketed()?, self.statement()?];
                 if self.eat("else") {
                     parts.push(self.statement()?);
                 }
                 (Statement::If, parts)
             }
-            () if self.eat("while") => (
+            "while" => (
                 Statement::For,
                 vec![self.nothing(), self.bracketed()?, self.nothing(), self.statement()?],
             ),
-            () if self.eat("for") => {
+            "for" => {
                 self.expect("(")?;
                 let mut parts = Vec::new();
                 for end in [";", ";", ")"] {
@@ -114,26 +123,25 @@ impl Parser {
                 parts.push(self.statement()?);
                 (Statement::For, parts)
             }
-            () if self.eat("foreach") => self.foreach()?,
-            () if self.eat("break") => (Statement::Break, Vec::new()),
-            () if self.eat("continue") => (Statement::Continue, Vec::new()),
-            () if self.eat("next") => (Statement::Next, Vec::new()),
-            () if self.eat("delete") => (Statement::Delete, vec![self.expression()?]),
-            () if self.eat("return") => {
+            "foreach" => self.foreach()?,
+            "break" => (Statement::Break, Vec::new()),
+            "continue" => (Statement::Continue, Vec::new()),
+            "next" => (Statement::Next, Vec::new()),
+            "delete" => (Statement::Delete, vec![self.expression()?]),
+            "return" => {
                 let has_value = !self.is(";") && !self.is("}");
                 (
                     Statement::Return,
                     Vec::from_iter(has_value.then(|| self.expression()).transpose()?),
                 )
             }
-            () if self.eat("try") => {
+            "try" => {
                 let attempt = self.block()?;
                 self.expect("catch")?;
                 let variable = self.is("(").then(|| self.bracketed()).transpose()?;
                 (Statement::Try, [attempt, self.block()?].into_iter().chain(variable).collect())
             }
-            () if self.is("else") => return Err(self.expected("a statement")),
-            () => return Ok(None),
+            _ => unreachable!("every keyword has its arm"),
         }))
     }
 

@@ -178,7 +178,7 @@ impl Board {
             let upper_half =
                 offset_of!(Head, generation) + if cfg!(target_endian = "little") { 4 } else { 0 };
             // A program that sees the new generation must find the offer withdrawn.
-            let holder = Holder::new(std::ptr::from_ref(self.shared).addr(), [owner, upper_half])?;
+            let holder = Holder::new(self.shared, [owner, upper_half])?;
             offers[index].owner.store(holder.tid, SeqCst);
             Ok((index, holder))
         })?;

@@ -4,6 +4,8 @@
 use std::io;
 use std::sync::mpsc::{Sender, channel};
 
+use ichno_ring::rendezvous::Rendezvous;
+
 const WORD: usize = size_of::<usize>();
 
 /// The kernel's `robust_list_head`.
@@ -23,8 +25,10 @@ pub(super) struct Holder {
 }
 
 impl Holder {
-    /// The futexes are marked in this order. Each lies at an offset from `base`, which must stay mapped.
-    pub fn new(base: usize, offsets: [usize; 2]) -> io::Result<Self> {
+    /// The futexes are marked in this order. Each lies at an offset in `shared`.
+    pub fn new(shared: &'static Rendezvous, offsets: [usize; 2]) -> io::Result<Self> {
+        assert!(offsets.iter().all(|offset| offset + size_of::<u32>() <= size_of::<Rendezvous>()));
+        let base = std::ptr::from_ref(shared).addr();
         let (release, released) = channel();
         let (sender, started) = channel();
         std::thread::Builder::new().name("ichno-offer".into()).spawn(move || {

@@ -6,10 +6,11 @@ mod state_dump;
 mod threads;
 
 use ichno_bpf::events::{Events, Selection};
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use source::EventSource;
 
 use crate::context::Context;
+use crate::descriptors;
 use crate::remark::Absent;
 use crate::source::Source;
 use crate::stacks::{self, Wanted};
@@ -30,11 +31,7 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub fn new(wanted: KernelSources, context: Context) -> Result<Self, Error> {
-        let descriptor_limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit { current: descriptor_limit.maximum, ..descriptor_limit },
-        );
+        let descriptor_limit = descriptors::raise_limit();
         let selection = Selection {
             sched: wanted.sched,
             syscalls: wanted.syscalls.clone(),

@@ -82,7 +82,9 @@ impl Connection {
         let greeting = [VERSION[0], VERSION[1], FOR_COMMANDS].map(u32::to_be_bytes);
         connection.send(Command::Connect, &[&u64::MAX.to_be_bytes(), greeting.as_flattened()])?;
         connection.long()?;
-        let [major, _, _] = [connection.word()?, connection.word()?, connection.word()?];
+        let major = connection.word()?;
+        let _minor = connection.word()?;
+        let _kind = connection.word()?;
         if major != VERSION[0] {
             return Err(invalid("it does not speak version 2 of LTTng's live protocol"));
         }
@@ -139,7 +141,9 @@ impl Connection {
         self.send(Command::ListSessions, &[])?;
         self.list(|this| {
             let id = this.long()?;
-            let [timer, _viewers, _streams] = [this.word()?, this.word()?, this.word()?];
+            let timer = this.word()?;
+            let _viewers = this.word()?;
+            let _streams = this.word()?;
             Ok(Session {
                 id,
                 live_timer: Duration::from_micros(timer.into()),
@@ -215,7 +219,9 @@ impl Connection {
                 Command::Packet,
                 &[&stream.to_be_bytes(), &offset.to_be_bytes(), &wanted.to_be_bytes()],
             )?;
-            let [status, length, _flags] = [self.word()?, self.word()?, self.word()?];
+            let status = self.word()?;
+            let length = self.word()?;
+            let _flags = self.word()?;
             if status != OK {
                 return Ok(false);
             } else if !(1..=wanted).contains(&length) {

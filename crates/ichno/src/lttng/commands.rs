@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use ichno_control::{Change, Error, Output, Plan, Reply, Request, Status, Storage, lttng};
-use ichno_session::Mode;
+use ichno_session::{Mode, printable};
 
 use super::arguments::{Control, Create, Place, Snapshot, SnapshotAction};
 use super::values;
-use crate::report::{Failure, Outcome, printable, say};
+use crate::report::{Failure, Outcome, say};
 use crate::session::{self, list};
 
 type Lines = Result<Vec<String>, Error>;

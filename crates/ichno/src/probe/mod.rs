@@ -14,7 +14,7 @@ use clap::{ArgGroup, Args, ValueEnum};
 use console::{Console, Manner, Messages};
 use ichno_probe::{Caveats, Files, Live, LiveError, Planned, Replay};
 use ichno_script::Program;
-use ichno_session::{Backend, Mode, Target};
+use ichno_session::{Backend, Mode, Target, printable};
 use ichno_stream::Cast;
 use script::ScriptArguments;
 
@@ -22,7 +22,7 @@ use crate::follow::Followed;
 use crate::progress;
 use crate::record::{AttachArguments, values};
 use crate::repairs::Repairs;
-use crate::report::{self, Failure, Notes, Outcome, printable};
+use crate::report::{self, Failure, Notes, Outcome};
 use crate::select::Selection;
 
 #[derive(Args)]

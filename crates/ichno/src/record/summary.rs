@@ -5,9 +5,8 @@ use std::path::Path;
 
 use ichno_control::{Complaints, Storage};
 use ichno_session::trace::{Tally, Written};
-use ichno_session::{FileReport, Summary, listed};
+use ichno_session::{FileReport, Summary, listed, printable};
 
-use crate::report::printable;
 use crate::units::{counted, grouped};
 
 pub struct Account<'a> {

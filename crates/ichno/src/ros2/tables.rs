@@ -6,9 +6,10 @@ use ichno_analysis::distribution::Summary;
 use ichno_analysis::ros2::report::{
     Callback, Chain, Executor, Messages, Reach, Report, Subscriber,
 };
+use ichno_session::listed;
 
 use crate::cases::Cases;
-use crate::summaries::{caveats, listed, statistics};
+use crate::summaries::{caveats, statistics};
 use crate::table::{Table, remark};
 use crate::units::{counted, duration, grouped};
 use crate::why;

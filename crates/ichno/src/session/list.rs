@@ -2,10 +2,10 @@
 
 use clap::Args;
 use ichno_control::{EventRule, Plan, Request, State, Status, ask};
-use ichno_session::{KernelSources, Rule};
+use ichno_session::{KernelSources, Rule, printable};
 use serde_json::json;
 
-use crate::report::{self, Outcome, printable};
+use crate::report::{self, Outcome};
 use crate::table::Table;
 use crate::units::grouped;
 

@@ -25,10 +25,8 @@ fn robot_payloads(program: &Path, options: &str) -> Vec<String> {
 
 #[test]
 fn c_cpp_and_rust_record_the_same_fields() {
-    let (example, strict) = (
-        source("../../examples/c/robot.c"),
-        "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror",
-    );
+    let example = source("../../examples/c/robot.c");
+    let strict = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror";
     let programs = [
         build(&format!("cc -std=c11 {strict}"), &example, "robot-c"),
         build(&format!("c++ -std=c++17 -x c++ {strict}"), &example, "robot-cpp"),

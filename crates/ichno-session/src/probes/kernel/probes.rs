@@ -9,7 +9,6 @@ use std::thread::JoinHandle;
 
 use ichno_bpf::{Caveats, Error, Kernel, Settings, TrapCosts};
 use ichno_capture::Role;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::attached::Attached;
 use super::follower::{Files, Follower, OnExec};
@@ -17,6 +16,7 @@ use super::patched::PatchedCode;
 use super::{KernelSource, SharedNews};
 use crate::catalog::NumberedFile;
 use crate::context::Context;
+use crate::descriptors;
 use crate::target::Aim;
 use crate::target::processes::{self, KnownProcesses};
 use crate::versions::Status;
@@ -84,8 +84,7 @@ impl KernelProbes {
     pub fn aim(&self, aim: &Aim) {
         self.aim.get_or_init(|| aim.clone());
         // A perf event takes a descriptor for each probe, and a patched program one for each request.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        descriptors::raise_limit();
     }
 
     pub fn processes(&self) -> KnownProcesses {

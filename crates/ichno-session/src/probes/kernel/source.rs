@@ -125,13 +125,11 @@ impl KernelSource {
             goroutine: hit.goroutine,
             values,
         };
-        delivery.hit(&open.track, hit.time, hit.cpu, content);
+        delivery.counted_hit(&open.track, hit.time, hit.cpu, content);
     }
 
     fn release<S: Sink>(&mut self, now: u64, delivery: &mut Delivery<'_, S>) {
         while let Some((hit, values)) = self.filter.as_mut().and_then(|filter| filter.pop(now)) {
-            // It was counted when it entered the filter, and delivering it counts it again.
-            delivery.hit_counts[(hit.site & !TAIL_CALL) as usize] -= 1;
             self.emit(&hit, &values, delivery);
         }
     }
@@ -168,12 +166,10 @@ impl<S: Sink> Source<S> for KernelSource {
             if hit.site & TAIL_CALL == 0 {
                 hits.payload(&hit, &site.capture, &mut values);
             }
+            // What the filter leaves out has cost the program just as much.
+            delivery.hit_counts[(hit.site & !TAIL_CALL) as usize] += 1;
             match &mut self.filter {
-                Some(filter) => {
-                    // What is left out has cost the program just as much.
-                    delivery.hit_counts[(hit.site & !TAIL_CALL) as usize] += 1;
-                    filter.push(hit, site.role, values.clone());
-                }
+                Some(filter) => filter.push(hit, site.role, values.clone()),
                 None => self.emit(&hit, &values, delivery),
             }
         };
