@@ -11,8 +11,10 @@ from needs import IS_ROOT, need_program
 from traces import COMMAND, ROOT
 
 PROGRAMS = Path(__file__).with_name("programs")
+SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.stp"))
 needs_root = pytest.mark.root
 KERNEL = pytest.param("kernel", marks=needs_root)
+each_backend = pytest.mark.parametrize("backend", ["patch", KERNEL])
 BACKENDS = ["patch", KERNEL, pytest.param("kernel-perf", marks=needs_root)]
 # Root without any capability can do no more than an ordinary user.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []

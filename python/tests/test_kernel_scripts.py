@@ -229,8 +229,11 @@ def test_every_alias_attaches_with_all_its_variables(beside, family):
     [
         ('probe kernel.function("vfs_read") { $count = 0 }', "cannot change"),
         ('probe kernel.function("vfs_read") { print($cuont) }', "$count"),
-        ('probe kernel.function("vfs_raed") {}', "vfs_raed"),
-        ("global kept probe syscall.read { print(kernel_long(kept)); kept = buf_uaddr }", "global"),
+        ('probe kernel.function("vfs_raed") {}', "has no function `vfs_raed`"),
+        (
+            "global kept probe syscall.read { print(kernel_long(kept)); kept = buf_uaddr }",
+            "the global `kept`",
+        ),
     ],
 )
 def test_what_cannot_be_captured_is_refused_before_anything_starts(guest, script, reason):
@@ -249,3 +252,24 @@ def test_an_entry_knows_its_probes_name(beside):
     probe kernel.function("proc_reg_open").return {
       if (pid() == target() && @entry($$name == "proc_reg_open")) calls++ }"""
     assert beside("calls", script).stdout == "20"
+
+
+def test_a_device_is_opened_and_closed(guest, tmp_path):
+    script = "probe netdev.open, netdev.close { println(pn(), dev_name) }"
+    (tmp_path / "toggle").write_text("ip link set lo up; ip link set lo down")
+    run = ichno("probe", "-c", "unshare --net sh toggle", "-e", script, cwd=tmp_path)
+    assert run.stdout == "netdev.openlo\nnetdev.closelo\n"
+
+
+def test_only_tcps_own_options_get_its_names(guest, tmp_path):
+    program = compiled(tmp_path, "networking.c")
+    script = 'probe tcp.setsockopt { if (pid() == target()) print(optstr, " ") }'
+    assert ichno("probe", "-c", program, "-e", script).stdout == "TCP_NODELAY 1 "
+
+
+def test_only_a_packets_first_fragment_has_ports(guest, tmp_path):
+    compiled(tmp_path, "networking.c")
+    script = 'probe netfilter.ipv4.pre_routing { if (protocol == 17) print(dport, " ") }'
+    (tmp_path / "send").write_text("ip link set lo mtu 1500 up; ./networking")
+    run = ichno("probe", "-c", "unshare --net sh send", "-e", script, cwd=tmp_path)
+    assert run.stdout == "9 0 "

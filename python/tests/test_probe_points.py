@@ -1,12 +1,11 @@
 """Probe points in a program beyond its functions, what is read there, and scripts over kernel traces."""
 
 import collections
-import json
 import shutil
 
 import pytest
-from probing import KERNEL, compiled, ichno, needs_root, probe
-from traces import public
+from probing import compiled, each_backend, ichno, needs_root, probe
+from traces import START, printed, public, story
 
 SUM = """probe process.function("walk") {
   for (node = $list; node; node = @cast(node, "Node")->next) total += @cast(node, "Node")->value
@@ -40,7 +39,7 @@ def test_what_only_the_kernel_serves(points, script, expected):
     assert said(points, script).stdout == expected
 
 
-@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@each_backend
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
@@ -71,10 +70,6 @@ def test_a_loop_that_is_longer_than_its_limit_says_so(points):
     assert said(points, SUM, "-D", "MAXTURNS=10").stdout == "55\n"
 
 
-def events(trace):
-    return [json.loads(line) for line in ichno("print", "--json", trace).stdout.splitlines()]
-
-
 def counted(trace, script):
     ending = 'probe end { foreach (key in seen) printf("%s\\t%d\\n", key, seen[key]) }'
     run = ichno("probe", "--trace", trace, "-e", f"global seen {script} {ending}")
@@ -86,7 +81,7 @@ def counted(trace, script):
 def test_switches_fire_on_a_trace_of_lttng():
     trace = public("tc-kernel-scp-src")
     named = collections.defaultdict(list)
-    for event in events(trace):
+    for event in printed(trace):
         named[event["name"]].append(event["fields"])
 
     def tally(name, key):
@@ -164,9 +159,45 @@ def test_a_linkage_entry_keeps_its_programs_path(points, tmp_path):
     assert said(program, script).stdout == f'process("{program}").plt("getppid")\n'
 
 
-@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@each_backend
 def test_a_suppressed_error_at_an_entry_spoils_only_its_own_probe(points, backend):
     script = """probe process.function("helper").return { print(@entry(10 / $number), " ") }
         probe process.function("helper").return { print(@entry($number), " ") }"""
     run = said(points, script, "--suppress-handler-errors", backend=backend)
     assert run.stdout == "2 5 0 "
+
+
+@pytest.mark.parametrize(("machine", "flags"), [("x86_64", "O_DIRECT"), ("aarch64", "O_DIRECTORY")])
+def test_flags_are_named_as_on_the_traces_processor(machine, flags, tmp_path):
+    calls = {"syscall_entry_openat": "dfd filename_comm flags mode"}
+    trace = story(
+        tmp_path,
+        calls,
+        [(0, START, "syscall_entry_openat", -100, "a", 1 << 14, 0)],
+        tracer="lttng-modules",
+    )
+    metadata = (trace / "metadata").read_text().replace("filename_comm", "filename")
+    (trace / "metadata").write_text(
+        metadata.replace("env {", f'env {{ domain = "kernel"; machine = "{machine}";')
+    )
+    assert counted(trace, "probe syscall.openat { seen[argstr]++ }") == {
+        f'AT_FDCWD, "a", O_RDONLY|{flags}': 1
+    }
+
+
+def test_flags_that_share_their_bits_with_those_of_other_calls(tmp_path):
+    calls = {
+        "syscall_entry_faccessat2": "dfd filename_comm mode flags",
+        "syscall_entry_unshare": "unshare_flags",
+    }
+    events = [
+        (0, START, "syscall_entry_faccessat2", -100, "a", 0, 0x200),
+        (0, START + 1, "syscall_entry_unshare", 0x20080),
+    ]
+    trace = story(tmp_path, calls, events, tracer="lttng-modules")
+    metadata = (trace / "metadata").read_text().replace("filename_comm", "filename")
+    (trace / "metadata").write_text(metadata.replace("env {", 'env { domain = "kernel";'))
+    assert counted(trace, "probe syscall.faccessat2, syscall.unshare { seen[argstr]++ }") == {
+        'AT_FDCWD, "a", F_OK, AT_EACCESS': 1,
+        "CLONE_NEWNS|CLONE_NEWTIME": 1,
+    }

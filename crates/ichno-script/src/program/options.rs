@@ -15,6 +15,8 @@ pub struct Options {
     /// The user's. Those whose names end in `.stpm` hold macros.
     pub tapsets: Vec<Source>,
     pub is_for_trace: bool,
+    /// The processor that the events come from, as `uname -m` names it.
+    pub machine: String,
     /// A variable that cannot be read is 0.
     pub skips_bad_variables: bool,
     /// An error ends only that run of its handler.
@@ -32,6 +34,7 @@ impl Default for Options {
             globals: Vec::new(),
             tapsets: Vec::new(),
             is_for_trace: false,
+            machine: std::env::consts::ARCH.into(),
             skips_bad_variables: false,
             suppresses_errors: false,
             turns: 32,

@@ -137,7 +137,8 @@ impl<'a> Tapsets<'a> {
     }
 
     pub fn parse(&self, tokens: &[Token], is_tapset: bool) -> Result<Script> {
-        let tokens = preprocess(tokens, &self.macros, &self.options.arguments)?;
+        let tokens =
+            preprocess(tokens, &self.macros, &self.options.arguments, &self.options.machine)?;
         match tokens.iter().find(|token| token.kind == Kind::EmbeddedC) {
             Some(code) if !is_tapset => Err(code.span.says(NO_C)),
             _ => Parser::new(tokens).script(),

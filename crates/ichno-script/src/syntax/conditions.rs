@@ -29,24 +29,27 @@ enum Operand {
     Setting(Vec<String>),
 }
 
-pub(super) fn holds(tokens: &[Token], span: Span) -> Result<bool> {
+/// `machine` names the processor as `uname -m` does.
+pub(super) fn holds(tokens: &[Token], machine: &str, span: Span) -> Result<bool> {
     let mut any = false;
     for alternative in tokens.split(|token| token.kind == Kind::Sign("||")) {
         let parts = alternative.split(|token| token.kind == Kind::Sign("&&"));
-        any |= parts.map(|part| compare(part, span)).try_fold(true, |all, one| Ok(all & one?))?;
+        any |= parts
+            .map(|part| compare(part, machine, span))
+            .try_fold(true, |all, one| Ok(all & one?))?;
     }
     Ok(any)
 }
 
-fn compare(tokens: &[Token], span: Span) -> Result<bool> {
+fn compare(tokens: &[Token], machine: &str, span: Span) -> Result<bool> {
     let span = tokens.iter().map(|token| token.span).reduce(Span::to).unwrap_or(span);
     let kinds: Vec<_> = tokens.iter().map(|token| &token.kind).collect();
     let is_relation =
         |kind: &&Kind| matches!(kind, Kind::Sign("<" | "<=" | "==" | "!=" | ">" | ">="));
     let at =
         kinds.iter().position(is_relation).ok_or_else(|| span.says(BadCondition::NoComparison))?;
-    let left = operand(&kinds[..at]).map_err(|reason| span.says(reason))?;
-    let right = operand(&kinds[at + 1..]).map_err(|reason| span.says(reason))?;
+    let left = operand(&kinds[..at], machine).map_err(|reason| span.says(reason))?;
+    let right = operand(&kinds[at + 1..], machine).map_err(|reason| span.says(reason))?;
     let orders = match (left, right) {
         (Operand::Number(left), Operand::Number(right)) => vec![left.cmp(&right)],
         (Operand::Text(left), Operand::Text(right)) => vec![left.cmp(&right)],
@@ -72,7 +75,7 @@ fn compare(tokens: &[Token], span: Span) -> Result<bool> {
     })
 }
 
-fn operand(kinds: &[&Kind]) -> Result<Operand, BadCondition> {
+fn operand(kinds: &[&Kind], machine: &str) -> Result<Operand, BadCondition> {
     Ok(match kinds {
         [Kind::Integer(number)] => Operand::Number(*number as i64),
         [Kind::Sign("-"), Kind::Integer(number)] => {
@@ -82,7 +85,7 @@ fn operand(kinds: &[&Kind]) -> Result<Operand, BadCondition> {
         [Kind::Word(word)] if word == "guru_mode" => Operand::Number(0),
         [Kind::Word(word), ..] if word.starts_with("CONFIG_") => option(kinds)?,
         [Kind::Word(name)] => {
-            Operand::Setting(vec![setting(name).ok_or(BadCondition::NoComparison)?])
+            Operand::Setting(vec![setting(name, machine).ok_or(BadCondition::NoComparison)?])
         }
         _ => return Err(BadCondition::NoComparison),
     })
@@ -102,11 +105,11 @@ fn option(kinds: &[&Kind]) -> Result<Operand, BadCondition> {
     Ok(Operand::Setting(values.into_iter().map(str::to_owned).collect()))
 }
 
-fn setting(name: &str) -> Option<String> {
+fn setting(name: &str, machine: &str) -> Option<String> {
     Some(match name {
         "kernel_vr" => config::release(),
         "kernel_v" => config::release().split('-').next()?.to_owned(),
-        "arch" => std::env::consts::ARCH.replace("aarch64", "arm64"),
+        "arch" => machine.replace("aarch64", "arm64"),
         "systemtap_v" => VERSION.into(),
         "systemtap_privilege" => "stapusr".into(),
         "runtime" => "ichno".into(),

@@ -14,6 +14,7 @@ pub fn preprocess(
     tokens: &[Token],
     libraries: &[Vec<Token>],
     arguments: &[String],
+    machine: &str,
 ) -> Result<Vec<Token>> {
     let mut macros = Macros::default();
     for library in libraries {
@@ -23,7 +24,7 @@ pub fn preprocess(
     let mut expanded = Vec::new();
     let mut chosen = Vec::new();
     macros.expand(tokens, &HashMap::new(), 0, &mut expanded)?;
-    choose(&expanded, arguments, 0, &mut chosen)?;
+    choose(&expanded, arguments, machine, 0, &mut chosen)?;
     Ok(chosen)
 }
 
@@ -150,6 +151,7 @@ impl<'a> Macros<'a> {
 fn choose(
     mut rest: &[Token],
     arguments: &[String],
+    machine: &str,
     depth: usize,
     out: &mut Vec<Token>,
 ) -> Result<()> {
@@ -161,11 +163,17 @@ fn choose(
             }
             Kind::Sign("%(") => {
                 let mut condition = Vec::new();
-                choose(until(&mut rest, &["%?"], span)?.0, arguments, depth + 1, &mut condition)?;
+                choose(
+                    until(&mut rest, &["%?"], span)?.0,
+                    arguments,
+                    machine,
+                    depth + 1,
+                    &mut condition,
+                )?;
                 let (then, end) = until(&mut rest, &["%:", "%)"], span)?;
                 let otherwise = if end == "%:" { until(&mut rest, &["%)"], span)?.0 } else { &[] };
-                let holds = conditions::holds(&condition, span)?;
-                choose(if holds { then } else { otherwise }, arguments, depth + 1, out)?;
+                let holds = conditions::holds(&condition, machine, span)?;
+                choose(if holds { then } else { otherwise }, arguments, machine, depth + 1, out)?;
             }
             Kind::Word(word) if let Some(kinds) = argument(word, arguments, span)? => {
                 out.extend(kinds.into_iter().map(|kind| Token { kind, span }));

@@ -28,6 +28,7 @@ pub(super) fn trace_class(programs: &mut TraceClass) -> TraceClass {
         ("sysname", "Linux"),
         ("kernel_release", &system.release().to_string_lossy()),
         ("kernel_version", &system.version().to_string_lossy()),
+        ("machine", &system.machine().to_string_lossy()),
         ("tracer_name", "lttng-modules"),
         ("recorder", "ichno"),
     ];

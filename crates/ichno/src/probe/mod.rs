@@ -121,7 +121,12 @@ fn run_as(arguments: &Arguments, manner: &Manner) -> Outcome {
     let reader = (!arguments.trace.is_empty() && !is_followed)
         .then(|| selection.open(false, None))
         .transpose()?;
-    let options = arguments.script.options(!arguments.trace.is_empty())?;
+    let mut options = arguments.script.options(!arguments.trace.is_empty())?;
+    // Some flags of system calls have other values on each processor.
+    let mut traces = reader.iter().flat_map(|reader| &reader.catalog().traces);
+    if let Some(machine) = traces.find_map(|trace| trace.class().environment_text("machine")) {
+        options.machine = machine.to_owned();
+    }
     if let Some(point) = &arguments.list {
         let lines = match reader {
             Some(reader) => ichno_probe::list_trace(point, options, &reader),
