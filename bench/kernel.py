@@ -1,24 +1,16 @@
 """The kernel's events beside the least that BPF can do, and samples beside perf. It needs root."""
 
 import json
+import os
 import shutil
-import statistics
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
-from .measure import ICHNO, ROOT, Command, Report, median_seconds, output, side_by_side
+from .measure import ICHNO, ROOT, Command, Report, median_seconds, medians, output, side_by_side
 from .probing import cost
 
-ROUNDS = 7
 CALLS = "2000000"
 REQUESTS = "20000"
-
-
-def medians(*measures: Callable[[], float]) -> list[float]:
-    """The measures take turns, so that a machine whose speed drifts affects all."""
-    rounds = [[measure() for measure in measures] for _ in range(ROUNDS)]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
 def recorded(trace: Path, *arguments: str | Path) -> float:
@@ -50,6 +42,7 @@ def system_calls(report: Report, folder: Path) -> None:
         "a call outside the target, beyond an empty one", outside - empty, 20, " ns", detail
     )
     summary = json.loads(output([ICHNO, "info", "--json", trace], quiet=True))
+    assert summary["events"] + summary["lost_events"] >= 2 * int(CALLS), summary
     rate = 2e3 / ours if summary["lost_events"] == 0 else 0
     detail = f"{summary['events']:,} kept, {summary['lost_events']:,} lost"
     report.at_least("kernel events kept with none lost", rate, 1, " M/s", detail)
@@ -97,6 +90,9 @@ def why(report: Report, folder: Path) -> None:
 
 
 def run(folder: Path, report: Report) -> None:
+    if os.geteuid() != 0:
+        print("this suite needs root, and is left out")
+        return
     for name in ["syscalls", "busy"]:
         source = ROOT / f"bench/native/{name}.c"
         subprocess.run(["cc", "-O2", "-g", "-pthread", source, "-o", folder / name], check=True)

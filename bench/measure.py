@@ -4,7 +4,7 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -15,6 +15,12 @@ Command = Sequence[str | Path]
 
 def output(command: Command, quiet: bool = False) -> str:
     return subprocess.check_output(command, stderr=subprocess.DEVNULL if quiet else None, text=True)
+
+
+def medians(*measures: Callable[[], float], rounds: int = 7) -> list[float]:
+    """The measures take turns, so that a machine whose speed drifts affects all."""
+    results = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
 
 
 def seconds(command: Command) -> float:

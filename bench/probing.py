@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from .measure import ICHNO, ROOT, Command, Report, median_seconds, output
+from .recording import counts
 from .traces import record_benchmark
 
 ROUNDS = 5
@@ -71,6 +72,7 @@ def recording(report: Report, folder: Path, program: Path) -> None:
             ["uftrace", "record", "-d", folder / "uftrace", "-P", "framed", program, *calls]
         )
         ours = cost([ICHNO, "record", "-o", trace, "--mode=block", "-f", "framed", program, *calls])
+        assert counts(trace)[0] >= 2 * int(calls[0])
         rounds.append((ours, theirs))
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     report.at_most(
@@ -83,6 +85,7 @@ def recording(report: Report, folder: Path, program: Path) -> None:
     )
     source.write_text("".join(bodies) + "int main(void) { return 0; }")
     output(["cc", "-O2", source, "-o", many])
+    # It fails unless all functions were patched, and removes the trace for the next run.
     fresh: Command = [
         "sh",
         "-c",

@@ -80,7 +80,7 @@ def run(folder: Path, report: Report) -> None:
     report.at_most(f"events lost, of {flood:,}", lost, 0, "")
 
     brief: Command = [workload, "tick", "1", "1"]
-    fresh: Command = ["sh", "-c", '"$@" 2>&-; rm -r "$0"', folder / "brief"]
+    fresh: Command = ["sh", "-c", '"$@" 2>&- && rm -r "$0"', folder / "brief"]
     recorded = median_seconds([*fresh, ICHNO, "record", "-o", folder / "brief", *brief], runs=31)
     plain = median_seconds([*fresh, "mkdir", folder / "brief"], runs=31)
     report.at_most("a whole recording of one LTTng event", 1000 * (recorded - plain), 10, " ms")

@@ -9,9 +9,10 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from .measure import ICHNO, ROOT, Command, Report, median_seconds, output
+from .measure import ICHNO, ROOT, Command, Report, median_seconds, medians, output
 from .recording import build_native
 from .traces import build_workload, record_with_lttng
 
@@ -50,7 +51,7 @@ def running(command: Command, orders: str = "") -> Iterator[subprocess.Popen[str
 
 @contextmanager
 def session(trace: Path, *options: str) -> Iterator[int]:
-    """Gives its process id."""
+    """Runs a session that records into `trace`, and yields the id of its process."""
     shutil.rmtree(trace, ignore_errors=True)
     output([ICHNO, "session", "create", "bench", "-o", trace, *options])
     try:
@@ -118,7 +119,7 @@ def anonymous_megabytes(pid: int) -> float:
 
 
 def flying(report: Report, trace: Path, own: Path, option: str) -> None:
-    """Thousands of programs come and go, with hundreds of millions of events."""
+    """Measures how much a flight recorder grows while thousands of programs come and go."""
     sizes = []
     with session(trace, option) as pid:
         for _ in range(2):
@@ -132,10 +133,12 @@ def flying(report: Report, trace: Path, own: Path, option: str) -> None:
     report.at_most(f"growth, {option}", sizes[1] - sizes[0], 1, " MB", detail)
 
 
+def last_number(command: Command) -> float:
+    return float(output(command).split()[-1])
+
+
 def in_turns(commands: list[Command]) -> list[float]:
-    """The median of the last number that each prints."""
-    rounds = [[float(output(command).split()[-1]) for command in commands] for _ in range(7)]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+    return medians(*(partial(last_number, command) for command in commands))
 
 
 def environment(report: Report, folder: Path, native: Path) -> None:
@@ -145,7 +148,7 @@ def environment(report: Report, folder: Path, native: Path) -> None:
     ticks: Command = [build_workload(folder), "tick", "1", str(10**9)]
     theirs, ours = in_turns([ticks, [ICHNO, "env", "--", *ticks]])
     detail = f"{ours:.1f} ns against {theirs:.1f} ns with LTTng's library"
-    report.at_most("`env`: what a tracepoint costs more", ours - theirs, 0.1, " ns", detail)
+    report.at_most("a disabled tracepoint of LTTng, under `env`", ours, 1, " ns", detail)
 
     def start_ms(options: str, program: Command) -> float:
         loop = f'{options}; for i in $(seq 100); do "$@" >/dev/null; done'

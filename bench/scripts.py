@@ -1,5 +1,6 @@
 """Scripts at the kernel's probe points, beside hand-written BPF and bpftrace. It needs root."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -7,8 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from .kernel import medians
-from .measure import ICHNO, ROOT, Command, Report, output
+from .measure import ICHNO, ROOT, Command, Report, medians, output
 from .probing import cost
 
 CALLS = 2_000_000
@@ -29,7 +29,7 @@ probe end { println("seen ", @count(spent) / 1000 * 1000); print(@hist_log(spent
 BPFTRACE = {
     "count": "tracepoint:raw_syscalls:sys_enter /pid == cpid/ { @[args->id] = count() }",
     "histogram": """tracepoint:raw_syscalls:sys_enter /pid == cpid/ { @start[tid] = nsecs }
-tracepoint:raw_syscalls:sys_exit /@start[tid]/ {
+tracepoint:raw_syscalls:sys_exit /pid == cpid && @start[tid]/ {
   @ = hist(nsecs - @start[tid]); delete(@start[tid]) }""",
 }
 IN_GUEST = """mount -t tracefs none /sys/kernel/tracing
@@ -60,6 +60,7 @@ def beside_bpftrace(report: Report, folder: Path, work: str) -> None:
     text = output([*runner, ROOT / "python/tests/guests.py", folder, script, "/usr/bin/bpftrace"])
     costs = [float(number) for number in re.findall(r"cost (\S+)", text)]
     assert len(costs) == 6, text
+    assert text.count(f"seen {GUEST_CALLS}\n") == 3, text
     ours, theirs = statistics.median(costs[::2]), statistics.median(costs[1::2])
     detail = f"{ours:.0f} ns against {theirs:.0f} ns, emulated"
     report.at_most(f"system calls, {work}, of bpftrace", ours / theirs, 1.2, "x", detail)
@@ -77,6 +78,9 @@ def first_output(point: str, text: str) -> float:
 
 
 def run(folder: Path, report: Report) -> None:
+    if os.geteuid() != 0:
+        print("this suite needs root, and is left out")
+        return
     source = ROOT / "bench/native/syscalls.c"
     subprocess.run(["cc", "-O2", source, "-o", folder / "syscalls"], check=True)
     for work, script in OURS.items():

@@ -151,7 +151,7 @@ def measure(browser: Browser, trace: Path, shape: str, report: Report) -> None:
 
 
 def write_threads(trace: Path, at_once: int) -> None:
-    """A hundred million events of spans on 10,000 threads, so many of which are busy at any time."""
+    """A hundred million events of spans on 10,000 threads, of which `at_once` take turns."""
     text = KERNEL_METADATA.replace(
         "event.header :=", "event.context := struct { u32 _tid; }; event.header :="
     )

@@ -13,7 +13,8 @@ __attribute__((noipa, optimize("no-omit-frame-pointer"))) long framed(long n)
 	return sink += n;
 }
 
-/* Its first instruction must be single-stepped. A push follows. */
+/* The kernel must single-step its first instruction. ichno moves its probe to the push after
+ * it, which the kernel emulates. */
 __asm__(".globl bare\n.type bare, @function\nbare: .cfi_startproc\n"
 	"mov %rdi, %rax\npush %rbx\n.cfi_adjust_cfa_offset 8\nadd $1, %rax\npop %rbx\n"
 	".cfi_adjust_cfa_offset -8\nret\n.cfi_endproc\n.size bare, . - bare");
