@@ -6,11 +6,10 @@ used again. Intervals are (host, tid, name, beginning, end), by the host's own c
 """
 
 import random
-import struct
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from traces import packet, write
+from traces import packet, payload, write
 
 KERNEL = {
     "sched_switch": "prev_comm prev_tid prev_state next_comm next_tid",
@@ -92,10 +91,7 @@ class Host:
         time = self.world.now + self.skew + elapsed * self.drift_ppm // 1_000_000
         kind, classes = ("user", USER) if thread else ("kernel", KERNEL)
         values = (thread.tid, thread.pid, *values) if thread else values
-        payload = b"".join(
-            v.encode() + b"\0" if isinstance(v, str) else struct.pack("<q", v) for v in values
-        )
-        self.streams[kind][cpu].add((list(classes).index(name), time, payload))
+        self.streams[kind][cpu].add((list(classes).index(name), time, payload(values)))
         if not thread:
             self.since[cpu], self.last[cpu] = self.since[cpu] or time, time
         return time

@@ -96,6 +96,7 @@ def test_likely_windows_hold_the_real_losses(case, field, misses):
     events = [(event["time_ns"], event["fields"][field]) for event in printed(public(case))]
     gaps = [(a[0], b[0]) for a, b in zip(events, events[1:], strict=False) if b[1] != a[1] + 1]  # noqa: RUF007
     likely = [found[3] for found in windows(public(case)) if found[0] == "discarded-events"]
+    assert len(likely) > misses
     starts = {begin for begin, end in gaps}
     assert sum(begin not in starts for begin, end in likely) == misses
 

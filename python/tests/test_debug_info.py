@@ -174,4 +174,4 @@ def test_a_half_precision_float_is_not_read_as_a_double(tmp_path):
     script = 'probe process.function("work") { println(@var("half")) }'
     run = probe("patch", [program], "-e", script, status=1)
     assert run.stdout == ""
-    assert "half" in run.stderr
+    assert "its type has no value" in run.stderr

@@ -145,6 +145,7 @@ def test_time_comes_from_a_field_of_the_header_or_the_payload(tmp_path):
         "",
     )
     found, run = read("--time-field=tick=32768Hz", "-e", "take", trace)
+    assert len(found) == sum(event[1] == "take" for event, _ in made)
     assert all(time == tick * 10**9 // 32768 for time, *_, tick in found)
     assert "have no field `tick`" in run.stderr
     assert "no integer" in read("--time-field=text", trace)[1].stderr

@@ -62,7 +62,9 @@ def test_a_return_counts_once_among_several_processes(machine, file, target, tmp
 def test_hits_go_on_after_the_main_thread_ends(machine, file, target, tmp_path):
     counts = follow(tmp_path, "main-ends", file, target)
     # Before Linux 6.10, a probe of one process ends with a thread, and must be attached again.
-    is_excused = file == "shared" and finding_kinds(tmp_path / "trace") == {"unprobed"}
+    version = re.match(r"(\d+)\.(\d+)", shell("uname -r", tmp_path).stdout).groups()
+    is_old = tuple(map(int, version)) < (6, 10)
+    is_excused = is_old and file == "shared" and finding_kinds(tmp_path / "trace") == {"unprobed"}
     assert counts == [EXACT] or is_excused
 
 

@@ -187,7 +187,7 @@ def test_the_output_is_finished_after_a_signal(way, name, driven, tmp_path):
 @pytest.mark.root
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_probe_in_the_background_of_a_script_can_be_ended(name, driven, tmp_path):
-    """A shell starts its background jobs with these two signals ignored."""
+    """A shell starts its background jobs with SIGINT and SIGQUIT ignored."""
     before = ["env", "--ignore-signal=INT,QUIT"]
     with running(tmp_path, driven) as server:
         server.ask("work 1")

@@ -6,7 +6,7 @@ from bisect import bisect
 from itertools import accumulate
 
 import pytest
-from probing import KERNEL, compiled, execute, ichno, probe
+from probing import compiled, each_backend, execute, ichno, probe
 from traces import answer, command, printed
 from watching import (
     counted_returns,
@@ -19,7 +19,6 @@ from watching import (
 )
 
 RECORD = ["record", "-o", "trace"]
-each_backend = pytest.mark.parametrize("backend", ["patch", KERNEL])
 
 
 def calls_in(trace):
@@ -104,8 +103,7 @@ def test_the_estimate_shows_a_caller_that_is_mostly_the_cost_of_probes(measured,
     assert calls["outer"]["probe_cost_ns"] / calls["outer"]["count"] > calls["outer"]["min_ns"] / 2
     assert not calls["slow"].get("mostly_probe_cost")
     # The first makes 300 calls for each one of the second.
-    assert calls["outer"]["probe_cost_ns"] > 50 * calls["slow"].get("probe_cost_ns", 0) >= 0
-    assert calls["outer"]["probe_cost_ns"] > 0
+    assert calls["outer"]["probe_cost_ns"] > 50 * calls["slow"].get("probe_cost_ns", 0)
 
 
 def test_the_stated_cost_is_that_of_the_probe_that_ran(measured, tmp_path):

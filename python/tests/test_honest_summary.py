@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from driving import running
-from probing import KERNEL, UNPRIVILEGED, compiled, probe
+from probing import UNPRIVILEGED, compiled, each_backend, probe
 from traces import COMMAND, ROOT, answer, build, command
 from watching import (
     mentions,
@@ -15,7 +15,6 @@ from watching import (
 )
 
 RECORD = ["record", "-o", "trace"]
-each_backend = pytest.mark.parametrize("backend", ["patch", KERNEL])
 
 
 @pytest.mark.parametrize(

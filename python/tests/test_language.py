@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from needs import need_program
-from probing import ichno, said
+from probing import SCRIPTS, ichno, said
 from recordings import CALLS, FINISHED, FUNCTION, recording
 from traces import answer
 
-SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.stp"))
 TABLE = 'a[1, "x"] = 30; a[2, "y"] = 10; a[1, "z"] = 20;'
 CASES = [
     ("", "println(7 / -2, 7 % -2, 1 << 62 >> 61, 010, 0x10, -1 < 0, ~0)", "-3128161-1\n"),
@@ -118,7 +117,7 @@ def test_systemtap_agrees_on_the_grammar(tmp_path):
             == 0
         )
 
-    # Floats and `round` are ichno's own.
+    # SystemTap has no float literals, so the case that has one is left out.
     cases = [f"{head} probe oneshot {{ {body} }}" for head, body, _ in CASES if "2.25" not in body]
     assert [text for text in cases + [s.read_text() for s in SCRIPTS] if not parses(text)] == []
     for wrong in [

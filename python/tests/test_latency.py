@@ -183,6 +183,7 @@ def test_sched_on_real_traces(case, package):
             spent[tid] = spent.get(tid, 0) + event.time_ns - since[cpu][0]
         since[cpu] = event.time_ns, event.get("next_tid", event.get("next_pid"))
     ours = {thread["tid"]: thread["cpu_ns"] for thread in answer("sched", public(case))["threads"]}
+    assert any(spent)
     # The first and the last thread on each CPU also have the time at the trace's edges.
     assert sum(ours[tid] != time for tid, time in spent.items() if tid) <= 2 * len(since)
     assert all(ours[tid] >= time for tid, time in spent.items() if tid)

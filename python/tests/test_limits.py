@@ -151,7 +151,7 @@ def test_a_capture_past_a_limit_is_refused(tmp_path):
         return "".join(f"print({form.format(n)});" for n in range(count))
 
     assert probe(reads(32, "$g[{}]")) == "0" * 32
-    assert "32" in probe(reads(33, "$g[{}]"), 1)
+    assert "at most 32 values" in probe(reads(33, "$g[{}]"), 1)
     assert probe(reads(4, "user_long(@entry($a + 8 * {}))")) == "0" * 4
     assert "at most 4" in probe(reads(5, "user_long(@entry(&$a[{}]))"), 1)
     choices = [f"if (tid() == {n}) q = &$g[{n}];" for n in range(8)]
@@ -174,9 +174,9 @@ def test_endless_input_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("field", "said"),
     [
-        ("floating_point { exp_dig = 20; mant_dig = 12; } f;", "limit"),
-        ("floating_point { exp_dig = 19; mant_dig = 238; } f;", "limit"),
-        ("integer { size = 8; align = 0x200000000; } f;", "limit"),
+        ("floating_point { exp_dig = 20; mant_dig = 12; } f;", "past the limit of"),
+        ("floating_point { exp_dig = 19; mant_dig = 238; } f;", "past the limit of"),
+        ("integer { size = 8; align = 0x200000000; } f;", "past the limit of"),
         ("u8 f[18446744073709551616];", "64-bit"),
     ],
 )

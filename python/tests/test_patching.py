@@ -127,6 +127,7 @@ def test_both_back_ends_count_the_same_calls(tmp_path):
     )
     assert len(patch) > 200
     excused = set(re.findall(r"\w+", runs[0].stderr + runs[1].stderr))
+    assert len(patch.keys() - excused) > 100
     assert {name: count for name, count in patch.items() if name not in excused} == {
         name: count for name, count in kernel.items() if name not in excused
     }

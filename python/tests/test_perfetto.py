@@ -38,7 +38,9 @@ def assert_known(message):
 
 def test_every_field_is_in_perfettos_schema(tmp_path):
     command("export", "--to=perfetto", "-o", tmp_path / "out", public("tc-kernel-scp-src"), EXAMPLE)
-    assert_known(Trace.FromString((tmp_path / "out").read_bytes()))
+    trace = Trace.FromString((tmp_path / "out").read_bytes())
+    assert trace.packet
+    assert_known(trace)
 
 
 def test_events_keep_their_thread_time_and_fields(tmp_path):

@@ -9,10 +9,19 @@ from pathlib import Path
 import arm
 import pytest
 from needs import lack
-from probing import BACKENDS, KERNEL, PROGRAMS, UNPRIVILEGED, compiled, ichno, needs_root, probe
+from probing import (
+    BACKENDS,
+    PROGRAMS,
+    SCRIPTS,
+    UNPRIVILEGED,
+    compiled,
+    each_backend,
+    ichno,
+    needs_root,
+    probe,
+)
 from traces import COMMAND, answer, public, threaded
 
-SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.stp"))
 EXAMPLES = Path("/usr/share/systemtap/examples")
 TIMING = """global s
 probe process.function(@1).return { s <<< gettimeofday_ns() - @entry(gettimeofday_ns()) }
@@ -148,7 +157,7 @@ def test_systemtaps_examples_run_unchanged(plain):
     assert re.search(r"count:9 variance:\d+\nvalue \|-{50} count", statistics)
 
 
-@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@each_backend
 def test_usdt_in_python(backend, tmp_path):
     python = shutil.copy("/usr/bin/python3.11", tmp_path)
     script = """global n, collected probe process.mark("audit") { n += user_string($arg1) == "mine" }
@@ -166,7 +175,7 @@ def test_usdt_in_python(backend, tmp_path):
     assert run.stdout == "77 1\n"
 
 
-@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@each_backend
 @pytest.mark.arm
 def test_exceptions_and_panics_cross_probes(backend, tmp_path):
     script = """global n probe process.function(@1).return { n[ppfunc()] += @entry(1) }
@@ -182,7 +191,7 @@ def test_exceptions_and_panics_cross_probes(backend, tmp_path):
     assert run.stdout == "sum 54\npanicking::parse 6\n"
 
 
-@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@each_backend
 def test_every_hit_is_kept_or_counted(backend, subject):
     script = """global n probe process.function("steps").call { if (n++ == 0) for (i = 0; i < STALL; i++) ; }
         probe end { println(n) }""".replace("STALL", "9000000")
@@ -218,7 +227,7 @@ def test_a_running_program_outlives_its_probes(ending, by_pid, subject, tmp_path
         assert ask(4) == "8\n"
 
 
-@pytest.mark.parametrize("backend", ["patch", KERNEL])
+@each_backend
 @pytest.mark.arm
 def test_addresses_get_names_after_the_program_has_ended(backend, subject):
     script = """global at probe process.function("steps").return { at = uaddr() }

@@ -123,7 +123,7 @@ def test_short_calls_take_no_room_in_the_programs_buffer(tmp_path):
     program = compiled(tmp_path, "subject.c", "-O2")
     options = ["--function=steps", "--min-time=1s", "--buffer-size=4K", "--mode=overwrite"]
     run = ichno("record", "-o", tmp_path / "trace", *options, program, "steps", 100_000)
-    assert "0 events kept, 0 lost" in run.stderr
+    assert "ichno: 0 events kept, 0 lost" in run.stderr
 
 
 @pytest.mark.parametrize("flags", ["-O1", pytest.param("-static", marks=needs_root)])

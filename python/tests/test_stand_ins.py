@@ -13,7 +13,8 @@ from running import is_alive, values, wait_until
 from traces import COMMAND, answer, printed
 
 ORDERS = "tick 8\\nrequest 1 0\\nrequest 2 0\\n"
-# Each sets up the session `s`. The real LTTng says what it must record.
+# Each sets up the session `s`. The real LTTng says what it must record,
+# but for `untracked`, which must record nothing.
 SCRIPTS = {
     "all": "lttng enable-event -u -a -x 'lttng_ust_*'",
     "exclude": "lttng enable-event -u 'app:*' --exclude app:tick,app:init",

@@ -58,7 +58,8 @@ def test_the_users_tapsets_give_aliases_functions_and_macros(stap, tmp_path):
 def test_listing_bad_variables_and_errors(stap, tmp_path):
     compiled(tmp_path, "points.cpp", "-g")
     point = 'process("./points").function("helper")'
-    assert "$number" not in stap("-l", point).stdout
+    listed = stap("-l", point).stdout
+    assert "helper" in listed and "$number" not in listed
     assert "$number:int" in stap("-L", point).stdout
     script = f"probe {point} {{ print($absent) }}"
     assert "absent" in stap("-c", "./points", "-e", script, status=1).stderr
@@ -66,7 +67,7 @@ def test_listing_bad_variables_and_errors(stap, tmp_path):
     script = f"probe {point} {{ print(10 / ($number - 5)) }}"
     stap("-c", "./points", "-e", script, status=1)
     run = stap("--suppress-handler-errors", "-c", "./points", "-e", script)
-    assert (run.stdout, "1 " in run.stderr) == ("-2", True)
+    assert (run.stdout, "1 error in handlers" in run.stderr) == ("-2", True)
     script += f' probe {point} {{ print("x") }}'
     assert stap("--suppress-handler-errors", "-c", "./points", "-e", script).stdout.count("x") == 2
 

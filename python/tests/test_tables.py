@@ -25,7 +25,7 @@ def test_every_cell_equals_its_events_field(case):
     assert tables.keys() == rows.keys()
     for name, table in tables.items():
         frame = table.to_pandas().astype({"time": "int64"})
-        for column in rows[name][0].keys() & set(table.columns):
+        for column in rows[name][0]:
             assert frame[column].tolist() == [row[column] for row in rows[name]], (name, column)
         assert pa.table(table) == pa.table(trace.table(name))
 

@@ -265,9 +265,7 @@ def test_record_opens_the_browser_with_a_ticket_for_one_visit(tmp_path):
     settings = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     with served("-o", tmp_path / "t", program, before=["record", "--view"], env=settings) as server:
         assert server.ask("outline")["events"] == 1
-        deadline = time.monotonic() + 30
-        while not note.exists() and time.monotonic() < deadline:
-            time.sleep(0.01)
+        wait_until(note.exists)
         ticket = note.read_text().strip()
         assert ticket != server.url == DIRECT.open(ticket).url
         with pytest.raises(urllib.error.HTTPError, match="403"):

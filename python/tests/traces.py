@@ -92,16 +92,17 @@ def answer(*arguments):
     return json.loads(run.stdout)
 
 
+def payload(values):
+    """A string ends in a zero, and a number takes 64 bits."""
+    return b"".join(
+        v.encode() + b"\0" if isinstance(v, str) else struct.pack("<q", v) for v in values
+    )
+
+
 def story(folder, classes, events, **options):
     """One packet for each CPU. `events` are (CPU, time, name, value...), and all fields are i64,
     or strings if their names end in `comm`."""
     names = list(classes)
-
-    def payload(values):
-        return b"".join(
-            v.encode() + b"\0" if isinstance(v, str) else struct.pack("<q", v) for v in values
-        )
-
     streams = [
         [packet(cpu, 0, [(names.index(n), t, payload(v)) for c, t, n, *v in events if c == cpu])]
         for cpu in range(1 + max(event[0] for event in events))

@@ -165,10 +165,10 @@ fn threads_past_the_last_buffer_are_counted() {
 #[test]
 fn an_existing_trace_is_left_alone() {
     let (rig, _) = Rig::scenario("", "threads 1 5");
-    let before = rig.print(&[]);
+    let before = rig.print();
     let output = rig.command("", &*SCENARIOS, "side_effects").output().unwrap();
     assert_says(&output, 1, "trace already holds a trace");
-    assert_eq!((rig.print(&[]), &*output.stdout), (before, &b""[..]));
+    assert_eq!((rig.print(), &*output.stdout), (before, &b""[..]));
 }
 
 #[test]

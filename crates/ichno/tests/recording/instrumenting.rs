@@ -20,7 +20,7 @@ fn robot_payloads(program: &Path, options: &str) -> Vec<String> {
     if options.is_empty() {
         rig.check_with_babeltrace();
     }
-    payloads(&rig.print(&[]))
+    payloads(&rig.print())
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn contexts_have_lttngs_names() {
     let expected = format!(
         "t:quiet: {{ {thread} }}, {{ {thread}, cpu_id = {cpu} }}, {{ side_effect = 1, text = \"(null)\" }}\n"
     );
-    assert!(rig.print(&[]).contains(&expected), "{}", rig.print(&[]));
+    assert!(rig.print().contains(&expected), "{}", rig.print());
     rig.check_with_babeltrace();
 }
 
@@ -141,7 +141,7 @@ fn contexts_have_lttngs_names() {
 fn printing_as_it_comes_gives_the_traces_text() {
     for arguments in ["paced 80 120", "threads 1 100000"] {
         let (rig, output) = Rig::scenario("--print --mode block --buffer-size 64K", arguments);
-        assert!(text(&output.stdout) == rig.print(&[]));
+        assert!(text(&output.stdout) == rig.print());
     }
 }
 
@@ -160,5 +160,5 @@ fn the_tracing_layer() {
         r#"layer:event: { message = "backend is busy", http_status = 503, load = 0.75 }"#,
         "layer:request_end: { }",
     ];
-    assert_eq!(payloads(&rig.print(&[])), expected);
+    assert_eq!(payloads(&rig.print()), expected);
 }

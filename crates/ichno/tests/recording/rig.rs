@@ -113,8 +113,8 @@ impl Rig {
         self.reader().items().map(event).collect()
     }
 
-    pub fn print(&self, options: &[&str]) -> String {
-        succeed(Command::new(ICHNO).arg("print").args(options).arg(self.path("trace")))
+    pub fn print(&self) -> String {
+        succeed(Command::new(ICHNO).arg("print").arg(self.path("trace")))
     }
 
     pub fn info(&self) -> serde_json::Value {
