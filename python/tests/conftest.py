@@ -118,11 +118,13 @@ def big(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def endless(tmp_path_factory):
-    """A terabyte of events that takes no room: each is a zero byte."""
+    """A terabyte of events that takes no room: each is two zero bytes."""
     folder = tmp_path_factory.mktemp("endless")
     (folder / "metadata").write_text("""/* CTF 1.8 */
         trace { major = 1; minor = 8; byte_order = le; };
-        stream { event.header := struct { integer { size = 8; } id; }; };
+        clock { name = c; freq = 1000000000; };
+        stream { event.header := struct {
+            integer { size = 8; } id; integer { size = 8; map = clock.c.value; } timestamp; }; };
         event { name = zero; id = 0; }; event { name = never; id = 1; };""")
     with (folder / "stream").open("wb") as stream:
         stream.truncate(1 << 40)
