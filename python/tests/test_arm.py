@@ -137,3 +137,11 @@ def test_a_tracepoint_that_only_x86_has_is_said_to_be_missing(tmp_path):
     program = compiled(tmp_path, "system.c", "-O2")
     run = ichno("record", "--kernel", "page_fault_user", "-o", "trace", "--", program, cwd=tmp_path)
     assert "page_fault_user" in run.stderr
+
+
+def test_the_flags_of_open_keep_their_names_on_the_other_machine(tmp_path):
+    ichno("record", "--syscalls", "-o", "trace", "--", "ls", "/bin", cwd=tmp_path)
+    script = 'probe syscall.openat { if (filename == "\\"/bin\\"") println(argstr) }'
+    words = ["probe", "--trace", tmp_path / "trace", "-e", script]
+    assert "|O_DIRECTORY|" in ichno(*words).stdout
+    assert command(*words).stdout == ichno(*words).stdout

@@ -13,8 +13,7 @@ use arrow_schema::SchemaRef;
 use ichno_stream::{Item, Reader, summarize};
 use sink::Sink;
 
-use crate::error::Cause;
-use crate::error::{Error, cannot_write};
+use crate::error::{Cause, Error, cannot_write};
 use crate::table::{self, Names, Table};
 use crate::written::{Written, make_folder};
 

@@ -1,7 +1,8 @@
 //! What each format of file does with a table.
 
-use crate::error::Cause;
 use arrow_array::RecordBatch;
+
+use crate::error::Cause;
 
 /// The defaults are for one that holds nothing back.
 pub(super) trait Sink: Send {
