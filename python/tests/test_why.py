@@ -5,7 +5,7 @@ import re
 import pytest
 from causes import SOURCES, STATES, assert_share, meanwhile, record, time_of
 from probing import UNPRIVILEGED, needs_root, shell
-from traces import KERNEL, START, answer, command, public, story, switch
+from traces import KERNEL, START, answer, command, public, story, switch, threaded
 
 NAMESPACE = ["unshare", "--pid", "--fork"]
 PLACES = pytest.mark.parametrize("wrapper", [[], NAMESPACE], ids=["plain", "namespace"])
@@ -263,3 +263,21 @@ def test_a_recursion_counts_once(tmp_path):
     assert (group["count"], group["total_ns"]) == (2, 70)
     assert (group["why"]["running_ns"], group["why"]["runnable_ns"]) == (55, 15)
     assert group["why"]["typical"]["total_ns"] == 40
+
+
+@pytest.mark.parametrize("measure", [["--calls"], ["--from=ask", "--to=get"]], ids=str)
+def test_a_wait_whose_end_is_missing_is_unknown(measure, tmp_path):
+    """No switch leads back to thread 1, but its own events show that it runs."""
+    own = dict.fromkeys(["work_begin", "work_end", "ask", "get"], "")
+    begin, end = ["work_begin", "work_end"] if measure == ["--calls"] else ["ask", "get"]
+    events = [
+        (0, *switch(0, 0, 0, 1)[1:]),
+        (1, 10, begin),
+        (1, *switch(0, 20, 1, 2, state=0)[1:]),
+        (1, 900_020, end),
+        (1, *switch(0, 2_000_000, 1, 0)[1:]),
+    ]
+    threaded(tmp_path, KERNEL | own, events)
+    [group] = answer("latency", *measure, "--why", tmp_path)["groups"]
+    times = [group["why"][f"{state}_ns"] or 0 for state in ["running", "runnable", "unknown"]]
+    assert times == [10, 0, 900_000]

@@ -299,6 +299,14 @@ impl<'a, O: Observer> Model<'a, O> {
         let is_inner_interrupt = meaning.is_of_rtos
             && self.follow_rtos(meaning, (record, record_bytes), &mut seen.step, observer);
         let step = &seen.step;
+        let is_own_work = match step.act {
+            Act::Enter(_) | Act::Leave(_) | Act::Jump(..) | Act::Unwind { .. } => true,
+            Act::Plain => meaning.is_pair_end(),
+            Act::Switch(_) | Act::Wake(_) => false,
+        };
+        if is_own_work && !self.cpus.is_empty() && !meaning.is_of_rtos {
+            self.scheduler(observer).see_running(step.thread, step.time);
+        }
         match step.act {
             _ if is_inner_interrupt => {}
             Act::Switch(switch) if let Some(cpu) = cpu => {
