@@ -102,6 +102,8 @@ pub enum Happening<'a> {
         cpu: Option<u32>,
     },
     Interrupt(Edge, Source),
+    /// The step's thread begins or ends an interval, and so must be on a CPU.
+    OwnEvent,
     /// Whatever was told before, the thread has been blocked since then, and nobody has woken it.
     Blocked {
         thread: u32,

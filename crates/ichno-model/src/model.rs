@@ -304,8 +304,9 @@ impl<'a, O: Observer> Model<'a, O> {
             Act::Plain => meaning.is_pair_end(),
             Act::Switch(_) | Act::Wake(_) => false,
         };
-        if is_own_work && !self.cpus.is_empty() && !meaning.is_of_rtos {
-            self.scheduler(observer).see_running(step.thread, step.time);
+        // No state changes here, or states would depend on which events an observer wants.
+        if O::FOLLOWS_CAUSES && is_own_work && !meaning.is_of_rtos {
+            observer.happen(Happening::OwnEvent, step, &self.facts);
         }
         match step.act {
             _ if is_inner_interrupt => {}

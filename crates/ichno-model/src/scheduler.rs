@@ -7,9 +7,6 @@ use crate::observer::{Change, CpuRun, Facts, Observer, State, StateSpan};
 use crate::step::{SliceKind, Step, Switch, both};
 use crate::tasks::{Since, Tasks};
 
-/// A program's clock and the kernel's can differ a little, so its event may seem to follow its pre-emption.
-const CLOCK_SLACK_NS: i64 = 100_000;
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct CpuState {
     running: u32,
@@ -169,18 +166,6 @@ impl<O: Observer> Scheduler<'_, '_, O> {
             let &Step { time, selected, .. } = step;
             let since = Since { state: State::Blocked, time, cpu: None, selected };
             self.change(thread, Some(since), time, true, selected);
-        }
-    }
-
-    /// The thread has had an event of its own. If it was thought to wait for a CPU, then the switch to it is
-    /// missing, and nobody knows when the wait ended.
-    #[inline]
-    pub fn see_running(&mut self, thread: u32, time: i64) {
-        if let Some(since) = self.tasks.status(thread).since
-            && matches!(since.state, State::Woken | State::Preempted)
-            && time.saturating_sub(since.time) > CLOCK_SLACK_NS
-        {
-            self.change(thread, None, time, false, None);
         }
     }
 

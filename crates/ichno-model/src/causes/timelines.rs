@@ -19,6 +19,8 @@ use crate::tasks::Since;
 const ENDED: usize = 1 << 10;
 /// Linux's threads with this priority or a weaker one share the CPU, and none comes first.
 const ORDINARY_PRIORITY: i32 = 100;
+/// A program's clock and the kernel's can differ a little, so its event may seem to follow its pre-emption.
+const CLOCK_SLACK_NS: i64 = 100_000;
 
 /// An observer passes on its `happen`, `change` and `step`. The model must keep its threads.
 pub struct Timelines {
@@ -246,6 +248,7 @@ impl Timelines {
             Happening::Wake(wake) => self.wake(wake, step, facts),
             Happening::Migration { thread, cpu } => self.migrate(thread, cpu, step, facts),
             Happening::Interrupt(edge, source) => self.interrupt(edge, source, step, facts),
+            Happening::OwnEvent => self.own_event(step, facts),
             Happening::Blocked { thread, .. } => {
                 let line = grown(&mut self.lines, thread);
                 line.phase = Phase::Blocked;
@@ -261,6 +264,19 @@ impl Timelines {
                     None => self.event_stack(stack, step),
                 }
             }
+        }
+    }
+
+    /// If the thread was thought to wait for a CPU, then the switch to it is missing, and nobody knows when
+    /// the wait ended.
+    #[inline]
+    fn own_event(&mut self, step: &Step, facts: &Facts) {
+        let thread = facts.entities.scheduled(step.thread);
+        let line = grown(&mut self.lines, thread);
+        let is_waiting = matches!(line.phase, Phase::Runnable { .. } | Phase::Throttled);
+        if is_waiting && step.time.saturating_sub(line.phase_since) > CLOCK_SLACK_NS {
+            let time = step.time;
+            self.change(Change { thread, time, state: None, cpu: None, was_sound: false }, facts);
         }
     }
 
