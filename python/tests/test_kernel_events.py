@@ -242,5 +242,5 @@ def test_the_setting_that_forbids_perf_events_is_named(guest, tmp_path):
 def test_only_this_kernels_tracepoints_are_offered(machine, system, tmp_path):
     """It has `hrtimer_init` or `hrtimer_setup`, by its version."""
     globs = "hrtimer_init,hrtimer_setup"
-    run = ichno("record", "-o", tmp_path / "trace", "--kernel", globs, "--", system)
+    run = ichno("record", "-o", "trace", "--kernel", globs, "--", system, cwd=tmp_path)
     assert len(re.findall("hrtimer_(init|setup)", run.stderr)) == 1, run.stderr
