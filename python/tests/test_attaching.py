@@ -15,6 +15,8 @@ from running import Server, each_tracer, finish, session, values, wait_until
 from traces import COMMAND, answer, printed
 from watching import mentions, recorded_returns
 
+pytestmark = pytest.mark.alone
+
 
 def threads_of(server):
     return len(os.listdir(f"/proc/{server.pid}/task"))

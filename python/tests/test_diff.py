@@ -148,6 +148,7 @@ def test_python_takes_folders_of_runs(sides, package):
     assert before.diff(after) == before.diff(after, calls=True) == answer("diff", *sides)
 
 
+@pytest.mark.alone
 def test_profiles_of_a_real_program(tmp_path):
     (tmp_path / "spin.c").write_text("""#include <stdlib.h>
         #include <time.h>

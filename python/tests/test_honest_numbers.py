@@ -18,6 +18,8 @@ from watching import (
     watch_functions,
 )
 
+pytestmark = pytest.mark.alone
+
 RECORD = ["record", "-o", "trace"]
 
 

@@ -14,6 +14,8 @@ from watching import (
     with_tracepoints,
 )
 
+pytestmark = pytest.mark.alone
+
 RECORD = ["record", "-o", "trace"]
 
 

@@ -13,6 +13,8 @@ from needs import need_program
 from probing import UNPRIVILEGED, compiled, ichno, needs_root, shell
 from traces import answer, command, printed
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def system(tmp_path):

@@ -15,6 +15,8 @@ from real_lttng import RealLttng
 from running import PATIENCE, finish, session, wait_until
 from traces import START, answer, command, one_class, packet, printed, write
 
+pytestmark = pytest.mark.alone
+
 
 class Lines:
     """The output of a process, as it comes."""

@@ -8,6 +8,8 @@ from manual import agrees, follow, steps_of
 from needs import need_program, need_root
 from traces import ROOT, START, answer, command, public, threaded
 
+pytestmark = pytest.mark.alone
+
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
     for path in sorted([ROOT / "README.md", ROOT / "ARCHITECTURE.md", *ROOT.glob("docs/**/*.md")])

@@ -13,6 +13,8 @@ from probing import PROGRAMS, UNPRIVILEGED, compiled, ichno, needs_root
 from trace_processor import export_and_query
 from traces import EXAMPLE, answer, command
 
+pytestmark = pytest.mark.alone
+
 
 def by_name(report):
     return {function["name"]: function for function in report["functions"]}

@@ -8,6 +8,8 @@ from probing import ichno, needs_root
 from running import finish, session, values, wait_until
 from traces import answer, printed
 
+pytestmark = pytest.mark.alone
+
 MARGINS = ["--snapshot-before=400ms", "--snapshot-after=400ms"]
 QUIET = 1.2
 TRIGGERS = {

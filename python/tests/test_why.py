@@ -7,6 +7,8 @@ from causes import SOURCES, STATES, assert_share, meanwhile, record, time_of
 from probing import UNPRIVILEGED, needs_root, shell
 from traces import KERNEL, START, answer, command, public, story, switch, threaded
 
+pytestmark = pytest.mark.alone
+
 NAMESPACE = ["unshare", "--pid", "--fork"]
 PLACES = pytest.mark.parametrize("wrapper", [[], NAMESPACE], ids=["plain", "namespace"])
 
