@@ -283,3 +283,22 @@ def test_a_wait_whose_end_is_missing_is_unknown(measure, tmp_path):
     [group] = answer("latency", *measure, "--why", tmp_path)["groups"]
     times = [group["why"][f"{state}_ns"] or 0 for state in ["running", "runnable", "unknown"]]
     assert times == [10, 0, 900_000]
+
+
+def test_a_missing_switch_is_seen_from_inside_a_pid_namespace(tmp_path):
+    """The kernel's thread 50 calls itself 1."""
+    kernel = KERNEL | {"lttng_statedump_process_pid_ns": "tid vtid"}
+    events = [
+        (0, START, "lttng_statedump_process_pid_ns", 50, 1),
+        switch(0, START + 1, 0, 50),
+        switch(0, START + 20, 50, 60, state=0),
+        switch(0, START + 2_000_000, 50, 0),
+    ]
+    story(tmp_path / "kernel", kernel, events, tracer="lttng-modules")
+    own = [(1, START + 10, "work_begin"), (1, START + 900_020, "work_end")]
+    threaded(tmp_path / "user", dict.fromkeys(["work_begin", "work_end"], ""), own)
+    for metadata in tmp_path.glob("*/metadata"):
+        metadata.write_text(metadata.read_text().replace("env {", 'env { hostname = "one";'))
+    [group] = answer("latency", "--calls", "--why", tmp_path)["groups"]
+    times = [group["why"][f"{state}_ns"] or 0 for state in ["running", "runnable", "unknown"]]
+    assert times == [10, 0, 900_000]
