@@ -268,14 +268,15 @@ def test_a_recursion_counts_once(tmp_path):
 
 
 @pytest.mark.parametrize("measure", [["--calls"], ["--from=ask", "--to=get"]], ids=str)
-def test_a_wait_whose_end_is_missing_is_unknown(measure, tmp_path):
+@pytest.mark.parametrize("state", [0, 1], ids=["pre-empted", "blocked"])
+def test_a_wait_whose_end_is_missing_is_unknown(measure, state, tmp_path):
     """No switch leads back to thread 1, but its own events show that it runs."""
     own = dict.fromkeys(["work_begin", "work_end", "ask", "get"], "")
     begin, end = ["work_begin", "work_end"] if measure == ["--calls"] else ["ask", "get"]
     events = [
         (0, *switch(0, 0, 0, 1)[1:]),
         (1, 10, begin),
-        (1, *switch(0, 20, 1, 2, state=0)[1:]),
+        (1, *switch(0, 20, 1, 2, state)[1:]),
         (1, 900_020, end),
         (1, *switch(0, 2_000_000, 1, 0)[1:]),
     ]
@@ -283,6 +284,25 @@ def test_a_wait_whose_end_is_missing_is_unknown(measure, tmp_path):
     [group] = answer("latency", *measure, "--why", tmp_path)["groups"]
     times = [group["why"][f"{state}_ns"] or 0 for state in ["running", "runnable", "unknown"]]
     assert times == [10, 0, 900_000]
+
+
+def test_a_waker_that_is_mostly_missing_is_said_to_be(tmp_path):
+    """No switch leads back to thread 2, so only its first 10 ns in the wait are known."""
+    events = [
+        (0, *switch(0, 0, 0, 1)[1:]),
+        (1, 10, "work_begin"),
+        (1, *switch(0, 20, 1, 2)[1:]),
+        (2, *switch(0, 30, 2, 3)[1:]),
+        (2, 1_000_000, "other_begin"),
+        (2, 1_000_010, "other_end"),
+        (2, 1_000_020, "sched_wakeup", "t1", 1),
+        (2, *switch(0, 1_000_030, 2, 1)[1:]),
+        (1, 1_000_040, "work_end"),
+    ]
+    own = dict.fromkeys(["work_begin", "work_end", "other_begin", "other_end"], "")
+    threaded(tmp_path, KERNEL | own, events)
+    text = " ".join(command("latency", "--calls", "--why", "--details", tmp_path).stdout.split())
+    assert 'woken by "t2", which the trace does not show for 99% of that time' in text
 
 
 def test_a_missing_switch_is_seen_from_inside_a_pid_namespace(tmp_path):

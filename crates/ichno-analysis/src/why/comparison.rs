@@ -10,6 +10,8 @@ use crate::units::{duration, grouped};
 
 /// A sentence names at most so many causes, each of at least a tenth of the difference.
 const NAMED: usize = 3;
+/// From this percentage of a wait on, one thing stands for all that its waker did.
+const MOSTLY: u128 = 75;
 
 /// Causes that read the same, such as waits for two threads of one name.
 #[derive(Default)]
@@ -106,8 +108,18 @@ fn chain(phrase: &Phrase<'_>) -> String {
     let Some((text, most)) = doings.iter().max_by_key(|(_, doing)| weight(doing)) else {
         return String::new();
     };
-    let share = 100 * most.ns / phrase.ns.max(1);
-    let extent = if share >= 75 { String::new() } else { format!("for {share}% of that time ") };
+    let percent = |ns: u128| 100 * ns / phrase.ns.max(1);
+    // Samples only divide running time that is already counted.
+    let known =
+        doings.values().flat_map(|doing| &doing.causes).filter(|cause| cause.samples.is_none());
+    let missing = percent(phrase.ns.saturating_sub(known.map(|cause| cause.ns).sum()));
+    let (is_inverted, _) = weight(most);
+    if missing >= MOSTLY && !is_inverted {
+        return format!(", which the trace does not show for {missing}% of that time");
+    }
+    let share = percent(most.ns);
+    let extent =
+        if share >= MOSTLY { String::new() } else { format!("for {share}% of that time ") };
     format!(", which {extent}was {text}{}", chain(most))
 }
 

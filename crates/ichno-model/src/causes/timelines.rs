@@ -267,13 +267,14 @@ impl Timelines {
         }
     }
 
-    /// If the thread was thought to wait for a CPU, then the switch to it is missing, and nobody knows when
-    /// the wait ended.
+    /// If the thread was thought to wait, then the switch to it is missing, and nobody knows when the wait
+    /// ended.
     #[inline]
     fn own_event(&mut self, step: &Step, facts: &Facts) {
         let thread = facts.entities.scheduled(step.thread);
         let line = grown(&mut self.lines, thread);
-        let is_waiting = matches!(line.phase, Phase::Runnable { .. } | Phase::Throttled);
+        let is_waiting =
+            matches!(line.phase, Phase::Runnable { .. } | Phase::Throttled | Phase::Blocked);
         if is_waiting && step.time.saturating_sub(line.phase_since) > CLOCK_SLACK_NS {
             let time = step.time;
             self.change(Change { thread, time, state: None, cpu: None, was_sound: false }, facts);
