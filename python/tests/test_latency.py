@@ -171,6 +171,22 @@ def test_sched_keeps_idle_threads_apart(tmp_path, package):
     assert package.open(tmp_path).sched() == found
 
 
+def test_sched_marks_the_threads_whose_time_a_missing_switch_takes(tmp_path):
+    """The switch from thread 6 back to 5 is missing, so nobody knows how they shared 100 ns."""
+    events = [switch(0, 0, 0, 5), switch(0, 10, 5, 6), switch(0, 110, 5, 7), switch(0, 130, 7, 0)]
+    trace = story(tmp_path, KERNEL, events)
+    threads = [thread for thread in answer("sched", trace)["threads"] if thread["tid"]]
+    assert {t["tid"]: (t["cpu_ns"], t["runs_set_aside"]) for t in threads} == {
+        5: (10, 1),
+        6: (0, 1),
+        7: (20, 0),
+    }
+    lines = command("sched", trace).stdout.splitlines()
+    marked = {line.split()[0] for line in lines if line.startswith("t") and "≥" in line}
+    assert marked == {"t5", "t6"}
+    assert any(line.startswith("a CPU time with ≥ is too small: it lacks 2 runs") for line in lines)
+
+
 @pytest.mark.parametrize("case", ["tc-kernel-scp-src", "tc-perf-taskset2"])
 def test_sched_on_real_traces(case, package):
     spent, since = {}, {}

@@ -59,6 +59,8 @@ pub struct ThreadReport {
     pub by_cpu: Vec<Share>,
     /// The times that it was given a CPU.
     pub runs: u64,
+    /// Its turns on a CPU whose time is missing from `cpu_ns`.
+    pub runs_set_aside: u64,
     /// Its waits for a CPU after a wake-up, and after losing one.
     pub wakeup: Summary,
     pub preemption: Summary,
@@ -81,6 +83,7 @@ struct ThreadTotals {
     /// By the CPU's number.
     by_cpu: BTreeMap<u32, u64>,
     runs: u64,
+    runs_set_aside: u64,
     waits: Waits,
 }
 
@@ -145,6 +148,10 @@ impl Observer for Totals {
         if run.doubt.sets_aside()
             || matches!(facts.entities.thread(run.thread).identity, Identity::Unknown(_))
         {
+            let named_first = (!run.is_before_gap).then_some(run.thread);
+            for thread in named_first.into_iter().chain(run.other_thread) {
+                grown(&mut self.threads, thread).runs_set_aside += 1;
+            }
             return add(&mut report.set_aside_ns);
         }
         let is_idle = facts.entities.thread(run.thread).is_idle();
@@ -226,6 +233,7 @@ impl ThreadTotals {
             cpu_ns: self.by_cpu.values().fold(0, |sum, ns| ns.saturating_add(sum)),
             by_cpu: self.by_cpu.into_iter().map(|(cpu, cpu_ns)| Share { cpu, cpu_ns }).collect(),
             runs: self.runs,
+            runs_set_aside: self.runs_set_aside,
             wakeup: self.waits.wakeup.finish(entities),
             preemption: self.waits.preemption.finish(entities),
         }

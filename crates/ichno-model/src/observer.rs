@@ -123,6 +123,10 @@ pub struct CpuRun {
     pub is_selected: bool,
     /// Likely also where its two switches disagree on who ran.
     pub doubt: Doubt,
+    /// The thread is outside the target, and the trace has left out switches after it on purpose.
+    pub is_before_gap: bool,
+    /// The switch at its end names this other thread, whose switches the trace should all have.
+    pub other_thread: Option<u32>,
 }
 
 /// For each event, the model calls whichever methods apply, and then [`step`](Self::step).

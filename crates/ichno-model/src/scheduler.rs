@@ -44,6 +44,14 @@ pub(crate) fn departure(state: u64, is_exiting: bool, is_old_kernel: bool) -> (b
     (is_preempted, is_dead)
 }
 
+/// What the switch at the end of a run says.
+#[derive(Clone, Copy)]
+struct RunEnd {
+    thread: u32,
+    is_outsider: bool,
+    selected: Option<bool>,
+}
+
 /// Follows the scheduler for one step.
 pub(crate) struct Scheduler<'a, 'b, O: Observer> {
     /// By CPU; `None` before its first event.
@@ -93,7 +101,8 @@ impl<O: Observer> Scheduler<'_, '_, O> {
             last: time,
         };
         let ended = CpuState { is_outsider: old.is_outsider && switch.is_after_gap, ..old };
-        self.report_run(cpu, &ended, Some((from, selected)), time);
+        let end = RunEnd { thread: from, is_outsider: switch.is_from_outsider, selected };
+        self.report_run(cpu, &ended, Some(end), time);
 
         let is_here = |tasks: &mut Tasks<'_, _>, thread| {
             tasks.status(thread).since.is_some_and(|since| since.cpu == Some(cpu))
@@ -189,7 +198,9 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         if let Some(cpu) = since.cpu
             && let Some(old) = self.cpus[cpu as usize].filter(|state| state.running == former)
         {
-            self.report_run(cpu, &old, Some((former, old.selected.unwrap_or(Some(true)))), time);
+            let selected = old.selected.unwrap_or(Some(true));
+            let end = RunEnd { thread: former, is_outsider: old.is_outsider, selected };
+            self.report_run(cpu, &old, Some(end), time);
             self.cpus[cpu as usize] = Some(CpuState { running: thread, since: time, ..old });
         }
     }
@@ -213,23 +224,15 @@ impl<O: Observer> Scheduler<'_, '_, O> {
         }
     }
 
-    /// `switch` has the thread that the switch at the run's end names, and its selection.
-    fn report_run(
-        &mut self,
-        cpu: u32,
-        state: &CpuState,
-        switch: Option<(u32, Option<bool>)>,
-        end: i64,
-    ) {
+    fn report_run(&mut self, cpu: u32, state: &CpuState, switch: Option<RunEnd>, end: i64) {
+        let other = switch.filter(|switch| switch.thread != state.running);
         let doubt = match state.stream {
-            Some(stream)
-                if !state.is_outsider && switch.is_none_or(|(from, _)| from == state.running) =>
-            {
+            Some(stream) if !state.is_outsider && other.is_none() => {
                 self.facts.losses.of_stream(stream, state.since, end)
             }
             _ => Doubt::Likely,
         };
-        let selected = state.selected.or(switch.map(|(_, selected)| selected));
+        let selected = state.selected.or(switch.map(|switch| switch.selected));
         let run = CpuRun {
             cpu,
             thread: state.running,
@@ -238,6 +241,8 @@ impl<O: Observer> Scheduler<'_, '_, O> {
             is_finished: switch.is_some(),
             is_selected: selected.is_none_or(|selected| selected == Some(true)),
             doubt,
+            is_before_gap: state.is_outsider,
+            other_thread: other.filter(|other| !other.is_outsider).map(|other| other.thread),
         };
         self.observer.run(run, self.facts);
     }

@@ -12,7 +12,7 @@ use crate::report::{self, Notes, Outcome};
 use crate::select::Selection;
 use crate::summaries::{STATISTICS, caveats, histogram, statistics};
 use crate::table::{Order, Table, remark};
-use crate::units::{duration, grouped};
+use crate::units::{counted, duration, grouped};
 
 const THREADS_SHOWN: usize = 20;
 
@@ -80,7 +80,7 @@ fn text(report: &Report, more: &str, arguments: &Arguments) -> String {
         _ => String::new(),
     };
     let mut sections = Vec::from_iter(cpu_table(cpus, place));
-    sections.extend(thread_table(threads, place).map(|table| table + more));
+    sections.extend(thread_table(threads, place).map(|table| table + more + &shortfall(threads)));
     for (title, summary) in
         [("from wake-up to running", wakeup), ("from pre-emption to running again", preemption)]
     {
@@ -121,7 +121,11 @@ fn thread_table(threads: &[ThreadReport], place: impl Fn(&str, &str) -> String) 
             place(&thread.host, &thread.trace) + &thread.name,
             cpus.join(","),
             thread.tid.to_string(),
-            duration(thread.cpu_ns),
+            format!(
+                "{}{}",
+                if thread.runs_set_aside > 0 { "≥ " } else { "" },
+                duration(thread.cpu_ns)
+            ),
             grouped(thread.runs),
             wakeups,
             p50,
@@ -143,6 +147,17 @@ fn thread_table(threads: &[ThreadReport], place: impl Fn(&str, &str) -> String) 
         "max",
     ];
     Table::new(header, 2, rows).sparing(&["p50", "runs"]).text()
+}
+
+/// Explains the mark on a CPU time that is too small.
+fn shortfall(threads: &[ThreadReport]) -> String {
+    match threads.iter().map(|thread| thread.runs_set_aside).sum::<u64>() {
+        0 => String::new(),
+        runs => remark(&format!(
+            "a CPU time with ≥ is too small: it lacks {} that a loss or a missing switch has set aside",
+            counted(runs, "run")
+        )),
+    }
 }
 
 fn waits(title: &str, summary: &Summary, arguments: &Arguments) -> Vec<String> {
