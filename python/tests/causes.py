@@ -1,14 +1,16 @@
 """Records the server with planted causes, and reads what `latency --why` says of it."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from probing import compiled, ichno
+from probing import compiled, ichno, is_on_host
 from traces import answer
 
 SOURCES = ["--sched", "--syscalls", "--sample", "-f", "handle_request"]
 STATES = ["running", "runnable", "blocked", "interrupted", "unknown"]
+TRIES = 5
 
 
 @dataclass
@@ -39,7 +41,24 @@ def server(folder):
     return compiled(folder, "causes.c", "-O2", "-g")
 
 
+def lacks_switches(trace):
+    return any(thread["runs_set_aside"] for thread in answer("sched", trace)["threads"])
+
+
 def record(folder, cause, sources=SOURCES, wrapper=(), before=()):
+    """Some hosts' kernels now and then leave out a switch, and a planted cause is then unknown.
+
+    A guest's kernel never does, so it gets one try: a recorder that drops switches fails there.
+    """
+    for _ in range(TRIES):
+        run = record_once(folder, cause, sources, wrapper, before)
+        if not (is_on_host() and "--sched" in sources and lacks_switches(run.trace)):
+            return run
+        shutil.rmtree(run.trace)
+    raise AssertionError(f"each of {TRIES} recordings lacks a switch of the server")
+
+
+def record_once(folder, cause, sources, wrapper, before):
     command = [*wrapper, server(folder), cause]
     stolen = stolen_ns()
     run = ichno("record", *sources, "-o", "trace", "--", *command, before=before, cwd=folder)

@@ -38,11 +38,18 @@ def compiled(folder, name, *flags, compiler=None, output=None):
     return program
 
 
-def run_on_machine(words, timeout, **options):
-    """The fixtures `guest` and `machine` replace this, to run the same tests on another kernel."""
+def run_on_host(words, timeout, **options):
     return subprocess.run(
         words, capture_output=True, text=True, timeout=timeout, check=False, **options
     )
+
+
+# The fixtures `guest` and `machine` replace this, to run the same tests on another kernel.
+run_on_machine = run_on_host
+
+
+def is_on_host():
+    return run_on_machine is run_on_host
 
 
 def execute(words, timeout, **options):
