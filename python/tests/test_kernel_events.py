@@ -138,12 +138,14 @@ def test_the_packets_of_two_recordings_synchronize_their_clocks(tmp_path):
 
 @needs_root
 def test_every_tracepoint_at_once(system, tmp_path):
-    _, events = recorded(tmp_path, "--kernel=*", "--", system)
+    run, events = recorded(tmp_path, "--kernel=*", "--", system)
     assert len({event["name"] for event in events}) > 80
     # The kernel skips, and counts, a tracepoint that an interrupt hits inside that tracepoint's own program.
     findings = answer("check", tmp_path / "trace")["findings"]
     assert [found for found in findings if "/kernel/missed_" not in found["stream"]] == []
     assert sum(found["count"] for found in findings) < len(events) / 100
+    assert ("skipped by the kernel" in run.stderr) == bool(findings)
+    assert "--buffer-size" not in run.stderr
 
 
 @pytest.mark.arm
@@ -166,6 +168,19 @@ def test_every_loss_is_counted(system, tmp_path):
     assert "raise --buffer-size" in " ".join(run.stderr.split())
     # The few events of the threads' lives may be among the lost.
     assert 0 <= calls + info["lost_events"] - 2_000_000 <= 6
+
+
+@needs_root
+def test_an_event_that_the_kernel_skipped_is_not_blamed_on_the_buffer(system, tmp_path):
+    """No test can make the kernel skip one, so streams with losses get the name of those counts."""
+    options = ["--syscalls=getppid", "--buffer-size=64K"]
+    ichno("record", "-o", "trace", *options, "--", system, 1_000_000, cwd=tmp_path)
+    trace = tmp_path / "trace"
+    assert answer("check", trace)["advice"][0].startswith("the buffer was full")
+    for stream in list(trace.glob("kernel/channel0_*")):
+        stream.rename(stream.with_name(f"missed_{stream.name}"))
+    [advice] = answer("check", trace)["advice"]
+    assert advice.startswith("the kernel skips an event")
 
 
 @needs_root

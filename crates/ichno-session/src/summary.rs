@@ -59,8 +59,10 @@ pub struct Lost {
     pub discarded: u64,
     /// The kernel's ring was full.
     pub dropped_by_kernel: u64,
-    /// The kernel's own events, for which its ring was full or no program ran.
+    /// The kernel's own events, for which its ring was full.
     pub kernel_events: u64,
+    /// The kernel's own events, for which it ran no program.
+    pub skipped_by_kernel: u64,
     /// Samples and other stacks, for which perf's buffer was full.
     pub stacks: u64,
     pub overwritten: u64,
@@ -77,6 +79,7 @@ impl Lost {
             discarded,
             dropped_by_kernel,
             kernel_events,
+            skipped_by_kernel,
             stacks,
             overwritten,
             oversized,
@@ -87,6 +90,7 @@ impl Lost {
             discarded,
             dropped_by_kernel,
             kernel_events,
+            skipped_by_kernel,
             stacks,
             overwritten,
             oversized,

@@ -58,6 +58,12 @@ impl Stream {
         name.as_encoded_bytes().starts_with(b"unprobed_") && ichno_format(self.trace.class()) >= 2
     }
 
+    /// Whether it holds only the counts of the events for which the kernel ran no program.
+    pub fn counts_missed_events(&self) -> bool {
+        let name = self.path().file_name().unwrap_or_default();
+        name.as_encoded_bytes().starts_with(b"missed_") && ichno_format(self.trace.class()) >= 2
+    }
+
     /// Whether it holds only the counts of the events that `--max-size` deleted.
     pub fn counts_deleted_events(&self) -> bool {
         let name = self.path().file_name().unwrap_or_default();

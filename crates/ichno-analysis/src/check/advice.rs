@@ -37,6 +37,10 @@ impl Advice {
             "the kernel's probes reach a new process only after it has begun to run: probing a \
              private copy of the file, which no other process maps, leaves no gap"
                 .to_owned()
+        } else if stream.counts_missed_events() {
+            "the kernel skips an event that comes while a probe is running on the same CPU: a \
+             larger buffer does not help, but recording fewer kinds of kernel events may"
+                .to_owned()
         } else {
             let is_packets = loss.kind() == LossKind::LostPackets;
             let is_overwritten = is_packets || facts.is_overwritten;

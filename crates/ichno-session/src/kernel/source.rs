@@ -105,7 +105,7 @@ impl EventSource {
         let (before, begin) = std::mem::replace(&mut self.misses, (self.events.misses(), now));
         let count = self.misses.0.saturating_sub(before);
         if count > 0 {
-            delivery.lost.kernel_events += count;
+            delivery.lost.skipped_by_kernel += count;
             delivery.sink.kernel(KernelItem::Misses { count, begin, end: monotonic_ns() });
         }
     }

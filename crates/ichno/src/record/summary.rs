@@ -119,7 +119,7 @@ fn describe_triggers(Tally { occurrences, snapshots, ignored, shortened }: Tally
     lines
 }
 
-fn causes(summary: &Summary, written: &Written, storage: &Storage) -> [(u64, String); 10] {
+fn causes(summary: &Summary, written: &Written, storage: &Storage) -> [(u64, String); 11] {
     let lost = &summary.lost;
     let buffer = grouped(summary.buffer_bytes >> 10);
     [
@@ -131,6 +131,7 @@ fn causes(summary: &Summary, written: &Written, storage: &Storage) -> [(u64, Str
         ),
         (lost.dropped_by_kernel, "found the kernel's buffer full; raise --buffer-size".into()),
         (lost.kernel_events, "of the kernel's events found no room; raise --buffer-size, or record less".into()),
+        (lost.skipped_by_kernel, "skipped by the kernel, since a probe was running on that CPU; record fewer kinds of its events".into()),
         (lost.stacks, "stacks found perf's buffer full; lower --sample, or take fewer".into()),
         (lost.overwritten, format!("overwritten in buffers of {buffer} KiB")),
         (written.overwritten, format!("overwritten in the recorder's buffers of {} KiB, and in no snapshot", grouped(storage.flight_bytes() >> 10))),
