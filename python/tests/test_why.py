@@ -1,9 +1,10 @@
 """`latency --why` names each cause that a server has planted, with its share."""
 
 import re
+import shutil
 
 import pytest
-from causes import SOURCES, STATES, assert_share, meanwhile, record, time_of
+from causes import SOURCES, STATES, TRIES, assert_share, meanwhile, record, time_of
 from probing import UNPRIVILEGED, needs_root, shell
 from traces import KERNEL, START, answer, command, public, story, switch, threaded
 
@@ -113,14 +114,25 @@ def test_a_cpu_quota(guest, tmp_path):
     assert "held back by the CPU quota" in why["summary"]
 
 
+def wait_for_a_pipe(trace, options=""):
+    """A real-time kernel now and then skips a probe, and the wait is then rightly set aside."""
+    script = f"""mkfifo pipe; (sleep 4; echo > pipe) &
+        $ICHNO record {options} --sched --syscalls -o {trace.name} -- cat pipe && wait && rm pipe"""
+    for _ in range(TRIES):
+        assert shell(script, trace.parent).returncode == 0
+        findings = answer("check", trace)["findings"]
+        if not any("/kernel/missed_" in found["stream"] for found in findings):
+            return trace
+        shutil.rmtree(trace)
+    raise AssertionError(f"the kernel skipped a probe in each of {TRIES} recordings")
+
+
 def test_a_chain_ends_outside_the_target_unless_all_is_recorded(guest, tmp_path):
-    script = """mkfifo pipe
-        (sleep 4; echo > pipe) & $ICHNO record --sched --syscalls -o target -- cat pipe; wait
-        (sleep 4; echo > pipe) & $ICHNO record --all --sched --syscalls -o all -- cat pipe"""
-    assert shell(script, tmp_path).returncode == 0
-    text = " ".join(command("latency", "--syscalls", "--why", tmp_path / "target").stdout.split())
+    alone = wait_for_a_pipe(tmp_path / "target")
+    text = " ".join(command("latency", "--syscalls", "--why", alone).stdout.split())
     assert 'woken by "sh", which is outside the target; --all would follow it' in text
-    groups = answer("latency", "--syscalls", "--why", tmp_path / "all")["groups"]
+    whole = wait_for_a_pipe(tmp_path / "all", "--all")
+    groups = answer("latency", "--syscalls", "--why", whole)["groups"]
     [group] = [group for group in groups if group["key"] == {"syscall": "openat"}]
     first = group["why"]["causes"][0]
     assert (first["by"]["kind"], first["by"]["name"]) == ("thread", "sh")
