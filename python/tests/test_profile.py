@@ -113,7 +113,10 @@ def test_generated_code_is_named_by_its_map(tmp_path):
 @pytest.mark.arm
 def test_go(tmp_path):
     program = compiled(tmp_path, "summing.go")
-    assert share(profiled(tmp_path, program), "runtime.main;main.main;main.sum") > 0.8
+    stacks = profiled(tmp_path, program)
+    # On an emulated machine, Go's own monitor and pre-emption take about a fifth of the time.
+    assert share(stacks, "main.sum") > 0.5
+    assert share(stacks, "runtime.main;main.main;main.sum") > 0.95 * share(stacks, "main.sum")
 
 
 @needs_root
