@@ -158,10 +158,14 @@ def test_stacks_with_events(machine, system, tmp_path):
     assert 0 < text.index("fsync@") < text.index("save@") < text.index("main@")
 
 
+def flooded(folder, system):
+    options = ["--syscalls=getppid", "--buffer-size=64K"]
+    return ichno("record", "-o", "trace", *options, "--", system, 1_000_000, cwd=folder)
+
+
 @needs_root
 def test_every_loss_is_counted(system, tmp_path):
-    options = ["--syscalls=getppid", "--buffer-size=64K"]
-    run = ichno("record", "-o", "trace", *options, "--", system, 1_000_000, cwd=tmp_path)
+    run = flooded(tmp_path, system)
     info = answer("info", tmp_path / "trace")
     calls = sum(count for name, count in info["by_name"].items() if "getppid" in name)
     assert info["lost_events"] > 0
@@ -173,8 +177,7 @@ def test_every_loss_is_counted(system, tmp_path):
 @needs_root
 def test_an_event_that_the_kernel_skipped_is_not_blamed_on_the_buffer(system, tmp_path):
     """No test can make the kernel skip one, so streams with losses get the name of those counts."""
-    options = ["--syscalls=getppid", "--buffer-size=64K"]
-    ichno("record", "-o", "trace", *options, "--", system, 1_000_000, cwd=tmp_path)
+    flooded(tmp_path, system)
     trace = tmp_path / "trace"
     assert answer("check", trace)["advice"][0].startswith("the buffer was full")
     for stream in list(trace.glob("kernel/channel0_*")):

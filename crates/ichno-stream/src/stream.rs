@@ -54,20 +54,24 @@ impl Stream {
 
     /// Whether its gaps are windows in which a process ran without its probes.
     pub fn holds_unprobed_windows(&self) -> bool {
-        let name = self.path().file_name().unwrap_or_default();
-        name.as_encoded_bytes().starts_with(b"unprobed_") && ichno_format(self.trace.class()) >= 2
+        self.has_reserved_name("unprobed_", 2)
     }
 
     /// Whether it holds only the counts of the events for which the kernel ran no program.
     pub fn counts_missed_events(&self) -> bool {
-        let name = self.path().file_name().unwrap_or_default();
-        name.as_encoded_bytes().starts_with(b"missed_") && ichno_format(self.trace.class()) >= 2
+        self.has_reserved_name("missed_", 2)
     }
 
     /// Whether it holds only the counts of the events that `--max-size` deleted.
     pub fn counts_deleted_events(&self) -> bool {
+        self.has_reserved_name("deleted_", 1)
+    }
+
+    /// A file's name has a meaning only in ichno's own traces, from the format that gave it one.
+    fn has_reserved_name(&self, prefix: &str, since_format: i128) -> bool {
         let name = self.path().file_name().unwrap_or_default();
-        name.as_encoded_bytes().starts_with(b"deleted_") && ichno_format(self.trace.class()) >= 1
+        name.as_encoded_bytes().starts_with(prefix.as_bytes())
+            && ichno_format(self.trace.class()) >= since_format
     }
 
     /// Whether other streams have packets in its first file.
