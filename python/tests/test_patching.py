@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from probing import UNPRIVILEGED, compiled, ichno, needs_root, probe
@@ -48,6 +49,16 @@ def test_exceptions_cross_every_function_of_every_library(tmp_path):
     assert record(tmp_path / "trace", "*", program).stdout == "caught 3 cleaned 16 at 54\n"
     move = calls(tmp_path / "trace")["robot::Arm::move"]
     assert (move["count"], move["by_exception"], move["without_end"]) == (14, 5, 0)
+
+
+def test_a_short_program_on_a_busy_machine_has_its_cost_stated(tmp_path):
+    subject = compiled(tmp_path, "subject.c", "-O2")
+    script = 'probe process.function("steps").return { @entry(0) }'
+    with ThreadPoolExecutor(4) as pool:
+        runs = [
+            pool.submit(probe, "patch", [subject, "steps", 999], "-e", script) for _ in range(40)
+        ]
+    assert all("timing a call cost the program" in run.result().stderr for run in runs)
 
 
 def test_results_state_the_cost_and_flag_short_functions(tmp_path):

@@ -146,7 +146,7 @@ pub mod request {
     /// function that the loader calls when files come or go. The name is the loader's for the file.
     pub const FILE: u64 = 0;
     /// The nanoseconds that 1,000 hits take by the quick way and by the general way, and the stamps
-    /// between two readings of the clock. There is no answer.
+    /// between two readings of the clock. The answer is only [`READY`](super::READY).
     pub const COSTS: u64 = 1;
     /// The process is about to run the named program. The first number is 1 if its environment
     /// still has ichno's variables. The answer is only [`READY`](super::READY).

@@ -26,8 +26,9 @@ pub fn measure() {
     });
     unseen(&mut || {
         let costs = Request { kind: request::COSTS, numbers, name_bytes: 0 };
+        // A short program could end before the recorder has read this, so it waits for the answer.
         // Without the recorder, nobody wants to know.
-        let _ = Client::open().and_then(|client| client.tell(costs, &[]));
+        let _ = Client::open().and_then(|client| client.ask(costs, &[]));
     });
 }
 

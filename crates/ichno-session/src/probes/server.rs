@@ -132,6 +132,7 @@ pub(crate) fn serve(prober: &Prober, mut client: UnixStream) -> io::Result<()> {
                     general_ns: second,
                     reading_stamps: third,
                 });
+                client.write_all(&[READY])?;
             }
             request::EXEC => {
                 if let Some((file, path)) = open_in(pid, &name) {
